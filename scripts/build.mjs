@@ -1,0 +1,21 @@
+// Builds the library as plain ESM with types, and the command as a bundle, which starts several times faster.
+import { execFileSync } from "node:child_process"
+import { chmodSync, rmSync } from "node:fs"
+import { fileURLToPath } from "node:url"
+import { build } from "esbuild"
+
+process.chdir(fileURLToPath(new URL("..", import.meta.url)))
+rmSync("dist", { recursive: true, force: true })
+execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" })
+await build({
+  entryPoints: ["src/bin.ts"],
+  outdir: "dist/cli",
+  bundle: true,
+  splitting: true,
+  platform: "node",
+  format: "esm",
+  target: "node20",
+  logLevel: "warning",
+  banner: { js: 'import { createRequire } from "node:module"; const require = createRequire(import.meta.url);' }
+})
+chmodSync("dist/cli/bin.js", 0o755)

@@ -1,0 +1,34 @@
+import * as Duration from "effect/Duration"
+
+/** Folds ranks into ranges: `0-1, 3`. */
+export const formatRanges = (ranks: Iterable<number>): string => {
+  const runs: Array<{ first: number; last: number }> = []
+  for (const rank of [...new Set(ranks)].sort((a, b) => a - b)) {
+    const run = runs.at(-1)
+    if (run?.last === rank - 1) run.last = rank
+    else runs.push({ first: rank, last: rank })
+  }
+  return runs.map(({ first, last }) => (first === last ? `${first}` : `${first}-${last}`)).join(", ")
+}
+
+/** `rank 2`, or `ranks 0-1, 3`. */
+export const formatRanks = (ranks: ReadonlyArray<number>): string =>
+  ranks.length === 0 ? "no rank" : `${ranks.length === 1 ? "rank" : "ranks"} ${formatRanges(ranks)}`
+
+/** The ranks with the verb that agrees with them: `rank 2 has`, `ranks 0-1 have`. */
+export const ranksThat = (ranks: ReadonlyArray<number>, singular: string, plural: string): string =>
+  `${formatRanks(ranks)} ${ranks.length > 1 ? plural : singular}`
+
+/** `250 ms`, `1.5 s`, `60 s`, `15 min`, `2.5 h`. */
+export const formatDuration = (duration: Duration.DurationInput): string => {
+  const millis = Duration.toMillis(duration)
+  const rounded = (value: number) => Number(value.toFixed(value < 10 ? 1 : 0))
+  if (millis < 1000) return `${Math.round(millis)} ms`
+  if (millis < 120_000) return `${rounded(millis / 1000)} s`
+  if (millis < 7_200_000) return `${rounded(millis / 60_000)} min`
+  return `${rounded(millis / 3_600_000)} h`
+}
+
+/** The closing sentence of every timeout: the setting to change, and its value. */
+export const formatLimit = (setting: string, timeout: Duration.DurationInput): string =>
+  `The limit is ${formatDuration(timeout)}: see ${setting}.`

@@ -1,0 +1,69 @@
+import * as Schema from "effect/Schema"
+import { Millis, Rank, Ranks } from "../errors/fields.js"
+import { JobError } from "../errors/job.js"
+
+/** A node's share of an attempt: `size` ranks from `firstRank` on. */
+export const NodeShare = Schema.Struct({ host: Schema.String, firstRank: Rank, size: Schema.NonNegativeInt })
+export type NodeShare = typeof NodeShare.Type
+
+/** One try at the job, as one node sees it. */
+export interface Attempt {
+  readonly runId: string
+  /** Counts every attempt of the run folder, from 0. */
+  readonly number: number
+  /** The restarts that this job has spent; free ones and earlier jobs in the folder do not count. */
+  readonly restarts: number
+  readonly worldSize: number
+  /** In rank order. */
+  readonly nodes: ReadonlyArray<NodeShare>
+  /** This node's place in `nodes`. */
+  readonly nodeRank: number
+  /** This node's global ranks, by local rank. */
+  readonly ranks: ReadonlyArray<number>
+  /** Where rank 0 hosts PyTorch's store. Workers that are fibers have none. */
+  readonly master: { readonly address: string; readonly port: number } | undefined
+}
+
+export const hostOf = (attempt: Pick<Attempt, "nodes">, rank: number): string =>
+  attempt.nodes.findLast((node) => node.firstRank <= rank)?.host ?? "an unknown host"
+
+/** One stack, and the ranks that share it. */
+export const SharedStack = Schema.Struct({ ranks: Ranks, stack: Schema.String })
+export type SharedStack = typeof SharedStack.Type
+
+/** Every rank finished. `results` is in rank order; a rank that gives none has `undefined`. */
+export const Succeeded = Schema.TaggedStruct("Succeeded", { results: Schema.Array(Schema.Unknown) })
+
+export const Failed = Schema.TaggedStruct("Failed", {
+  /** The root cause. */
+  error: JobError,
+  /** The ranks that fell, or were stopped, because of it. */
+  casualties: Ranks,
+  /** `policy` asks the restart schedule, `never` ends the job, and `free` restarts without asking. */
+  retry: Schema.Literal("policy", "never", "free"),
+  stacks: Schema.Array(SharedStack),
+  /** Sentences for the reader of the verdict. */
+  notes: Schema.Array(Schema.String)
+})
+export type Failed = typeof Failed.Type
+
+/** The workers were stopped so that the group can change size. The restart is free. */
+export const Resized = Schema.TaggedStruct("Resized", { reason: Schema.String })
+
+export const Interrupted = Schema.TaggedStruct("Interrupted", { signal: Schema.String })
+
+/** How an attempt ended. */
+export const Outcome = Schema.Union(Succeeded, Failed, Resized, Interrupted)
+export type Outcome = typeof Outcome.Type
+
+/** An outcome, and what follows from it. It is the same on every node. */
+export const Verdict = Schema.Struct({
+  outcome: Outcome,
+  /** The pause before the next attempt, or null if the job ends here. */
+  restartAfter: Schema.NullOr(Millis)
+})
+export type Verdict = typeof Verdict.Type
+
+/** A failure that went through the restart schedule, and when, in milliseconds on the job's own clock. */
+export const ChargedFailure = Schema.Struct({ error: JobError, at: Schema.Number })
+export type ChargedFailure = typeof ChargedFailure.Type

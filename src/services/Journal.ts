@@ -1,0 +1,63 @@
+import * as Context from "effect/Context"
+import type * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import type * as Stream from "effect/Stream"
+import { Rank, Ranks } from "../errors/fields.js"
+import { JobError } from "../errors/job.js"
+import { NodeShare, SharedStack, Verdict } from "./Attempt.js"
+import { Metrics } from "./protocol/session.js"
+
+const attempt = Schema.NonNegativeInt
+
+/** Everything that happens to a job. The console, `result.json` and every other view derive from these. */
+export const JobEvent = Schema.Union(
+  Schema.TaggedStruct("JobStarted", { runId: Schema.String }),
+  /** The nodes have agreed on an attempt; its devices are checked and its workers started next. */
+  Schema.TaggedStruct("AttemptStarted", { attempt, worldSize: Schema.Int, nodes: Schema.Array(NodeShare) }),
+  Schema.TaggedStruct("RankStarted", {
+    attempt,
+    rank: Rank,
+    pid: Schema.optional(Schema.Int),
+    warm: Schema.Boolean
+  }),
+  /** Every rank has said that it is ready. */
+  Schema.TaggedStruct("AttemptReady", { attempt }),
+  Schema.TaggedStruct("Reported", { attempt, rank: Rank, step: Schema.optional(Schema.Number), metrics: Metrics }),
+  /** A rank reported a failure: the cause, a casualty, or one that came too late to matter. */
+  Schema.TaggedStruct("RankFailed", { attempt, rank: Rank, host: Schema.String, summary: Schema.String }),
+  /** The verdict is in. Teardown follows. The ranks' results are not kept. */
+  Schema.TaggedStruct("AttemptDecided", { attempt, verdict: Verdict }),
+  /** Teardown is over. */
+  Schema.TaggedStruct("AttemptEnded", { attempt }),
+  /** Something for the user's eyes. `topic` is a stable word for programs, such as `hang` or `disk`. */
+  Schema.TaggedStruct("Notice", {
+    level: Schema.Literal("info", "warning"),
+    topic: Schema.String,
+    message: Schema.String,
+    attempt: Schema.optional(attempt),
+    ranks: Schema.optional(Ranks),
+    stacks: Schema.optional(Schema.Array(SharedStack))
+  }),
+  Schema.TaggedStruct("JobEnded", {
+    status: Schema.Literal("succeeded", "failed", "interrupted"),
+    error: Schema.optional(JobError)
+  })
+)
+export type JobEvent = typeof JobEvent.Type
+
+/** An event, and when this node recorded it, in milliseconds since the epoch. */
+export type JournalEntry = JobEvent & { readonly at: number }
+
+/** The job's record. It outlives the attempts. */
+export class Journal extends Context.Tag("effect-regroup/Journal")<
+  Journal,
+  {
+    readonly runId: string
+    /** The number of this job's first attempt: above 0 when it resumes an earlier run. */
+    readonly firstAttempt: number
+    /** Never fails: a journal that cannot write warns, and the job goes on. */
+    readonly record: (event: JobEvent) => Effect.Effect<void>
+    /** The latest entries, and then each new one. A slow reader loses the oldest rather than holding up the job. */
+    readonly events: Stream.Stream<JournalEntry>
+  }
+>() {}

@@ -1,0 +1,33 @@
+import * as Schema from "effect/Schema"
+import * as checkpoint from "./protocol/checkpoint.js"
+import * as collective from "./protocol/collective.js"
+import * as probe from "./protocol/probe.js"
+import * as session from "./protocol/session.js"
+
+/*
+ * What workers and the supervisor say to each other. On a socket, a message is one line of JSON with an `attempt`
+ * field beside its own. Fibers exchange the same values in memory.
+ */
+
+export const protocolVersion = 1
+
+export const maxFrameBytes = 64 * 1024 * 1024
+
+/** The variables through which a worker process finds its supervisor. Its rank is in `RANK`. */
+export const workerVariables = { socket: "REGROUP_SOCKET", attempt: "REGROUP_ATTEMPT" } as const
+
+export const WorkerMessage = Schema.Union(
+  ...session.fromWorker,
+  ...collective.fromWorker,
+  ...probe.fromWorker,
+  ...checkpoint.fromWorker
+)
+export type WorkerMessage = typeof WorkerMessage.Type
+
+export const SupervisorMessage = Schema.Union(
+  ...session.toWorker,
+  ...collective.toWorker,
+  ...probe.toWorker,
+  ...checkpoint.toWorker
+)
+export type SupervisorMessage = typeof SupervisorMessage.Type

@@ -1,0 +1,38 @@
+import * as Context from "effect/Context"
+import type * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import type { JobError } from "../errors/job.js"
+import type { Attempt, ChargedFailure, Outcome, Verdict } from "./Attempt.js"
+import type { Placement } from "./Devices.js"
+import type { Workers } from "./WorkerGroup.js"
+
+/** What the supervisor lends to whichever node has to reach the verdict. */
+export interface Judge {
+  /** Watches the workers of every node until the attempt has an outcome. */
+  readonly watch: (workers: Workers) => Effect.Effect<Outcome, never, Scope.Scope>
+  /** Replays the job's failures through the restart schedule. `now` is on the same clock as the history. */
+  readonly decide: (outcome: Outcome, history: ReadonlyArray<ChargedFailure>, now: number) => Effect.Effect<Verdict>
+}
+
+/** This node's place in one attempt. */
+export interface Membership {
+  readonly attempt: Attempt
+  /** Waits for the attempt's one verdict, given this node's workers. */
+  readonly settle: (workers: Workers, judge: Judge) => Effect.Effect<Verdict, never, Scope.Scope>
+}
+
+/** Agrees with the other nodes, if any, on who takes part in each attempt and on how it ended. */
+export class Rendezvous extends Context.Tag("effect-regroup/Rendezvous")<
+  Rendezvous,
+  {
+    /**
+     * Waits for a place in the next attempt. A spare that was never needed gets the job's last verdict instead.
+     * A failure ends the job on this node.
+     */
+    readonly join: (placement: Placement) => Effect.Effect<Membership | Verdict, JobError, Scope.Scope>
+  }
+>() {}
+
+/** Whether an outcome goes through the restart schedule, and so into the job's history. */
+export const isCharged = (outcome: Outcome): outcome is Extract<Outcome, { _tag: "Failed" }> =>
+  outcome._tag === "Failed" && outcome.retry === "policy"

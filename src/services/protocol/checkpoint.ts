@@ -1,0 +1,2 @@
+export const fromWorker = [] as const
+export const toWorker = [] as const

@@ -1,0 +1,54 @@
+import * as Schema from "effect/Schema"
+import { CollectiveError } from "../../errors/collective.js"
+import { Rank, Ranks } from "../../errors/fields.js"
+
+/** The most that one rank may put into a round, and that one round may gather, in bytes of encoded text. */
+export const maxPayloadBytes = 16 * 1024 * 1024
+
+export const ReduceOp = Schema.Literal("sum", "product", "min", "max", "mean")
+export type ReduceOp = typeof ReduceOp.Type
+
+export const ElementType = Schema.Literal("f64", "f32", "i32", "u32", "i16", "u16", "i8", "u8")
+export type ElementType = typeof ElementType.Type
+
+/** What a rank asks of a round. All members must ask the same. Roots are global ranks. */
+export const Operation = Schema.Union(
+  Schema.TaggedStruct("barrier", {}),
+  Schema.TaggedStruct("broadcast", { root: Rank }),
+  Schema.TaggedStruct("allGather", {}),
+  Schema.TaggedStruct("allReduce", { op: ReduceOp, type: ElementType, length: Schema.NonNegativeInt })
+)
+export type Operation = typeof Operation.Type
+
+/** The name of the group of all ranks. It exists from the start. */
+export const worldGroup = "world"
+
+/** Makes this rank a member of a subgroup. All members must give the same ranks. */
+export const OpenGroup = Schema.TaggedStruct("OpenGroup", { group: Schema.String, ranks: Ranks })
+
+/** This rank is done with the group. Rounds that still need it are aborted. */
+export const CloseGroup = Schema.TaggedStruct("CloseGroup", { group: Schema.String })
+
+/**
+ * Enters a group's round; each rank counts its rounds from 1. The payload is text that only the ranks read, except
+ * for `allReduce`, where it is little-endian elements in base64.
+ */
+export const Join = Schema.TaggedStruct("Join", {
+  group: Schema.String,
+  round: Schema.Int,
+  operation: Operation,
+  payload: Schema.optional(Schema.String)
+})
+
+/** Every member has joined. No payload for a barrier, one for each member for `allGather`, else one. */
+export const Release = Schema.TaggedStruct("Release", {
+  group: Schema.String,
+  round: Schema.Int,
+  payloads: Schema.Array(Schema.String)
+})
+
+/** The round cannot finish, and the attempt goes on. */
+export const Refuse = Schema.TaggedStruct("Refuse", { group: Schema.String, round: Schema.Int, error: CollectiveError })
+
+export const fromWorker = [OpenGroup, CloseGroup, Join] as const
+export const toWorker = [Release, Refuse] as const

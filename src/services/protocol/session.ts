@@ -1,0 +1,70 @@
+import * as Schema from "effect/Schema"
+import { AnyValue, Millis, Rank } from "../../errors/fields.js"
+import { JobError } from "../../errors/job.js"
+
+/** A worker's first message on a connection. */
+export const Hello = Schema.TaggedStruct("Hello", {
+  version: Schema.Int,
+  rank: Rank,
+  /** Absent for a fiber. */
+  pid: Schema.optional(Schema.Int),
+  /** `python`, `effect`, or another client's own name. */
+  client: Schema.String
+})
+
+/** The answer to `Hello`. */
+export const Welcome = Schema.TaggedStruct("Welcome", {
+  worldSize: Schema.Int,
+  /** How often to send `Alive`; null if the worker need not. */
+  heartbeat: Schema.NullOr(Millis)
+})
+
+/** The rank has started. An unchanged PyTorch script is ready once it has reached its first collective. */
+export const Ready = Schema.TaggedStruct("Ready", {})
+
+/** A sign of life. So is any other message. */
+export const Alive = Schema.TaggedStruct("Alive", {})
+
+/** JSON has no NaN or infinity, so they travel as text. */
+export const MetricValue = Schema.Union(
+  Schema.JsonNumber,
+  Schema.transform(Schema.Literal("NaN", "Infinity", "-Infinity"), Schema.Number, {
+    decode: Number,
+    encode: (value) => (Number.isNaN(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity")
+  })
+)
+export const Metrics = Schema.Record({ key: Schema.String, value: MetricValue })
+export type Metrics = typeof Metrics.Type
+
+/** A sign of progress. */
+export const Report = Schema.TaggedStruct("Report", { step: Schema.optional(Schema.JsonNumber), metrics: Metrics })
+
+/** A declared slow phase. While it lasts, its own timeout replaces the other deadlines for this rank. */
+export const EnterSection = Schema.TaggedStruct("EnterSection", {
+  id: Schema.Int,
+  name: Schema.String,
+  timeout: Schema.NullOr(Millis)
+})
+export const LeaveSection = Schema.TaggedStruct("LeaveSection", { id: Schema.Int })
+
+/** The worker's function has returned. A process has finished only once it has also exited with 0. */
+export const Done = Schema.TaggedStruct("Done", { result: Schema.optional(AnyValue) })
+
+/** Ends the attempt with this error, unless another cause came first. */
+export const Fail = Schema.TaggedStruct("Fail", { error: JobError, retry: Schema.Boolean })
+
+/**
+ * An uncaught exception is ending the process `pid`. That proves the rank's failure only if the process is the rank
+ * itself: a shell wrapper may carry on.
+ */
+export const Raised = Schema.TaggedStruct("Raised", {
+  pid: Schema.Int,
+  summary: Schema.String,
+  traceback: Schema.String
+})
+
+/** The attempt is over. It is sent before any signal, so that a worker can tell a teardown from a pre-emption. */
+export const Teardown = Schema.TaggedStruct("Teardown", { reason: Schema.String })
+
+export const fromWorker = [Hello, Ready, Alive, Report, EnterSection, LeaveSection, Done, Fail, Raised] as const
+export const toWorker = [Welcome, Teardown] as const

@@ -1,0 +1,14 @@
+import { existsSync } from "node:fs"
+import { fileURLToPath } from "node:url"
+
+const local = fileURLToPath(new URL("../../.tools/python/bin/python", import.meta.url))
+
+/** The Python of the tests. `npm test` finds or makes one that has torch, and names it in this variable. */
+export const python: string = process.env.REGROUP_TEST_PYTHON ?? (existsSync(local) ? local : "python3")
+
+/** The tools that `npm test` could not provide. It says so loudly, and in CI it fails instead. */
+const missing = (process.env.REGROUP_TEST_MISSING ?? "").split(",")
+
+/** For `describe.skipIf(lacks("torch"))`. */
+export const lacks = (tool: "python" | "torch" | "old-torch" | "jupyter" | "etcd" | "chromium" | "promtool"): boolean =>
+  missing.includes(tool)
