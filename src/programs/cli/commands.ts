@@ -1,0 +1,15 @@
+import type * as Effect from "effect/Effect"
+import type { CommandError } from "./exit.js"
+
+/** A command, given the arguments after its name. */
+export type Main = (args: ReadonlyArray<string>) => Effect.Effect<void, CommandError>
+
+interface Entry {
+  readonly summary: string
+  readonly load: () => Promise<{ readonly main: Main }>
+}
+
+/** Each command is loaded when it is named, so that none adds to the start-up time or memory of another. */
+export const commands: ReadonlyMap<string, Entry> = new Map<string, Entry>([
+  ["run", { summary: "Supervise a job; the word may be left out", load: () => import("./commands/run.js") }]
+])

@@ -1,0 +1,66 @@
+import { constants } from "node:os"
+import { isatty } from "node:tty"
+import * as Deferred from "effect/Deferred"
+import * as Effect from "effect/Effect"
+import * as PubSub from "effect/PubSub"
+import * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
+import type { Requests } from "../../services/Shutdown.js"
+import { CommandFailed } from "./exit.js"
+
+export const isSignal = (name: string): name is NodeJS.Signals => Object.hasOwn(constants.signals, name)
+
+/** The shell's status for a process that a signal stopped. */
+export const statusOf = (signal: string): number => (isSignal(signal) ? 128 + constants.signals[signal] : 1)
+
+export const stopSignals: ReadonlyArray<NodeJS.Signals> = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT"]
+const userSignals: ReadonlyArray<NodeJS.Signals> = ["SIGUSR1", "SIGUSR2"]
+
+const listen = (signals: Iterable<NodeJS.Signals>, handle: (signal: NodeJS.Signals) => void) =>
+  Effect.forEach(new Set(signals), (signal) =>
+    Effect.acquireRelease(
+      Effect.sync(() => process.on(signal, handle)),
+      () => Effect.sync(() => process.off(signal, handle))
+    )
+  )
+
+/** Interrupts a command that is not a job at the first signal, and lets its finalizers run. */
+export const untilSignalled = <A, E, R>(command: Effect.Effect<A, E, R>): Effect.Effect<A, E | CommandFailed, R> =>
+  Effect.scopedWith((scope) =>
+    Effect.gen(function* () {
+      const { requested } = yield* Scope.extend(shutdownRequests(stopSignals), scope)
+      return yield* Effect.raceFirst(
+        command,
+        Effect.flatMap(requested, (signal) => new CommandFailed({ status: statusOf(signal) }))
+      )
+    })
+  )
+
+/** Turns this process's signals into requests to the job. */
+export const shutdownRequests = (handled: ReadonlyArray<NodeJS.Signals>): Effect.Effect<Requests, never, Scope.Scope> =>
+  Effect.gen(function* () {
+    const requested = yield* Deferred.make<string>()
+    const hurried = yield* Deferred.make<void>()
+    const forwarded = yield* PubSub.sliding<NodeJS.Signals>(16)
+    // Node resets the disposition that `nohup` sets, but `nohup` also takes every stream off the terminal.
+    const detached = ![0, 1, 2].some(isatty)
+    const slurmSignalsRanks = process.env.SLURM_STEP_ID !== undefined
+    let stopping = false
+
+    yield* listen([...handled, ...userSignals, ...(detached ? ["SIGHUP" as const] : [])], (signal) => {
+      if (signal === "SIGHUP" && detached) return
+      if (userSignals.includes(signal)) {
+        if (!slurmSignalsRanks) forwarded.unsafeOffer(signal)
+        return
+      }
+      // Only a person hurries: schedulers and wrappers repeat SIGTERM, and that must not cost the last checkpoint.
+      if (stopping && (signal === "SIGINT" || signal === "SIGQUIT")) Deferred.unsafeDone(hurried, Effect.void)
+      stopping = true
+      Deferred.unsafeDone(requested, Effect.succeed(signal))
+    })
+    return {
+      requested: Deferred.await(requested),
+      hurried: Deferred.await(hurried),
+      forwarded: Stream.fromPubSub(forwarded)
+    }
+  })

@@ -1,0 +1,97 @@
+import * as CliConfig from "@effect/cli/CliConfig"
+import * as Command from "@effect/cli/Command"
+import * as CommandDescriptor from "@effect/cli/CommandDescriptor"
+import * as HelpDoc from "@effect/cli/HelpDoc"
+import type * as Usage from "@effect/cli/Usage"
+import * as NodeContext from "@effect/platform-node/NodeContext"
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as HashMap from "effect/HashMap"
+import * as Option from "effect/Option"
+import type { Main } from "./commands.js"
+import { type CommandError, UsageError } from "./exit.js"
+import { untilSignalled } from "./signals.js"
+import { didYouMean } from "./suggest.js"
+import { safeText } from "./terminal.js"
+import { version } from "./version.js"
+
+/** What followed `--`, untouched, in a command that asks for it. */
+export class TrailingArguments extends Context.Reference<TrailingArguments>()("effect-regroup/TrailingArguments", {
+  defaultValue: (): ReadonlyArray<string> => []
+}) {}
+
+interface Options {
+  /** Cuts the arguments at `--` into `TrailingArguments`: @effect/cli would take flags of its own from them. */
+  readonly trailing?: boolean
+  /** For a command that runs a job, which handles signals itself. Any other is interrupted by them. */
+  readonly ownsSignals?: boolean
+}
+
+const config = CliConfig.make({ isCaseSensitive: true, showBuiltIns: false, showTypes: false })
+
+/** Each flag in a usage, and whether it takes a value. */
+const flagsOf = (usage: Usage.Usage): ReadonlyArray<readonly [string, boolean]> => {
+  switch (usage._tag) {
+    case "Named":
+      return usage.names
+        .filter((name) => name.startsWith("-"))
+        .map((name) => [name, Option.isSome(usage.acceptedValues)])
+    case "Optional":
+    case "Repeated":
+      return flagsOf(usage.usage)
+    case "Alternation":
+    case "Concat":
+      return [...flagsOf(usage.left), ...flagsOf(usage.right)]
+    default:
+      return []
+  }
+}
+
+/** @effect/cli would take a mistyped flag for a positional argument. */
+const checkFlags = (name: string, usages: ReadonlyArray<Usage.Usage>, args: ReadonlyArray<string>) => {
+  const flags = new Map([["--help", false], ["-h", false], ["--version", false], ...usages.flatMap(flagsOf)])
+  for (let i = 0; i < args.length && args[i] !== "--"; i++) {
+    const [flag = "", value] = args[i]?.split("=") ?? []
+    if (!/^--?[a-z]/i.test(flag)) continue
+    if (!flags.has(flag)) {
+      return Effect.fail(new UsageError({ message: `${name} has no flag ${flag}.${didYouMean(flag, flags.keys())}` }))
+    }
+    if (flags.get(flag) && value === undefined) i++
+  }
+  return Effect.void
+}
+
+/** Makes a command's `main`. The handler fails with `UsageError` or `CommandFailed` to set the exit status. */
+export const subcommand =
+  <Name extends string, A>(
+    command: Command.Command<Name, NodeContext.NodeContext, CommandError, A>,
+    options: Options = {}
+  ): Main =>
+  (all) =>
+    Effect.gen(function* () {
+      const cut = options.trailing && all.includes("--") ? all.indexOf("--") : all.length
+      const args = all.slice(0, cut)
+      const [name = ""] = Command.getNames(command)
+      const child = HashMap.get(Command.getSubcommands(command), args[0] ?? "")
+      const usages = [Command.getUsage(command), ...Option.toArray(Option.map(child, CommandDescriptor.getUsage))]
+      yield* checkFlags(name, usages, args)
+      // Parsed once ahead of the run, which would print the error in its own way.
+      yield* CommandDescriptor.parse(command.descriptor, [name, ...args], config).pipe(
+        Effect.flatMap((directive) =>
+          directive._tag === "UserDefined" && directive.leftover.length > 0
+            ? new UsageError({ message: `${name} did not expect "${directive.leftover[0]}".` })
+            : Effect.void
+        ),
+        Effect.mapError((error) => {
+          const cause = error._tag === "UsageError" ? error.message : safeText(HelpDoc.toAnsiText(error.error)).trim()
+          return new UsageError({ message: `${cause}\nSee regroup ${name} --help.` })
+        })
+      )
+      yield* Command.run(command, { name: "regroup", version: version() })(["node", "regroup", ...args]).pipe(
+        Effect.catchAll((error) =>
+          error._tag === "UsageError" || error._tag === "CommandFailed" ? Effect.fail(error) : Effect.die(error)
+        ),
+        Effect.provideService(TrailingArguments, all.slice(cut + 1)),
+        options.ownsSignals ? (effect) => effect : untilSignalled
+      )
+    }).pipe(Effect.provideService(CliConfig.CliConfig, config), Effect.provide(NodeContext.layer))
