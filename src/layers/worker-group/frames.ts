@@ -1,0 +1,117 @@
+import * as Either from "effect/Either"
+import * as Schema from "effect/Schema"
+import { maxFrameBytes } from "../../services/Protocol.js"
+
+/*
+ * Frames are lines of JSON. This is the hot path of every collective, so it is plain synchronous code for Node's
+ * callbacks.
+ */
+
+/** How deeply arrays and objects may nest in a frame. */
+export const maxFrameDepth = 128
+
+const newline = 0x0a
+
+const isTooDeep = (text: string): boolean => {
+  if (text.length <= 2 * maxFrameDepth) return false
+  let depth = 0
+  for (let at = 0; at < text.length; at++) {
+    const char = text[at]
+    if (char === "[" || char === "{") {
+      if (++depth > maxFrameDepth) return true
+    } else if (char === "]" || char === "}") depth--
+    else if (char === '"') at = endOfString(text, at)
+  }
+  return false
+}
+
+const endOfString = (text: string, opening: number): number => {
+  for (let at = text.indexOf('"', opening + 1); at !== -1; at = text.indexOf('"', at + 1)) {
+    let slashes = 0
+    while (text[at - 1 - slashes] === "\\") slashes++
+    if (slashes % 2 === 0) return at
+  }
+  return text.length
+}
+
+/**
+ * Makes a parser for one connection. Give it each chunk; it keeps no reference to one. `onFrame` may refuse a frame by
+ * returning a reason. The parser returns the first such reason, or its own, and is of no use after that.
+ */
+export const frameParser = (
+  onFrame: (frame: unknown) => string | undefined,
+  maxBytes: number = maxFrameBytes
+): ((chunk: Buffer) => string | undefined) => {
+  const tooLong = `a frame is longer than ${maxBytes} bytes`
+  // One growing buffer, since a list of chunks would cost far more than its bytes if they came one at a time.
+  let held = Buffer.alloc(0)
+  let size = 0
+  let fault: string | undefined
+
+  const hold = (part: Buffer) => {
+    if (size + part.length > held.length) {
+      const larger = Buffer.allocUnsafe(Math.min(maxBytes, 2 * (size + part.length)))
+      held.copy(larger, 0, 0, size)
+      held = larger
+    }
+    size += part.copy(held, size)
+  }
+
+  const parse = (text: string): string | undefined => {
+    if (isTooDeep(text)) return `a frame is nested more than ${maxFrameDepth} deep`
+    let frame: unknown
+    try {
+      frame = JSON.parse(text)
+    } catch {
+      return text.trim() === "" ? undefined : "a frame is not JSON"
+    }
+    return onFrame(frame)
+  }
+
+  return (chunk) => {
+    for (let start = 0; fault === undefined && start < chunk.length; ) {
+      const found = chunk.indexOf(newline, start)
+      const end = found === -1 ? chunk.length : found
+      if (size + end - start > maxBytes) fault = tooLong
+      else if (found === -1) hold(chunk.subarray(start))
+      else if (size === 0) fault = parse(chunk.toString("utf8", start, end))
+      else {
+        hold(chunk.subarray(start, end))
+        const text = held.toString("utf8", 0, size)
+        held = Buffer.alloc(0)
+        size = 0
+        fault = parse(text)
+      }
+      start = end + 1
+    }
+    return fault
+  }
+}
+
+export interface FrameCodec<Message> {
+  /** The whole line. */
+  readonly encode: (message: Message, attempt: number) => string
+  /** The message of a parsed frame, or why it has none. */
+  readonly decode: (frame: unknown) => Either.Either<{ readonly attempt: number; readonly message: Message }, string>
+}
+
+/** Frames of a protocol's messages, with `attempt` beside their own fields. */
+export const frameCodec = <Message, Encoded extends object>(
+  schema: Schema.Schema<Message, Encoded>
+): FrameCodec<Message> => {
+  const encode = Schema.encodeSync(schema)
+  const decode = Schema.decodeUnknownEither(schema)
+  return {
+    encode: (message, attempt) => `${JSON.stringify({ attempt, ...encode(message) })}\n`,
+    decode: (frame) => {
+      if (typeof frame !== "object" || frame === null || !("attempt" in frame) || typeof frame.attempt !== "number") {
+        return Either.left("a frame has no attempt number")
+      }
+      const decoded = decode(frame)
+      if (Either.isRight(decoded)) return Either.right({ attempt: frame.attempt, message: decoded.right })
+      // Schema's own message would quote the frame, which may be huge.
+      const tag = "_tag" in frame && typeof frame._tag === "string" ? frame._tag.slice(0, 40) : ""
+      return Either.left(`a frame with the tag ${JSON.stringify(tag)} is not a valid message`)
+    }
+  }
+}
