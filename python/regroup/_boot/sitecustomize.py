@@ -1,0 +1,30 @@
+"""
+The launcher puts this folder first on PYTHONPATH, so every Python process of a rank runs this file before its script.
+
+It makes `regroup` importable, starts the probe, and then gives way to the user's own `sitecustomize`. An older Python
+than the probe supports must still be able to parse it.
+"""
+
+import os
+import sys
+
+
+def _boot() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    if sys.version_info >= (3, 9):  # noqa: UP036
+        sys.path.insert(0, os.path.dirname(os.path.dirname(here)))
+        try:
+            from regroup import _probe
+
+            _probe.start()
+        except Exception as error:
+            sys.stderr.write(f"regroup: the probe did not load ({error!r}); the script runs on without it\n")
+        finally:
+            del sys.path[0]
+    # The import system hands `site` whatever this leaves under the name, and `site` ignores the name's absence.
+    del sys.modules["sitecustomize"]
+    __import__("sitecustomize")
+
+
+_boot()
