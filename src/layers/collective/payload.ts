@@ -1,0 +1,52 @@
+import { deserialize, serialize } from "node:v8"
+import type { NumericArray } from "../../services/Collective.js"
+import type { ElementType } from "../../services/protocol/collective.js"
+
+/** Whether a trip through JSON gives the same value back. Deep or circular values are left to the other codec. */
+const survivesJson = (value: unknown, depth = 0): boolean => {
+  if (typeof value === "number") return Number.isFinite(value) && !Object.is(value, -0)
+  if (value === null || typeof value === "string" || typeof value === "boolean") return true
+  if (typeof value !== "object" || depth > 32) return false
+  if (Array.isArray(value)) return value.findIndex((part) => !survivesJson(part, depth + 1)) < 0
+  return (
+    Object.getPrototypeOf(value) === Object.prototype &&
+    Object.values(value).every((part) => survivesJson(part, depth + 1))
+  )
+}
+
+const cloneMark = "~"
+
+/**
+ * A value as text. JSON is the fast way; a structured clone keeps what JSON would lose, such as a loss of NaN, a
+ * bigint or a typed array. It throws on what neither can hold.
+ */
+export const toText = (value: unknown): string =>
+  survivesJson(value) ? JSON.stringify(value) : cloneMark + serialize(value).toString("base64")
+
+export const fromText = (text: string): unknown =>
+  text.startsWith(cloneMark) ? deserialize(Buffer.from(text.slice(1), "base64")) : JSON.parse(text)
+
+const arrays: ReadonlyArray<readonly [ElementType, new (length: number) => NumericArray]> = [
+  ["f64", Float64Array],
+  ["f32", Float32Array],
+  ["i32", Int32Array],
+  ["u32", Uint32Array],
+  ["i16", Int16Array],
+  ["u16", Uint16Array],
+  ["i8", Int8Array],
+  ["u8", Uint8Array]
+]
+
+export const elementTypeOf = (values: unknown): ElementType | undefined =>
+  arrays.find(([, kind]) => values instanceof kind)?.[0]
+
+const bytesOf = (values: NumericArray) => Buffer.from(values.buffer, values.byteOffset, values.byteLength)
+
+export const elementsToText = (values: NumericArray): string => bytesOf(values).toString("base64")
+
+/** A new array of the same kind and length as `like`. `map` is used because a Buffer's `slice` shares memory. */
+export const elementsFromText = (text: string, like: NumericArray): NumericArray => {
+  const values = like.map(() => 0)
+  bytesOf(values).write(text, "base64")
+  return values
+}

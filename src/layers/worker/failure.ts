@@ -1,0 +1,41 @@
+import * as Cause from "effect/Cause"
+import * as Inspectable from "effect/Inspectable"
+import * as Option from "effect/Option"
+import { isJobError, type JobError } from "../../errors/job.js"
+import { UserExceptionWithTraceback } from "../../errors/worker.js"
+import type { Seat } from "../../services/WorkerLink.js"
+
+const maxSummary = 500
+const maxTraceback = 64 * 1024
+
+const clip = (text: string, limit: number) => (text.length > limit ? `${text.slice(0, limit)}…` : text)
+
+/** Any failure in one line: `RangeError: bad batch`. */
+export const summarize = (error: unknown): string => {
+  const text =
+    error instanceof Error
+      ? `${error.name}: ${error.message || Inspectable.stringifyCircular({ ...error, _tag: undefined })}`
+      : Inspectable.toStringUnknown(error, 0)
+  return clip(text.split("\n", 1)[0] ?? "", maxSummary)
+}
+
+/**
+ * What a rank reports for a cause. Regroup's own errors stand as they are. Anything else is the user's: the first
+ * failure is the error, and the traceback holds the whole cause, with any finalizer that failed after it.
+ */
+export const toJobError = ({ host, rank }: Seat, cause: Cause.Cause<unknown>): JobError => {
+  const where = { ranks: [rank], host }
+  if (Cause.isInterruptedOnly(cause)) {
+    const summary = "an interruption that did not come from the supervisor"
+    return new UserExceptionWithTraceback({ ...where, summary, traceback: Cause.pretty(cause) })
+  }
+  const error = Cause.originalError(Cause.squash(cause))
+  if (isJobError(error)) return error
+  return new UserExceptionWithTraceback({
+    ...where,
+    summary: summarize(error),
+    traceback: clip(Cause.pretty(cause, { renderErrorCause: true }), maxTraceback),
+    error,
+    expected: Option.isSome(Cause.failureOption(cause))
+  })
+}

@@ -1,0 +1,144 @@
+import * as Cause from "effect/Cause"
+import * as Context from "effect/Context"
+import * as Deferred from "effect/Deferred"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
+import * as Option from "effect/Option"
+import * as Scope from "effect/Scope"
+import type * as Tracer from "effect/Tracer"
+import type { JobError } from "../../errors/job.js"
+import { Collective } from "../../services/Collective.js"
+import { Monitor } from "../../services/Monitor.js"
+import { protocolVersion, type SupervisorMessage } from "../../services/Protocol.js"
+import { Recovery } from "../../services/Recovery.js"
+import { type Link, type Seat, WorkerLink } from "../../services/WorkerLink.js"
+import { makeCollective } from "../collective/client.js"
+import { makeMonitor } from "../monitor/client.js"
+import { toJobError } from "./failure.js"
+import type { Memory } from "./memory.js"
+
+/** What every worker is given. The `Scope` closes when the worker's attempt ends. */
+export type WorkerServices = Collective | Monitor | Recovery | Scope.Scope
+
+/** `manual`: the worker calls `monitor.ready` itself. `auto`: it is ready once its Effect has started. */
+export type Readiness = "auto" | "manual"
+
+export interface Session extends Seat {
+  readonly link: Link
+  readonly worker: Effect.Effect<unknown, unknown, WorkerServices>
+  readonly memory: Memory
+  readonly readiness: Readiness
+  readonly monitorInterval: Duration.Duration
+  readonly pid?: number
+  /** Hears of the worker's fiber, so that it can be asked where it is. */
+  readonly onStart?: (whereabouts: () => string | undefined) => void
+}
+
+/** `stopped` is for a worker that the supervisor, or the loss of it, cut short. */
+export type Ending = "done" | "failed" | "stopped"
+
+type Handler = (message: SupervisorMessage) => Effect.Effect<void>
+
+const rankSpan = "regroup.worker"
+
+/** A fiber has no stack to read, but its spans say where it is. The innermost comes last. */
+const spansOf = (span: Tracer.AnySpan | undefined): ReadonlyArray<string> =>
+  span?._tag !== "Span" || span.name === rankSpan
+    ? []
+    : [...spansOf(Option.getOrUndefined(span.parent)), `  in ${span.name}`]
+
+const makeRouter = () => {
+  const handlers = new Map<string, ReadonlyArray<Handler>>()
+  // A handler is stored under its own tag, so it only ever gets that kind of message.
+  const on: WorkerLink["Type"]["on"] = (tag, handler) =>
+    Effect.sync(() => handlers.set(tag, [...(handlers.get(tag) ?? []), handler as Handler]))
+  const route: Handler = (message) =>
+    (handlers.get(message._tag) ?? []).reduce<Effect.Effect<void>>(
+      (before, handler) => Effect.flatMap(before, () => handler(message)),
+      Effect.void
+    )
+  return { on, route }
+}
+
+/** One rank's part in one attempt, the same for a fiber and a process: greet, run the worker, say how it ended. */
+export const runSession = (session: Session): Effect.Effect<Ending> =>
+  Effect.gen(function* () {
+    const { attempt, host, link, pid, rank } = session
+    const { on, route } = makeRouter()
+    const welcomed = yield* Deferred.make<Extract<SupervisorMessage, { _tag: "Welcome" }> | undefined>()
+    const listening = yield* Effect.makeLatch()
+    const over = yield* Deferred.make<Ending>()
+    let reason = "the attempt is over"
+
+    const stop = (why: string) =>
+      Effect.suspend(() => {
+        reason = why
+        return Effect.zipRight(Deferred.succeed(over, "stopped"), Deferred.succeed(welcomed, undefined))
+      })
+    const hear = (message: SupervisorMessage): Effect.Effect<unknown> => {
+      if (message._tag === "Teardown") return stop(message.reason)
+      // What follows the greeting must wait until the services have their handlers in place.
+      if (message._tag === "Welcome") return Effect.zipRight(Deferred.succeed(welcomed, message), listening.await)
+      return route(message)
+    }
+    yield* Effect.flatMap(link.inbox.take, hear).pipe(
+      Effect.forever,
+      Effect.catchTag("NoSuchElementException", () => stop("the supervisor has gone")),
+      Effect.forkScoped
+    )
+    yield* link.send({ _tag: "Hello", version: protocolVersion, rank, pid, client: "effect" })
+    const welcome = yield* welcomed
+    if (welcome === undefined) return "stopped"
+
+    const workerLink = WorkerLink.of({ rank, attempt, host, worldSize: welcome.worldSize, send: link.send, on })
+    const collective = yield* makeCollective(workerLink)
+    const monitor = yield* makeMonitor(workerLink, { ...welcome, monitorInterval: session.monitorInterval })
+    const scope = yield* Scope.make()
+    const services = Context.empty().pipe(
+      Context.add(Collective, collective.service),
+      Context.add(Monitor, monitor),
+      Context.add(Recovery, session.memory(collective.service)),
+      Context.add(Scope.Scope, scope)
+    )
+
+    const blame = (error: JobError) =>
+      error._tag === "CollectiveAbortedError" ? (collective.abortedBy() ?? error) : error
+    const report = (cause: Cause.Cause<unknown>) =>
+      link.send({ _tag: "Fail", error: blame(toJobError(session, cause)), retry: true })
+
+    // A failure is told before the worker's scope closes, so a slow or failing finalizer neither delays nor hides it.
+    const conclude = (exit: Exit.Exit<unknown, unknown>) =>
+      Effect.gen(function* () {
+        const stopped = yield* Deferred.isDone(over)
+        if (Exit.isFailure(exit) && !(stopped && Cause.isInterruptedOnly(exit.cause))) yield* report(exit.cause)
+        const closed = yield* Effect.exit(Scope.close(scope, exit))
+        if (Exit.isFailure(closed)) yield* report(closed.cause)
+        else if (Exit.isSuccess(exit)) yield* link.send({ _tag: "Done", result: exit.value })
+        yield* Deferred.succeed(over, Exit.isSuccess(exit) && Exit.isSuccess(closed) ? "done" : "failed")
+      })
+
+    const work = (session.readiness === "auto" ? Effect.zipRight(monitor.ready, session.worker) : session.worker).pipe(
+      Effect.provide(services),
+      Effect.withSpan(rankSpan, { attributes: { rank, attempt }, captureStackTrace: false }),
+      Effect.annotateLogs({ rank }),
+      Effect.interruptible,
+      Effect.exit,
+      Effect.flatMap(conclude)
+    )
+    const fiber = yield* Effect.acquireRelease(Effect.forkDaemon(work), (fiber) =>
+      Effect.gen(function* () {
+        yield* Deferred.succeed(over, "stopped")
+        // Waiters are interrupted first. Only those that cannot be, such as finalizers, see their group aborted.
+        yield* Fiber.interruptFork(fiber)
+        yield* route({ _tag: "Teardown", reason })
+        yield* Fiber.await(fiber)
+      })
+    )
+    const whereabouts = () => spansOf(fiber.currentSpan).join("\n") || undefined
+    session.onStart?.(whereabouts)
+    yield* on("StackRequest", () => link.send({ _tag: "Stack", text: whereabouts() ?? "" }))
+    yield* listening.open
+    return yield* over
+  }).pipe(Effect.scoped)

@@ -1,0 +1,67 @@
+import * as Context from "effect/Context"
+import type * as Effect from "effect/Effect"
+import type * as Schema from "effect/Schema"
+import type { CollectiveError, CollectiveUsageError } from "../errors/collective.js"
+import type { JobError } from "../errors/job.js"
+import type { ReduceOp } from "./protocol/collective.js"
+
+export type NumericArray =
+  | Float64Array
+  | Float32Array
+  | Int32Array
+  | Uint32Array
+  | Int16Array
+  | Uint16Array
+  | Int8Array
+  | Uint8Array
+
+/** What the members of a group do together. All must make the same calls in the same order. */
+export interface Group {
+  /** Waits until every member is here. */
+  readonly barrier: Effect.Effect<void, CollectiveError>
+  /** Gives every member the value of `root`, a global rank: by default the lowest. Other values are not read. */
+  readonly broadcast: <A, I, R>(
+    schema: Schema.Schema<A, I, R>,
+    value: NoInfer<A> | undefined,
+    options?: { readonly root?: number | undefined }
+  ) => Effect.Effect<A, CollectiveError, R>
+  /** Gives every member the values of all, in rank order. */
+  readonly allGather: <A, I, R>(
+    schema: Schema.Schema<A, I, R>,
+    value: NoInfer<A>
+  ) => Effect.Effect<ReadonlyArray<A>, CollectiveError, R>
+  /** Combines the members' numbers, by default into their sum. It goes in rank order, so results repeat exactly. */
+  readonly allReduce: {
+    (value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>
+    <T extends NumericArray>(values: T, op?: ReduceOp): Effect.Effect<T, CollectiveError>
+  }
+}
+
+/** Some of the ranks, with rounds of their own. It lasts until it is destroyed or the attempt ends. */
+export interface Subgroup extends Group {
+  readonly name: string
+  /** The members' global ranks, in ascending order. */
+  readonly ranks: ReadonlyArray<number>
+  /** Leaves the group. Rounds that still need this rank fail with `CollectiveAbortedError`. */
+  readonly destroy: Effect.Effect<void>
+}
+
+/** This worker's place among the ranks, and the group of them all. */
+export class Collective extends Context.Tag("effect-regroup/Collective")<
+  Collective,
+  Group & {
+    readonly rank: number
+    readonly worldSize: number
+    /** Counts from 0. */
+    readonly attempt: number
+    /** Joins a named subgroup, without waiting. Only its members call it, all with the same ranks. */
+    readonly subgroup: (name: string, ranks: Iterable<number>) => Effect.Effect<Subgroup, CollectiveUsageError>
+    /**
+     * Fails this rank's waiting and later calls, in every group, with `CollectiveAbortedError`. If that ends the
+     * worker, `cause` is what it reports. The next attempt starts with new groups.
+     */
+    readonly abort: (cause: JobError) => Effect.Effect<void>
+    /** Whether the groups were aborted, so that only a new attempt can use them again. */
+    readonly needsReinit: Effect.Effect<boolean>
+  }
+>() {}

@@ -1,0 +1,37 @@
+import * as Context from "effect/Context"
+import type * as Effect from "effect/Effect"
+import type * as Mailbox from "effect/Mailbox"
+import type { SupervisorMessage, WorkerMessage } from "./Protocol.js"
+
+/** A rank's two-way line to its supervisor, for one attempt: a socket for a process, mailboxes for a fiber. */
+export interface Link {
+  /** Never waits for the supervisor. On a closed line the message is lost. */
+  readonly send: (message: WorkerMessage) => Effect.Effect<void>
+  /** Ends when the line closes. */
+  readonly inbox: Mailbox.ReadonlyMailbox<SupervisorMessage>
+}
+
+/** Which rank this is, and where. */
+export interface Seat {
+  readonly rank: number
+  readonly attempt: number
+  readonly host: string
+}
+
+/** A `Link` after the greeting. The worker-side services are built on it, once for each attempt. */
+export class WorkerLink extends Context.Tag("effect-regroup/WorkerLink")<
+  WorkerLink,
+  Seat & {
+    readonly worldSize: number
+    readonly send: Link["send"]
+    /**
+     * Handles a kind of message for the rest of the attempt. Handlers run one at a time, so they must not wait.
+     * `Teardown` comes exactly once, however the attempt ends, just after the worker's fiber is told to stop: it is
+     * the time to release whatever a finalizer might wait for.
+     */
+    readonly on: <Tag extends SupervisorMessage["_tag"]>(
+      tag: Tag,
+      handler: (message: Extract<SupervisorMessage, { _tag: Tag }>) => Effect.Effect<void>
+    ) => Effect.Effect<void>
+  }
+>() {}
