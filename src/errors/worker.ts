@@ -15,6 +15,8 @@ export class UserExceptionWithTraceback extends Schema.TaggedError<UserException
     traceback: Schema.String,
     /** The original value. */
     error: Schema.optional(AnyValue),
+    /** Whether `error` came through the error channel of a worker Effect, and so has its error type. */
+    expected: Schema.optional(Schema.Boolean),
     /** The worker's exit code, where it is known. */
     exitCode: Schema.optional(Schema.Int),
     /** What the evidence points to, such as memory or hardware. */

@@ -6,14 +6,7 @@ import type { JobError } from "../errors/job.js"
 import type { ReduceOp } from "./protocol/collective.js"
 
 export type NumericArray =
-  | Float64Array
-  | Float32Array
-  | Int32Array
-  | Uint32Array
-  | Int16Array
-  | Uint16Array
-  | Int8Array
-  | Uint8Array
+  Float64Array | Float32Array | Int32Array | Uint32Array | Int16Array | Uint16Array | Int8Array | Uint8Array
 
 /** What the members of a group do together. All must make the same calls in the same order. */
 export interface Group {

@@ -71,7 +71,12 @@ export const makeMonitor = (
             // A check that was withdrawn while it ran may have failed for that very reason.
             if ((Exit.isSuccess(exit) && exit.value !== false) || !checks.delete(run)) return Effect.void
             const failure = Exit.isSuccess(exit) ? "it answered false" : summarize(Cause.squash(exit.cause))
-            const error = new WorkerHealthCheckFailedError({ ranks: [link.rank], host: link.host, check: name, failure })
+            const error = new WorkerHealthCheckFailedError({
+              ranks: [link.rank],
+              host: link.host,
+              check: name,
+              failure
+            })
             return link.send({ _tag: "Fail", error, retry: true })
           })
           yield* Effect.acquireRelease(

@@ -1,5 +1,5 @@
-import * as Layer from "effect/Layer"
 import type * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
 import { WorkerGroup } from "../../services/WorkerGroup.js"
 import type { WorkerServices } from "../worker/session.js"
 import { makeFiberGroup, type Options } from "./fibers.js"

@@ -108,7 +108,10 @@ export const makeFiberGroup = <A, E, R>(
           const fiber = yield* Effect.forkDaemon(Effect.interruptible(around(session, exitOf)))
           fiber.addObserver((exit) => {
             const stopped = Exit.isFailure(exit) && Cause.isInterruptedOnly(exit.cause)
-            const status = Exit.getOrElse(exit, () => ({ code: stopped ? null : 1, signal: stopped ? "SIGTERM" : null }))
+            const status = Exit.getOrElse(exit, () => ({
+              code: stopped ? null : 1,
+              signal: stopped ? "SIGTERM" : null
+            }))
             const lastOutput = Exit.isFailure(exit) && !stopped ? Cause.pretty(exit.cause) : ""
             events.unsafeOffer({ _tag: "Exited", rank, ...status, lastOutput, outOfMemory: false })
           })
