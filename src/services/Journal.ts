@@ -8,6 +8,7 @@ import { NodeShare, SharedStack, Verdict } from "./Attempt.js"
 import { Metrics } from "./protocol/session.js"
 
 const attempt = Schema.NonNegativeInt
+const checkpoint = { attempt, step: Schema.Number, path: Schema.String }
 
 /** Everything that happens to a job. The console, `result.json` and every other view derive from these. */
 export const JobEvent = Schema.Union(
@@ -25,6 +26,18 @@ export const JobEvent = Schema.Union(
   Schema.TaggedStruct("Reported", { attempt, rank: Rank, step: Schema.optional(Schema.Number), metrics: Metrics }),
   /** A rank reported a failure: the cause, a casualty, or one that came too late to matter. */
   Schema.TaggedStruct("RankFailed", { attempt, rank: Rank, host: Schema.String, summary: Schema.String }),
+  /** Every writer has finished and the data is synced. `millis` runs from the first writer's entry to the commit. */
+  Schema.TaggedStruct("CheckpointCommitted", {
+    ...checkpoint,
+    metrics: Metrics,
+    bytes: Schema.Number,
+    millis: Schema.Number
+  }),
+  Schema.TaggedStruct("CheckpointResumed", checkpoint),
+  /** It is damaged, so it was passed over, and kept. */
+  Schema.TaggedStruct("CheckpointSkipped", { ...checkpoint, reason: Schema.String }),
+  /** Too many attempts in a row failed from it. `path` is where it lies now. */
+  Schema.TaggedStruct("CheckpointSetAside", { ...checkpoint, failures: Schema.Int }),
   /** The verdict is in. Teardown follows. The ranks' results are not kept. */
   Schema.TaggedStruct("AttemptDecided", { attempt, verdict: Verdict }),
   /** Teardown is over. */

@@ -3,6 +3,7 @@ import * as checkpoint from "./protocol/checkpoint.js"
 import * as collective from "./protocol/collective.js"
 import * as probe from "./protocol/probe.js"
 import * as session from "./protocol/session.js"
+import * as stop from "./protocol/stop.js"
 
 /*
  * What workers and the supervisor say to each other. On a socket, a message is one line of JSON with an `attempt`
@@ -20,7 +21,8 @@ export const WorkerMessage = Schema.Union(
   ...session.fromWorker,
   ...collective.fromWorker,
   ...probe.fromWorker,
-  ...checkpoint.fromWorker
+  ...checkpoint.fromWorker,
+  ...stop.fromWorker
 )
 export type WorkerMessage = typeof WorkerMessage.Type
 
@@ -28,6 +30,7 @@ export const SupervisorMessage = Schema.Union(
   ...session.toWorker,
   ...collective.toWorker,
   ...probe.toWorker,
-  ...checkpoint.toWorker
+  ...checkpoint.toWorker,
+  ...stop.toWorker
 )
 export type SupervisorMessage = typeof SupervisorMessage.Type

@@ -1,2 +1,55 @@
-export const fromWorker = [] as const
-export const toWorker = [] as const
+import * as Schema from "effect/Schema"
+import { CheckpointWriteError } from "../../errors/checkpoint.js"
+import { Ranks } from "../../errors/fields.js"
+import { Metrics } from "./session.js"
+
+/** Chosen by the worker. An answer carries its request's. */
+const id = Schema.Int
+
+/**
+ * A file that the leading node has just made, sent to ranks on other nodes. One that cannot see it says
+ * `FolderUnseen`, and waits for the teardown.
+ */
+const witness = Schema.optional(Schema.String)
+
+export const CheckpointInfo = Schema.Struct({ path: Schema.String, step: Schema.NonNegativeInt, metrics: Metrics })
+export type CheckpointInfo = typeof CheckpointInfo.Type
+
+/** Asks for the newest intact checkpoint. Every rank's first request in an attempt gets the same answer. */
+export const FindCheckpoint = Schema.TaggedStruct("FindCheckpoint", { id })
+export const CheckpointFound = Schema.TaggedStruct("CheckpointFound", {
+  id,
+  checkpoint: Schema.NullOr(CheckpointInfo),
+  witness
+})
+
+export const FolderUnseen = Schema.TaggedStruct("FolderUnseen", {})
+
+/** Enters a save. Without `writers`, every rank writes. It is answered without waiting for the other writers. */
+export const BeginSave = Schema.TaggedStruct("BeginSave", {
+  id,
+  step: Schema.NonNegativeInt,
+  metrics: Metrics,
+  writers: Schema.optional(Ranks)
+})
+export const SaveOpened = Schema.TaggedStruct("SaveOpened", { id, path: Schema.String, witness })
+
+/** The writer has closed its files. */
+export const EndSave = Schema.TaggedStruct("EndSave", { id })
+
+/** The writer failed. There is no answer, and the save will not commit. */
+export const AbandonSave = Schema.TaggedStruct("AbandonSave", { id, reason: Schema.String })
+
+/**
+ * Only a node can flush its own cache. So once all writers have ended, one on each node but the leading one gets
+ * this, syncs the folder's files, and says `EndSave` again.
+ */
+export const SyncSave = Schema.TaggedStruct("SyncSave", { id })
+
+export const SaveCommitted = Schema.TaggedStruct("SaveCommitted", { id, checkpoint: CheckpointInfo })
+
+/** The save did not commit, and the attempt goes on. */
+export const SaveFailed = Schema.TaggedStruct("SaveFailed", { id, error: CheckpointWriteError })
+
+export const fromWorker = [FindCheckpoint, FolderUnseen, BeginSave, EndSave, AbandonSave] as const
+export const toWorker = [CheckpointFound, SaveOpened, SyncSave, SaveCommitted, SaveFailed] as const

@@ -1,0 +1,27 @@
+import * as Schema from "effect/Schema"
+
+/*
+ * How ranks agree on the call of `should_stop` at which they stop. Each counts its own calls, and after the first
+ * nothing is sent until a stop is pending.
+ */
+
+/** The rank's first call, which waits for a `StopPlan`. */
+export const WatchStop = Schema.TaggedStruct("WatchStop", {})
+
+/** A stop is pending. The rank answers `StopCount` at once, and holds further calls until the next `StopPlan`. */
+export const StopPoll = Schema.TaggedStruct("StopPoll", {})
+
+/** How many calls have returned on this rank. */
+export const StopCount = Schema.TaggedStruct("StopCount", { calls: Schema.NonNegativeInt })
+
+/** Calls give true from this one on, counting from 1. With null, all give false. */
+export const StopPlan = Schema.TaggedStruct("StopPlan", { call: Schema.NullOr(Schema.Int) })
+
+/** A call has given true, so a normal exit no longer means that the work is done. */
+export const Stopping = Schema.TaggedStruct("Stopping", {})
+
+/** The rank got a signal from outside the job, and is still running. The whole job should stop. */
+export const Signalled = Schema.TaggedStruct("Signalled", { signal: Schema.String })
+
+export const fromWorker = [WatchStop, StopCount, Stopping, Signalled] as const
+export const toWorker = [StopPoll, StopPlan] as const
