@@ -7,6 +7,7 @@ import * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import type { Requests } from "../../services/Shutdown.js"
 import { CommandFailed } from "./exit.js"
+import { slurmSignalsRanks } from "./run/slurm.js"
 
 export const isSignal = (name: string): name is NodeJS.Signals => Object.hasOwn(constants.signals, name)
 
@@ -44,13 +45,13 @@ export const shutdownRequests = (handled: ReadonlyArray<NodeJS.Signals>): Effect
     const forwarded = yield* PubSub.sliding<NodeJS.Signals>(16)
     // Node resets the disposition that `nohup` sets, but `nohup` also takes every stream off the terminal.
     const detached = ![0, 1, 2].some(isatty)
-    const slurmSignalsRanks = process.env.SLURM_STEP_ID !== undefined
+    const ranksHaveIt = slurmSignalsRanks(process.env)
     let stopping = false
 
     yield* listen([...handled, ...userSignals, ...(detached ? ["SIGHUP" as const] : [])], (signal) => {
       if (signal === "SIGHUP" && detached) return
       if (userSignals.includes(signal)) {
-        if (!slurmSignalsRanks) forwarded.unsafeOffer(signal)
+        if (!ranksHaveIt) forwarded.unsafeOffer(signal)
         return
       }
       // Only a person hurries: schedulers and wrappers repeat SIGTERM, and that must not cost the last checkpoint.

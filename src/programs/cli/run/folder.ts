@@ -1,0 +1,36 @@
+import { accessSync, constants, lstatSync, mkdirSync, mkdtempSync, writeFileSync } from "node:fs"
+import { tmpdir } from "node:os"
+import { join, resolve } from "node:path"
+import * as Effect from "effect/Effect"
+import { UsageError } from "../exit.js"
+import type { Flags } from "./flags.js"
+
+/** `.regroup` in the working folder. It keeps itself out of the user's commits. */
+const localRoot = () => {
+  const root = resolve(".regroup")
+  if (mkdirSync(root, { recursive: true }) !== undefined) writeFileSync(join(root, ".gitignore"), "*\n")
+  accessSync(root, constants.W_OK | constants.X_OK)
+  return root
+}
+
+/** Anyone can make a name in the temporary folder first, so one that is not this user's own is passed over. */
+const temporaryRoot = () => {
+  const uid = process.getuid?.()
+  const root = join(tmpdir(), `regroup-runs-${uid}`)
+  mkdirSync(root, { recursive: true, mode: 0o700 })
+  const found = lstatSync(root)
+  return found.isDirectory() && found.uid === uid ? root : mkdtempSync(`${root}-`)
+}
+
+/** The absolute path of the run folder. The journal makes the folder itself. */
+export const chooseRunDir = ({ logDir, runDir }: Flags, name: string): Effect.Effect<string, UsageError> => {
+  if (runDir !== undefined) return Effect.sync(() => resolve(runDir))
+  if (logDir !== undefined && logDir !== "/dev/null") return Effect.sync(() => resolve(logDir, name))
+  const temporary = Effect.try({
+    try: temporaryRoot,
+    catch: (cause) =>
+      new UsageError({ message: `no folder for the run could be made: ${cause}. Name one with --run-dir.` })
+  })
+  const root = logDir === undefined ? Effect.orElse(Effect.try(localRoot), () => temporary) : temporary
+  return Effect.map(root, (folder) => join(folder, name))
+}

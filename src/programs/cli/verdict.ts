@@ -1,0 +1,82 @@
+/** The verdict as a person reads it: the cause, its evidence, the casualties, and where to look next. */
+import { join, relative } from "node:path"
+import { formatRanks } from "../../errors/format.js"
+import type { JobError } from "../../errors/job.js"
+import type { SharedStack } from "../../services/Attempt.js"
+import { clip, type Paint, safeLine, safeText } from "./terminal.js"
+
+/** The limits that keep a verdict on one screen. The run folder has all the rest. */
+const most = { headline: 600, width: 200, traceback: 24, stack: 10, output: 10, stacks: 3 }
+
+/** At most `limit` safe, indented lines: the first few, and the end, where Python puts the cause. */
+const excerpt = (text: string, limit: number, head = 0): ReadonlyArray<string> => {
+  const lines = safeText(text)
+    .split("\n")
+    .filter((line) => line.trim() !== "")
+  const omitted = lines.length - limit + 1
+  const kept = lines.length <= limit ? lines : lines.toSpliced(head, omitted, `[${omitted} lines left out]`)
+  return kept.map((line) => `    ${clip(line.trimEnd(), most.width)}`)
+}
+
+/** Python lists the innermost call last, but its fault handler and JavaScript list it first. */
+const stackExcerpt = (stack: string, limit: number) =>
+  excerpt(stack, limit, /most recent call first|^\s+at /m.test(stack) ? limit - 3 : Math.floor(limit / 5))
+
+const titled = (title: string, lines: ReadonlyArray<string>) => (lines.length === 0 ? [] : [`  ${title}`, ...lines])
+
+/** Stacks that ranks share, the blamed ranks' first. */
+export const renderStacks = (
+  stacks: ReadonlyArray<SharedStack>,
+  blamed: ReadonlyArray<number>
+): ReadonlyArray<string> => {
+  const isBlamed = ({ ranks }: SharedStack) => Number(ranks.some((rank) => blamed.includes(rank)))
+  const others = stacks.length - most.stacks
+  return stacks
+    .toSorted((a, b) => isBlamed(b) - isBlamed(a))
+    .slice(0, most.stacks)
+    .flatMap(({ ranks, stack }) =>
+      titled(`Stack of ${clip(formatRanks(ranks), most.width)}:`, stackExcerpt(stack, most.stack))
+    )
+    .concat(others > 0 ? [`  [${others} more ${others === 1 ? "stack" : "stacks"} left out]`] : [])
+}
+
+const evidence = (error: JobError): ReadonlyArray<string> => {
+  if (error._tag === "UserExceptionWithTraceback") return stackExcerpt(error.traceback, most.traceback)
+  if (error._tag !== "WorkerExitedError") return []
+  return error.stack
+    ? stackExcerpt(error.stack, most.traceback)
+    : titled("Its last output:", excerpt(error.lastOutput, most.output))
+}
+
+/** A path as short as it can be from the working folder. */
+export const displayPath = (path: string): string => {
+  const near = relative(process.cwd(), path)
+  return safeLine(near === "" || near.startsWith("..") ? path : near)
+}
+
+/** The folder of an attempt's logs, or of one rank's. */
+export const logsOf = (runDir: string, attempt: number, rank?: number): string =>
+  join(runDir, `attempt_${attempt}`, `${rank ?? ""}`)
+
+export interface Failure {
+  readonly error: JobError
+  readonly casualties?: ReadonlyArray<number> | undefined
+  readonly stacks?: ReadonlyArray<SharedStack> | undefined
+  readonly notes?: ReadonlyArray<string> | undefined
+}
+
+/** The cause on one safe line. */
+export const renderCause = (error: JobError): string => safeLine(error.message, most.headline)
+
+/** The indented lines of a verdict. Workers' text in them is safe for a terminal. */
+export const renderFailure = (failure: Failure, logs: string, paint: Paint): ReadonlyArray<string> => {
+  const { casualties = [], error, notes = [], stacks = [] } = failure
+  return [
+    `  ${paint("bold", renderCause(error))}`,
+    ...evidence(error),
+    ...renderStacks(stacks, error.ranks),
+    ...notes.map((note) => `  ${safeLine(note, most.headline)}`),
+    ...(casualties.length === 0 ? [] : [`  Casualties: ${clip(formatRanks(casualties), most.width)}`]),
+    `  Logs: ${displayPath(logs)}`
+  ]
+}
