@@ -2,7 +2,7 @@ import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { JobError } from "../errors/job.js"
-import type { Attempt, ChargedFailure, Outcome, Verdict } from "./Attempt.js"
+import type { Attempt, ChargedFailure, Failed, Outcome, Verdict } from "./Attempt.js"
 import type { Placement } from "./Devices.js"
 import type { Workers } from "./WorkerGroup.js"
 
@@ -34,5 +34,5 @@ export class Rendezvous extends Context.Tag("effect-regroup/Rendezvous")<
 >() {}
 
 /** Whether an outcome goes through the restart schedule, and so into the job's history. */
-export const isCharged = (outcome: Outcome): outcome is Extract<Outcome, { _tag: "Failed" }> =>
+export const isCharged = (outcome: Outcome): outcome is Failed & { readonly retry: "policy" } =>
   outcome._tag === "Failed" && outcome.retry === "policy"

@@ -22,6 +22,7 @@ export interface RankState {
   readonly leftSectionAt: number
   /** Set once the worker's function has returned. */
   readonly done: { readonly result: unknown } | undefined
+  /** Set once the rank has ended. The attempt has succeeded when every rank has ended with code 0. */
   readonly exit: Exited | undefined
 }
 
@@ -36,7 +37,7 @@ export interface FailOptions {
   readonly withStacks?: (inspections: ReadonlyArray<Inspected>) => JobError
 }
 
-/** What a rule can see and do. Handlers, alarms and continuations all run on one fiber, one at a time. */
+/** What a rule can see and do. Handlers, alarms and continuations run one at a time. */
 export interface Watch {
   readonly attempt: Attempt
   readonly settings: Settings
@@ -51,7 +52,7 @@ export interface Watch {
   /** Runs `ring` at `at` on the scale of `now`, in place of any alarm with that key. Infinity cancels. Cheap. */
   readonly alarm: (key: string, at: number, ring: Effect.Effect<void>) => void
   readonly cancel: (key: string) => void
-  /** Does slow work aside, then continues on the watchdog's fiber, unless the attempt has its outcome by then. */
+  /** Does slow work aside, then takes its turn to continue, unless the attempt has its outcome by then. */
   readonly aside: <A>(work: Effect.Effect<A>, then: (result: A) => Effect.Effect<void>) => Effect.Effect<void>
   /** Looks at ranks without disturbing them, and continues with those that answered. */
   readonly inspect: (
@@ -60,6 +61,8 @@ export interface Watch {
   ) => Effect.Effect<void>
   /** Asks each rule's `explain`, in order. */
   readonly explain: (casualties: ReadonlyArray<number>) => Explanation | undefined
+  /** The latest of all rules' `progressAt`, and of the end of the rank's last section; `now` while it is in one. */
+  readonly progressAt: (rank: RankState) => number
   /** Whether any rule's `savesOnStop` holds. */
   readonly savesOnStop: (reason: StopRequested["reason"]) => boolean
   /** Ends the attempt with this cause. The first call of `fail` or `end` wins. */
@@ -81,6 +84,8 @@ export interface Rule {
   readonly on?: Handlers<Exclude<WorkerEvent, { _tag: "Said" }>, []>
   /** These ranks failed only because they were waiting for a peer. Names that peer, if the rule knows it. */
   readonly explain?: (casualties: ReadonlyArray<number>) => Explanation | undefined
+  /** When the rule last saw this rank get on with its work; `now` while the rank waits for others. */
+  readonly progressAt?: (rank: RankState) => number
   /** Whether the workers will stop by themselves, so that the grace period should be spent waiting for them. */
   readonly savesOnStop?: (reason: StopRequested["reason"]) => boolean
   /** The last word on the outcome, as to add a note. It must be quick: the restart waits for it. */

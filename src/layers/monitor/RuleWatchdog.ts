@@ -1,0 +1,36 @@
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import { Journal } from "../../services/Journal.js"
+import { defaultSettings, type Settings } from "../../services/Settings.js"
+import { Watchdog } from "../../services/Watchdog.js"
+import { collectives } from "../collective/rule.js"
+import { blame } from "./blame.js"
+import { liveness, output, progress, sections, startup } from "./deadlines.js"
+import { ending } from "./ending.js"
+import type { MakeRule } from "./rule.js"
+import { watchAttempt } from "./watch.js"
+
+/** `ending` comes last, so that every other rule has heard of a request to stop before it acts on it. */
+const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
+  blame,
+  startup,
+  liveness,
+  progress,
+  output,
+  sections,
+  collectives,
+  ...extra,
+  ending
+]
+
+export const make = Effect.fnUntraced(function* (chosen: Partial<Settings>, extra: ReadonlyArray<MakeRule>) {
+  const { record } = yield* Journal
+  const settings = { ...defaultSettings, ...chosen }
+  const rules = rulesWith(extra)
+  return Watchdog.of({ watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record }) })
+})
+
+export const layer = (
+  settings: Partial<Settings> = {},
+  extra: ReadonlyArray<MakeRule> = []
+): Layer.Layer<Watchdog, never, Journal> => Layer.effect(Watchdog, make(settings, extra))

@@ -1,0 +1,67 @@
+import type { JobError } from "../../errors/job.js"
+import { UserExceptionWithTraceback, WorkerExitedError } from "../../errors/worker.js"
+import type { Exited } from "../../services/WorkerGroup.js"
+import { type Exception, exceptionIn, finalWords, hintFor, isCasualtyText } from "./signatures.js"
+
+/** One rank's failure, before it is known whether it is the cause. */
+export interface Evidence {
+  readonly rank: number
+  readonly error: JobError
+  /** The rank seems to have failed only because of a peer. */
+  readonly casualty: boolean
+}
+
+interface Place {
+  readonly rank: number
+  readonly host: string
+}
+
+export const ofException = ({ host, rank }: Place, exception: Exception, exitCode: number): Evidence => {
+  const { summary, traceback } = exception
+  const words = finalWords(exception)
+  const error = new UserExceptionWithTraceback({
+    ranks: [rank],
+    host,
+    summary,
+    traceback,
+    exitCode,
+    hint: hintFor(words)
+  })
+  return { rank, error, casualty: isCasualtyText(words) }
+}
+
+/** `raised` is what a process behind the rank's wrapper reported, if any did. */
+export const ofExit = (place: Place, exit: Exited, raised: Exception | undefined): Evidence => {
+  const { code, lastOutput, signal, stack } = exit
+  // An uncaught exception ends Python and Node with code 1. After any other, a traceback in the output was handled.
+  const exception = exit.recorded ?? raised ?? (code === 1 ? exceptionIn(lastOutput) : undefined)
+  if (exception !== undefined && code !== null) return ofException(place, exception, code)
+  const words = signal === "SIGKILL" ? "" : lastOutput.slice(-4000)
+  const hint = exit.outOfMemory ? "out of memory: the kernel's count of such kills rose" : hintFor(words)
+  const error = new WorkerExitedError({ ranks: [place.rank], host: place.host, code, signal, lastOutput, stack, hint })
+  return { rank: place.rank, error, casualty: hint === undefined && isCasualtyText(words) }
+}
+
+/** A rank that finished, or left its group, while others still needed it. */
+export const leftEarly = (place: Place & { readonly exit: Exited | undefined }, hint?: string): WorkerExitedError =>
+  new WorkerExitedError({
+    ranks: [place.rank],
+    host: place.host,
+    code: place.exit === undefined ? null : 0,
+    signal: null,
+    lastOutput: place.exit?.lastOutput ?? "",
+    hint
+  })
+
+/** The first cause, blaming also every rank that failed with the very same exception. */
+export const mergeAlike = (first: Evidence, all: Iterable<Evidence>): JobError => {
+  const { error } = first
+  if (error._tag !== "UserExceptionWithTraceback") return error
+  const alike = [...all].filter((other) => other.error._tag === error._tag && other.error.summary === error.summary)
+  return new UserExceptionWithTraceback({ ...error, ranks: alike.map(({ rank }) => rank).sort((a, b) => a - b) })
+}
+
+export const exitCodeOf = (error: JobError): number | undefined => {
+  if (error._tag === "WorkerExitedError") return error.code ?? undefined
+  return error._tag === "UserExceptionWithTraceback" ? error.exitCode : undefined
+}

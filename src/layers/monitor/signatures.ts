@@ -1,0 +1,69 @@
+/* What the text of a failure says about its cause. */
+
+const casualtySigns = [
+  /gloo[\s\S]*(Connection closed by peer|Connection reset by peer|Read error|Timed out waiting|Broken pipe|connectFullMesh)/i,
+  /Watchdog caught collective operation timeout|NCCL communicator was aborted|ncclRemoteError/,
+  /DistStoreError|DistNetworkError(?![\s\S]*(failed to listen|EADDRINUSE))/,
+  /CollectiveAbortedError/
+]
+
+/** Whether the rank failed only because a peer was gone or late. A lost download's "Connection reset" is no such case. */
+export const isCasualtyText = (text: string): boolean => casualtySigns.some((sign) => sign.test(text))
+
+const hints: ReadonlyArray<readonly [RegExp, string]> = [
+  [
+    /CUDA out of memory|CUBLAS_STATUS_ALLOC_FAILED|DefaultCPUAllocator: can't allocate memory|^MemoryError/m,
+    "out of memory"
+  ],
+  [/JavaScript heap out of memory/, "out of memory"],
+  [/uncorrectable ECC error/, "a hardware fault"]
+]
+
+export const hintFor = (text: string): string | undefined => hints.find(([sign]) => sign.test(text))?.[1]
+
+/** Errors in the program's own loading, which every rank is about to hit. */
+export const isLoadFailure = (summary: string): boolean =>
+  /^(ModuleNotFoundError|ImportError|SyntaxError|IndentationError|TabError)\b|ERR_MODULE_NOT_FOUND|Cannot find module/.test(
+    summary
+  )
+
+export interface Exception {
+  readonly summary: string
+  readonly traceback: string
+}
+
+/** More lines than this after a traceback mean that the program handled the exception and went on. */
+const linesAfterTraceback = 3
+
+const pythonException = (lines: ReadonlyArray<string>): Exception | undefined => {
+  const lastFrame = lines.findLastIndex((line) => /^ {2}File ".*", line \d+/.test(line))
+  if (lastFrame < 0) return undefined
+  const end = lines.findIndex((line, index) => index > lastFrame && /^\S/.test(line))
+  const summary = lines[end]
+  if (summary === undefined || !/^[\w.]+(:|$)/.test(summary) || lines.length - end - 1 > linesAfterTraceback)
+    return undefined
+  const header = lines.findLastIndex((line, index) => index < lastFrame && line.startsWith("Traceback (most recent"))
+  return { summary, traceback: lines.slice(header < 0 ? lastFrame : header).join("\n") }
+}
+
+const nodeException = (lines: ReadonlyArray<string>): Exception | undefined => {
+  if (!/^Node\.js v\d/.test(lines.at(-1) ?? "")) return undefined
+  const start = lines.findLastIndex((line, index) => /^\S/.test(line) && /^ {4}at /.test(lines[index + 1] ?? ""))
+  const summary = lines[start]
+  return summary === undefined ? undefined : { summary, traceback: lines.slice(start, -1).join("\n").trimEnd() }
+}
+
+/** The uncaught exception with which a worker's output ends, for workers that cannot report one themselves. */
+export const exceptionIn = (output: string): Exception | undefined => {
+  const lines = output
+    .trimEnd()
+    .split(/\r?\n/)
+    .map((line) => line.replace(/^\[rank\d+\]: ?/, ""))
+  return pythonException(lines) ?? nodeException(lines)
+}
+
+/** The last exception's own words, without the frames and the exceptions that led to it. */
+export const finalWords = ({ summary, traceback }: Exception): string => {
+  const start = traceback.lastIndexOf(summary)
+  return (start < 0 ? summary : traceback.slice(start)).slice(0, 4000)
+}

@@ -1,0 +1,50 @@
+import { hostname } from "node:os"
+import * as Clock from "effect/Clock"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type { Attempt, ChargedFailure } from "../../services/Attempt.js"
+import { Journal } from "../../services/Journal.js"
+import { isCharged, type Membership, Rendezvous } from "../../services/Rendezvous.js"
+import { freePort } from "./freePort.js"
+
+export interface Options {
+  /**
+   * Where rank 0 hosts PyTorch's store; without a port, each attempt gets a fresh one. Leave it out for workers that
+   * need no store, and the layer does no I/O.
+   */
+  readonly master?: { readonly address: string; readonly port?: number | undefined } | undefined
+}
+
+const make = Effect.fnUntraced(function* ({ master }: Options) {
+  const { firstAttempt, runId } = yield* Journal
+  const history: Array<ChargedFailure> = []
+  let next = firstAttempt
+
+  const settle: Membership["settle"] = Effect.fnUntraced(function* (workers, judge) {
+    const outcome = yield* judge.watch(workers)
+    const at = yield* Clock.currentTimeMillis
+    const verdict = yield* judge.decide(outcome, history, at)
+    if (isCharged(outcome)) history.push({ error: outcome.error, at })
+    return verdict
+  })
+
+  return Rendezvous.of({
+    join: Effect.fnUntraced(function* ({ workers }) {
+      const attempt: Attempt = {
+        runId,
+        number: next++,
+        restarts: history.length,
+        worldSize: workers.length,
+        nodes: [{ host: hostname(), firstRank: 0, size: workers.length }],
+        nodeRank: 0,
+        ranks: workers.map((_, rank) => rank),
+        master: master && { address: master.address, port: master.port ?? (yield* freePort) }
+      }
+      return { attempt, settle }
+    })
+  })
+})
+
+/** A job of one node. */
+export const layer = (options: Options = {}): Layer.Layer<Rendezvous, never, Journal> =>
+  Layer.effect(Rendezvous, make(options))

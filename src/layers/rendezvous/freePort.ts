@@ -1,0 +1,35 @@
+import { createServer, type Server } from "node:net"
+import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
+import * as Schedule from "effect/Schedule"
+import { WorkerGroupStartupFailedError } from "../../errors/worker.js"
+
+/** Below Linux's range for outgoing connections, and apart from torchrun's defaults of 29400 and 29500. */
+const range = { first: 15_000, last: 29_000 }
+
+const listen = (where: { readonly port: number; readonly host: string } | { readonly path: string }) =>
+  Effect.acquireRelease(
+    Effect.async<Server, Error>((resume) => {
+      const server = createServer((socket) => socket.destroy()).unref()
+      server.once("error", (error) => resume(Effect.fail(error)))
+      server.listen({ ...where, exclusive: true }, () => resume(Effect.succeed(server)))
+    }),
+    (server) => Effect.sync(() => server.close())
+  )
+
+/**
+ * A port for rank 0's store. Rank 0 binds it only seconds later, once it has imported torch, so finding it free is not
+ * enough. The port is one that the kernel gives to nobody, and an abstract socket named after it keeps other Regroup
+ * jobs off it until the scope closes.
+ */
+export const freePort = Effect.gen(function* () {
+  const port = yield* Random.nextIntBetween(range.first, range.last)
+  if (process.platform === "linux") yield* listen({ path: `\0regroup-port-${port}` })
+  yield* Effect.scoped(listen({ port, host: "127.0.0.1" }))
+  return port
+}).pipe(
+  Effect.retry(Schedule.recurs(100)),
+  Effect.mapError(
+    (error) => new WorkerGroupStartupFailedError({ ranks: [], cause: `no free port was found: ${error.message}` })
+  )
+)

@@ -1,0 +1,133 @@
+import * as Cause from "effect/Cause"
+import * as Clock from "effect/Clock"
+import * as Deferred from "effect/Deferred"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Mailbox from "effect/Mailbox"
+import * as Option from "effect/Option"
+import * as Schedule from "effect/Schedule"
+import { type JobError, JobInterruptedError } from "../errors/job.js"
+import type { Verdict } from "../services/Attempt.js"
+import { Devices } from "../services/Devices.js"
+import { type JobEvent, Journal } from "../services/Journal.js"
+import { type Judge, Rendezvous } from "../services/Rendezvous.js"
+import { defaultSettings } from "../services/Settings.js"
+import { Shutdown } from "../services/Shutdown.js"
+import { Watchdog } from "../services/Watchdog.js"
+import { type LocalWorkers, type WorkerEvent, WorkerGroup } from "../services/WorkerGroup.js"
+import { makeDecide } from "./decide.js"
+
+export interface SuperviseOptions<R = never> {
+  /** Gets each failed attempt's root cause. By default there are no restarts. */
+  readonly restart?: Schedule.Schedule<unknown, JobError, R> | undefined
+  /** The grace period between asking the workers to stop and forcing them. 30 seconds by default. */
+  readonly shutdownTimeout?: Duration.DurationInput | undefined
+}
+
+/** A request to stop, and when it came. */
+type Stop = Deferred.Deferred<{ readonly signal: string; readonly at: number }>
+
+/** Runs attempts until one succeeds, with the ranks' results, or the schedule gives up, with the root cause. */
+export const supervise = <R = never>(
+  options: SuperviseOptions<R> = {}
+): Effect.Effect<ReadonlyArray<unknown>, JobError, WorkerGroup | Watchdog | Rendezvous | Devices | Journal | R> =>
+  Effect.gen(function* () {
+    const journal = yield* Journal
+    const decide = yield* makeDecide(options.restart ?? Schedule.stop)
+    const grace = Duration.decode(options.shutdownTimeout ?? defaultSettings.shutdownTimeout)
+    const stop = yield* listenForStop
+
+    yield* journal.record({ _tag: "JobStarted", runId: journal.runId })
+    while (true) {
+      const { outcome, restartAfter } = yield* runAttempt(decide, stop, grace)
+      if (outcome._tag === "Succeeded") return outcome.results
+      if (outcome._tag === "Interrupted") return yield* new JobInterruptedError({ ranks: [], signal: outcome.signal })
+      if (outcome._tag === "Failed" && restartAfter === null) return yield* outcome.error
+      if (restartAfter !== null && !Duration.isZero(restartAfter))
+        yield* unlessStopped(Effect.sleep(restartAfter), stop)
+    }
+  }).pipe(
+    Effect.scoped,
+    Effect.onExit((exit) => Effect.flatMap(Journal, (journal) => journal.record(jobEnded(exit)))),
+    Effect.withSpan("regroup.supervise", { captureStackTrace: false })
+  )
+
+const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duration) =>
+  Effect.gen(function* () {
+    const [group, watchdog, rendezvous, devices, journal, shutdown] = yield* services
+
+    const placement = yield* unlessStopped(devices.place, stop)
+    const membership = yield* unlessStopped(rendezvous.join(placement), stop)
+    if (!("attempt" in membership)) return membership
+    const { attempt } = membership
+    const { nodes, number, worldSize } = attempt
+    yield* Effect.annotateCurrentSpan({ attempt: number, worldSize })
+    yield* Effect.acquireRelease(journal.record({ _tag: "AttemptStarted", attempt: number, worldSize, nodes }), () =>
+      journal.record({ _tag: "AttemptEnded", attempt: number })
+    )
+
+    const workers = yield* unlessStopped(devices.check, stop).pipe(
+      Effect.andThen(group.start(attempt, placement)),
+      Effect.catchTag("JobInterruptedError", () => noWorkers([])),
+      Effect.catchAll((error) => noWorkers([{ _tag: "Faulted", error }]))
+    )
+    const interruption = Effect.map(stop, ({ signal }) => ({ _tag: "Interrupted", signal }) as const)
+    yield* Effect.forkScoped(
+      Effect.tap(interruption, (reason) => workers.events.offer({ _tag: "StopRequested", reason }))
+    )
+
+    const verdict: Verdict = yield* Effect.raceFirst(
+      membership.settle(workers, { watch: (all) => watchdog.watch(attempt, all), decide }),
+      shutdown.hurried.pipe(
+        Effect.andThen(interruption),
+        Effect.map((outcome) => ({ outcome, restartAfter: null }))
+      )
+    )
+    yield* Effect.annotateCurrentSpan("outcome", verdict.outcome._tag)
+    yield* journal.record({ _tag: "AttemptDecided", attempt: number, verdict: withoutResults(verdict) })
+    yield* workers.stop(verdict, yield* graceLeft(grace, stop))
+    return verdict
+  }).pipe(Effect.scoped, Effect.withSpan("regroup.attempt", { captureStackTrace: false }))
+
+const services = Effect.all([WorkerGroup, Watchdog, Rendezvous, Devices, Journal, Shutdown])
+
+const listenForStop = Effect.gen(function* () {
+  const shutdown = yield* Shutdown
+  const stop: Stop = yield* Deferred.make<{ readonly signal: string; readonly at: number }>()
+  yield* Effect.all({ signal: shutdown.requested, at: Clock.currentTimeMillis }).pipe(
+    Effect.intoDeferred(stop),
+    Effect.forkScoped
+  )
+  return stop
+})
+
+const unlessStopped = <A, E, R>(effect: Effect.Effect<A, E, R>, stop: Stop) => {
+  const stopped = Effect.flatMap(stop, ({ signal }) => new JobInterruptedError({ ranks: [], signal }))
+  return Effect.flatMap(Deferred.isDone(stop), (done) => (done ? stopped : Effect.raceFirst(effect, stopped)))
+}
+
+/** There is one grace period: the time that the workers took to save counts against it. */
+const graceLeft = Effect.fnUntraced(function* (grace: Duration.Duration, stop: Stop) {
+  if (!(yield* Deferred.isDone(stop))) return grace
+  const spent = (yield* Clock.currentTimeMillis) - (yield* stop).at
+  return Duration.millis(Math.max(0, Duration.toMillis(grace) - spent))
+})
+
+/** Stands in for workers that never started, so that the other nodes hear why in the usual way. */
+const noWorkers = Effect.fnUntraced(function* (reasons: ReadonlyArray<WorkerEvent>) {
+  const events = yield* Mailbox.make<WorkerEvent>()
+  yield* events.offerAll(reasons)
+  const workers: LocalWorkers = { events, command: () => Effect.void, stop: () => Effect.void }
+  return workers
+})
+
+const withoutResults = (verdict: Verdict): Verdict =>
+  verdict.outcome._tag === "Succeeded" ? { ...verdict, outcome: { _tag: "Succeeded", results: [] } } : verdict
+
+const jobEnded = (exit: Exit.Exit<unknown, JobError>): JobEvent => {
+  if (Exit.isSuccess(exit)) return { _tag: "JobEnded", status: "succeeded" }
+  const error = Option.getOrUndefined(Cause.failureOption(exit.cause))
+  const interrupted = error === undefined ? !Cause.isDie(exit.cause) : error._tag === "JobInterruptedError"
+  return { _tag: "JobEnded", status: interrupted ? "interrupted" : "failed", error }
+}
