@@ -1,4 +1,20 @@
+import * as Clock from "effect/Clock"
+import * as Console from "effect/Console"
+import * as Effect from "effect/Effect"
+import { Shutdown } from "../../../services/Shutdown.js"
 import type { Main } from "../commands.js"
-import { UsageError } from "../exit.js"
+import { help } from "../run/help.js"
+import { runJob } from "../run/job.js"
+import { makePlan } from "../run/plan.js"
+import { split } from "../run/split.js"
+import { shutdownRequests } from "../signals.js"
+import { version } from "../version.js"
 
-export const main: Main = () => new UsageError({ message: "no program was given" })
+export const main: Main = Effect.fnUntraced(function* (args) {
+  const line = yield* split(args)
+  if (line.given.has("help")) return yield* Console.log(help())
+  if (line.given.has("version")) return yield* Console.log(version())
+  const plan = yield* makePlan(line, process.env, new Date(yield* Clock.currentTimeMillis))
+  const requests = yield* shutdownRequests(plan.flags.signalsToHandle)
+  yield* Effect.provideService(runJob(plan), Shutdown, requests)
+}, Effect.scoped)

@@ -103,6 +103,7 @@ export const regroupFlags = {
   outputTimeout: timeout(defaultSettings.outputTimeout, "Fail when there is no output for this long (off)"),
   fatalExitCodes: defaulted("N,...", Values.integers(1, 255), [], "Never restart on these exit codes"),
   restartWindow: timeout(Duration.infinity, "Count only the restarts within this time (off)"),
+  restartBackoff: defaulted("TIME", Values.Grace, Duration.seconds(5), "The longest pause between quick failures (5s)"),
   warm: defaulted(
     "MODE",
     Values.choice("auto", "on", "off"),

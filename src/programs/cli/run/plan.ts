@@ -38,6 +38,8 @@ export interface Plan {
 export interface Job extends Plan {
   /** An absolute path. */
   readonly runDir: string
+  /** `--nproc-per-node` as a number. */
+  readonly workers: number
 }
 
 const checkPlugIns = ({ eventLogHandler = "null", logsSpecs = "default" }: Flags): Either.Either<void, UsageError> => {

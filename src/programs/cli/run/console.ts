@@ -1,0 +1,120 @@
+/** The journal as the console shows it: notices, a line or two for each restart, and the verdict last. */
+import * as Duration from "effect/Duration"
+import { formatDuration, formatRanks } from "../../../errors/format.js"
+import type { JobError } from "../../../errors/job.js"
+import type { Verdict } from "../../../services/Attempt.js"
+import type { JournalEntry } from "../../../services/Journal.js"
+import { type Paint, safeLine, safeText } from "../terminal.js"
+import { displayPath, logsOf, renderCause, renderFailure, renderStacks } from "../verdict.js"
+import type { Job } from "./plan.js"
+
+type Entry<Tag> = Extract<JournalEntry, { _tag: Tag }>
+type Lines = ReadonlyArray<string>
+
+const maxNoticeLength = 4000
+
+export const warning = (message: string, paint: Paint): string =>
+  `regroup: ${paint("yellow", "warning:")} ${safeText(message.slice(0, maxNoticeLength))}`
+
+const plural = (count: number, noun: string) => `${count} ${noun}${count === 1 ? "" : "s"}`
+
+export class ConsoleView {
+  /** This job's attempts so far; earlier jobs in the folder do not count. */
+  attempts = 0
+  private restarts = 0
+  private nodes: Entry<"AttemptStarted">["nodes"] = []
+  private readonly ownRanks = new Set<number>()
+  private last: Entry<"AttemptDecided"> | undefined
+
+  constructor(
+    private readonly job: Pick<Job, "flags" | "runDir">,
+    private readonly paint: Paint
+  ) {}
+
+  /** The lines that an entry adds to the console. */
+  show(entry: JournalEntry): Lines {
+    switch (entry._tag) {
+      case "AttemptStarted":
+        return this.started(entry)
+      case "RankStarted":
+        this.ownRanks.add(entry.rank)
+        return []
+      case "AttemptDecided":
+        this.last = entry
+        return this.decided(entry.attempt, entry.verdict)
+      case "Notice": {
+        const { level, message, ranks = [], stacks = [] } = entry
+        const line =
+          level === "warning" ? warning(message, this.paint) : `regroup: ${safeLine(message, maxNoticeLength)}`
+        return [line, ...renderStacks(stacks, ranks)]
+      }
+      case "CheckpointResumed":
+        return [`regroup: resuming from the checkpoint of step ${entry.step}`]
+      case "CheckpointSkipped":
+        return [warning(`skipping the checkpoint in ${displayPath(entry.path)}: ${entry.reason}`, this.paint)]
+      case "CheckpointSetAside": {
+        const why = `${plural(entry.failures, "attempt")} in a row failed from the checkpoint of step ${entry.step}`
+        return [warning(`${why}, so it was set aside in ${displayPath(entry.path)}`, this.paint)]
+      }
+      default:
+        return []
+    }
+  }
+
+  /** What is said last. A job that simply succeeded says nothing. */
+  verdict(error: JobError | undefined): Lines {
+    const folder = displayPath(this.job.runDir)
+    const after = this.attempts > 1 ? ` after ${plural(this.attempts - 1, "restart")}` : ""
+    if (error === undefined) {
+      return after ? [`regroup: ${this.paint("green", `the job succeeded${after}.`)} Logs: ${folder}`] : []
+    }
+    if (error._tag === "JobInterruptedError") return [`regroup: ${renderCause(error)}. Logs: ${folder}`]
+    const outcome = this.last?.verdict.restartAfter === null ? this.last.verdict.outcome : undefined
+    const failed = outcome?._tag === "Failed" ? outcome : undefined
+    const { maxRestarts } = this.job.flags
+    const why = failed?.retry === "never" ? "; it is not restarted for this" : "; no restart is left"
+    const title = `the job failed${after}${failed && maxRestarts !== 0 ? why : ""} (${error._tag})`
+    const logs = failed && this.last ? this.logs(this.last.attempt, error) : this.job.runDir
+    return [`regroup: ${this.paint("red", title)}`, ...renderFailure({ ...failed, error }, logs, this.paint)]
+  }
+
+  /** A rank's own folder is named only on its node: the nodes may not share the run folder. */
+  private logs(attempt: number, { ranks: [rank] }: JobError): string {
+    if (this.ownRanks.size === 0) return this.job.runDir
+    return logsOf(this.job.runDir, attempt, rank !== undefined && this.ownRanks.has(rank) ? rank : undefined)
+  }
+
+  private started({ attempt, nodes, worldSize }: Entry<"AttemptStarted">): Lines {
+    const resumed = this.attempts === 0 && attempt > 0
+    const wasSpread = this.nodes.length > 1
+    this.attempts++
+    this.nodes = nodes
+    this.ownRanks.clear()
+    if (nodes.length > 1 || wasSpread) {
+      return [`regroup: attempt ${attempt} starts with ${plural(worldSize, "rank")} on ${plural(nodes.length, "node")}`]
+    }
+    return resumed ? [`regroup: resuming ${displayPath(this.job.runDir)} with attempt ${attempt}`] : []
+  }
+
+  private decided(attempt: number, { outcome, restartAfter }: Verdict): Lines {
+    if (restartAfter === null) return []
+    if (outcome._tag === "Resized") return [`regroup: regrouping: ${safeLine(outcome.reason, maxNoticeLength)}`]
+    if (outcome._tag !== "Failed") return []
+    const when = Duration.isZero(restartAfter) ? "now" : `in ${formatDuration(restartAfter)}`
+    const casualties =
+      outcome.casualties.length === 0 ? "" : ` Casualties: ${safeLine(formatRanks(outcome.casualties), 80)}.`
+    const logs = displayPath(this.logs(attempt, outcome.error))
+    return [
+      `regroup: ${this.paint("yellow", `attempt ${attempt} failed:`)} ${renderCause(outcome.error)}`,
+      `regroup: restarting ${when} (${outcome.retry === "free" ? "no restart is spent" : this.spend()}).${casualties} Logs: ${logs}`
+    ]
+  }
+
+  private spend(): string {
+    const { maxRestarts, nnodes, restartWindow } = this.job.flags
+    this.restarts++
+    // Under a window the count may pass the limit, and a node that joined late has not seen every restart.
+    const counted = maxRestarts >= 0 && !Duration.isFinite(restartWindow) && nnodes.max === 1
+    return counted ? `restart ${this.restarts} of ${maxRestarts}` : `restart ${this.restarts}`
+  }
+}

@@ -1,0 +1,46 @@
+import { execFile } from "node:child_process"
+import { availableParallelism } from "node:os"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import { UsageError } from "../exit.js"
+import { safeLine } from "../terminal.js"
+import type { Plan } from "./plan.js"
+import { findPython } from "./program.js"
+
+/** Only torch knows which devices its build can use. Without torch there is no accelerator for `auto` to find. */
+const countDevices = `
+import importlib.util, sys
+kind, count = sys.argv[1], 0
+if kind != "auto" or importlib.util.find_spec("torch"):
+    import torch
+    name = {"gpu": "cuda", "auto": "accelerator" if hasattr(torch, "accelerator") else "cuda"}.get(kind, kind)
+    device = getattr(torch, name, None)
+    count = device.device_count() if device and device.is_available() else 0
+print(count)
+`
+
+const lastLine = (text: string) => text.trim().split("\n").at(-1) ?? ""
+
+const askTorch = (python: string, kind: string) =>
+  Effect.async<number, UsageError>((resume, signal) => {
+    execFile(python, ["-c", countDevices, kind], { signal, timeout: 300_000 }, (error, stdout, stderr) => {
+      if (error === null && /^\d+$/.test(lastLine(stdout))) return resume(Effect.succeed(Number(lastLine(stdout))))
+      const cause = error?.killed ? "no answer in 5 min" : safeLine(lastLine(stderr), 200) || "no answer"
+      const message = `--nproc-per-node ${kind}: ${python} could not count the devices (${cause}). Give a number.`
+      resume(new UsageError({ message }))
+    })
+  })
+
+/** `--nproc-per-node` as a number. */
+export const countWorkers = Effect.fnUntraced(function* ({ flags }: Plan): Effect.fn.Return<number, UsageError> {
+  const asked = flags.nprocPerNode ?? 1
+  if (typeof asked === "number") return asked
+  const python = findPython(process.env)
+  if (asked === "cpu" || (asked === "auto" && Either.isLeft(python))) return availableParallelism()
+  const devices = yield* askTorch(yield* python, asked)
+  if (devices > 0) return devices
+  if (asked === "auto") return availableParallelism()
+  return yield* new UsageError({
+    message: `--nproc-per-node ${asked}: PyTorch sees no ${asked.toUpperCase()} on this machine.`
+  })
+})

@@ -1,0 +1,29 @@
+import * as Layer from "effect/Layer"
+import type { JobError } from "../../../errors/job.js"
+import type { ProcessOptions } from "../../../layers/worker-group/options.js"
+import type { Journal } from "../../../services/Journal.js"
+import type { WorkerGroup } from "../../../services/WorkerGroup.js"
+import { type CommandError, UsageError } from "../exit.js"
+import type { Job } from "../run/plan.js"
+
+const processOptions = ({ args, flags, program, runDir }: Job): ProcessOptions => ({
+  program,
+  args,
+  runDir,
+  rankMacro: true,
+  role: flags.role,
+  maxRestarts: flags.maxRestarts,
+  signalsToHandle: flags.signalsToHandle.join(","),
+  virtualLocalRank: flags.virtualLocalRank,
+  numaBinding: flags.numaBinding,
+  grace: flags.shutdownTimeout,
+  redirects: flags.redirects,
+  tee: flags.tee,
+  localRanksFilter: flags.localRanksFilter.length === 0 ? undefined : flags.localRanksFilter,
+  duplicateStdoutFilters: flags.duplicateStdoutFilters,
+  duplicateStderrFilters: flags.duplicateStderrFilters,
+  prefixTemplate: process.env.TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE || undefined
+})
+
+export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | JobError, Journal> =>
+  Layer.fail(new UsageError({ message: `no layer runs a ${processOptions(job).program._tag} program yet.` }))
