@@ -65,6 +65,8 @@ export interface ProcessHost {
   /** What all the job's processes share. A process started with it cannot outlive the job. */
   readonly env: Environment
   readonly outlets: (count: number) => Effect.Effect<ReadonlyArray<Outlet>, WorkerGroupStartupFailedError>
+  /** Returns an outlet whose process has ended without ever being a rank. */
+  readonly takeBack: (outlet: Outlet) => void
   /** Starts a process in its own session, with the supervisor's standard input. */
   readonly spawn: (command: Command, outlet: Outlet) => Effect.Effect<HostedProcess, WorkerGroupStartupFailedError>
   /**

@@ -1,0 +1,94 @@
+import { randomBytes } from "node:crypto"
+import * as Effect from "effect/Effect"
+import * as FiberSet from "effect/FiberSet"
+import type * as Scope from "effect/Scope"
+import type { Environment, HostedProcess } from "./launcher.js"
+import { allPids, type ProcessInfo, processInfo, signal, startedWith } from "./procfs.js"
+import { makeReaper } from "./reaper.js"
+
+/**
+ * The processes of one job: those in a session that it started, those that carry its marker (which `setsid` does not
+ * shed), and the descendants of either.
+ */
+export interface Family {
+  /** Each job's variable has its own name, so that a job started by a job belongs to both. */
+  readonly marker: Environment
+  /** Takes in a session leader. */
+  readonly adopt: (leader: Pick<HostedProcess, "pid" | "exit">) => void
+  readonly spare: (session: number) => () => void
+  readonly spareNone: () => void
+  /** Begins a series of looks at who is alive and not spared. Later looks cost little, as they skip known strangers. */
+  readonly census: () => () => ReadonlyArray<ProcessInfo>
+}
+
+const self = processInfo(process.pid)
+
+/** Without /proc, a group that answers stands for all its members. */
+const standIn = (pid: number): ProcessInfo => {
+  return { pid, name: "a process group", state: "S", parent: 0, group: pid, session: pid, startedAt: 0, ignored: 0 }
+}
+
+export const makeFamily = (folder: string): Effect.Effect<Family, never, Scope.Scope> =>
+  Effect.gen(function* () {
+    const name = `REGROUP_JOB_${randomBytes(8).toString("hex").toUpperCase()}`
+    const variable = `${name}=1`
+    const reaper = yield* makeReaper(variable, folder)
+    const fork = yield* FiberSet.makeRuntime()
+    const sessions = new Set<number>()
+    const spared = new Set<number>()
+
+    // Once a group is empty its number may go to a stranger, so it must be forgotten.
+    const forgetWhenEmpty = Effect.fnUntraced(function* ({ exit, pid }: Pick<HostedProcess, "pid" | "exit">) {
+      yield* exit
+      while (signal(-pid, 0)) yield* Effect.sleep("1 second")
+      sessions.delete(pid)
+      spared.delete(pid)
+      reaper.remove(pid)
+    })
+
+    const census = () => {
+      const strangers = new Set<number>()
+      const known = new Map<number, number>()
+      const belongs = ({ pid, session, startedAt }: ProcessInfo) =>
+        sessions.has(session) || sessions.has(pid) || known.get(pid) === startedAt || startedWith(pid, variable)
+
+      const look = (since: number) => {
+        const members: Array<ProcessInfo> = []
+        const others = new Map<number, Array<ProcessInfo>>()
+        for (const pid of allPids()) {
+          const info = strangers.has(pid) ? undefined : processInfo(pid)
+          if (info === undefined) continue
+          if (info.startedAt < since) strangers.add(pid)
+          else if (belongs(info)) members.push(info)
+          else others.set(info.parent, [...(others.get(info.parent) ?? []), info])
+        }
+        for (const member of members) {
+          known.set(member.pid, member.startedAt)
+          members.push(...(others.get(member.pid) ?? []))
+        }
+        // A rank just forked is still in its template's session.
+        return members.filter(({ pid, session }) => !spared.has(sessions.has(pid) ? pid : session))
+      }
+
+      return () =>
+        self === undefined
+          ? [...sessions].filter((pid) => !spared.has(pid) && signal(-pid, 0)).map(standIn)
+          : look(self.startedAt)
+    }
+
+    return {
+      marker: { [name]: "1" },
+      adopt: (leader) => {
+        if (sessions.has(leader.pid)) return
+        sessions.add(leader.pid)
+        reaper.add(leader.pid)
+        fork(Effect.interruptible(forgetWhenEmpty(leader)))
+      },
+      spare: (session) => {
+        spared.add(session)
+        return () => void spared.delete(session)
+      },
+      spareNone: () => spared.clear(),
+      census
+    }
+  })

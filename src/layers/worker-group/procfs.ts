@@ -1,0 +1,97 @@
+import { closeSync, openSync, readdirSync, readFileSync, readSync } from "node:fs"
+
+/* What Linux says about processes. Where there is no /proc, every answer is empty. */
+
+export interface ProcessInfo {
+  readonly pid: number
+  readonly name: string
+  /** The kernel's letter: R, S, D, T and so on. */
+  readonly state: string
+  readonly parent: number
+  readonly group: number
+  readonly session: number
+  /** In ticks since boot. With the pid, it names one process for ever. */
+  readonly startedAt: number
+  /** Bit n - 1 is set if the process ignores signal n. */
+  readonly ignored: number
+}
+
+/** A file's text, or nothing if it cannot be read. */
+export const readText = (path: string): string | undefined => {
+  try {
+    return readFileSync(path, "utf8")
+  } catch {
+    return undefined
+  }
+}
+
+// A restart waits for a look at every process of the machine, and this is three times as fast as readFileSync.
+const scratch = Buffer.allocUnsafe(1024)
+const readStat = (pid: number): string | undefined => {
+  let fd: number | undefined
+  try {
+    fd = openSync(`/proc/${pid}/stat`, "r")
+    return scratch.toString("latin1", 0, readSync(fd, scratch))
+  } catch {
+    return undefined
+  } finally {
+    if (fd !== undefined) closeSync(fd)
+  }
+}
+
+/** A living process. A zombie is gone, unless other threads of it still run. */
+export const processInfo = (pid: number): ProcessInfo | undefined => {
+  const stat = readStat(pid)
+  if (!stat) return undefined
+  const nameEnd = stat.lastIndexOf(")")
+  const fields = stat.slice(nameEnd + 2).split(" ", 31)
+  const state = fields[0] ?? "X"
+  if (state === "X" || (state === "Z" && Number(fields[17]) <= 1)) return undefined
+  return {
+    pid,
+    name: stat.slice(stat.indexOf("(") + 1, nameEnd),
+    state,
+    parent: Number(fields[1]),
+    group: Number(fields[2]),
+    session: Number(fields[3]),
+    startedAt: Number(fields[19]),
+    ignored: Number(fields[30])
+  }
+}
+
+export const allPids = (): Array<number> => {
+  try {
+    return readdirSync("/proc").map(Number).filter(Number.isInteger)
+  } catch {
+    return []
+  }
+}
+
+/** Whether the process was started with this `NAME=value`. */
+export const startedWith = (pid: number, variable: string): boolean =>
+  readText(`/proc/${pid}/environ`)?.includes(variable) ?? false
+
+/** Sends a signal to a process, or to a group if negative. False if there is none that we may signal. */
+export const signal = (target: number, name: NodeJS.Signals | 0): boolean => {
+  try {
+    return process.kill(target, name)
+  } catch {
+    return false
+  }
+}
+
+/** How many processes the kernel has killed in our cgroup for want of memory, if it says. */
+export const outOfMemoryKills = (root = ""): number | undefined => {
+  const groups = readText(`${root}/proc/self/cgroup`) ?? ""
+  const v1 = /^\d+:(?:[^:]*,)?memory(?:,[^:]*)?:(.*)$/m.exec(groups)?.[1]
+  const [mount, file] = v1 === undefined ? ["", "memory.events"] : ["/memory", "memory.oom_control"]
+  const path = v1 ?? /^0::(.*)$/m.exec(groups)?.[1]
+  if (path === undefined) return undefined
+  // A container may see its own cgroup at the mount's root. A cgroup without the controller is counted in its parent.
+  const parts = path.split("/")
+  for (const folder of v1 === undefined ? parts.map((_, up) => parts.slice(0, parts.length - up).join("/")) : [v1, ""]) {
+    const count = /^oom_kill (\d+)$/m.exec(readText(`${root}/sys/fs/cgroup${mount}${folder}/${file}`) ?? "")?.[1]
+    if (count !== undefined) return Number(count)
+  }
+  return undefined
+}

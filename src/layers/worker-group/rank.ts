@@ -1,0 +1,22 @@
+import { join } from "node:path"
+import type { WorkerMessage } from "../../services/Protocol.js"
+import type { RankFiles } from "./environment.js"
+import type { RankProcess } from "./launcher.js"
+import { type RankOutput, saveFile, type WarnOnce } from "./output.js"
+
+/** One local rank of a running attempt. */
+export interface Rank {
+  readonly rank: number
+  readonly process: RankProcess
+  readonly files: RankFiles
+  readonly output: RankOutput
+  /** Those who wait for something that the rank may say. */
+  readonly listeners: Set<(message: WorkerMessage, pid: number | undefined) => void>
+  /** The process that has said its last words, and so should be exiting by itself. */
+  leaving: number | undefined
+  exited: boolean
+}
+
+export const saveStack = ({ files }: Rank, stack: string, warn: WarnOnce): void => {
+  if (files.folder !== undefined) saveFile(join(files.folder, "stack.txt"), `${stack.trimEnd()}\n`, warn)
+}

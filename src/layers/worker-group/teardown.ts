@@ -1,0 +1,98 @@
+import { constants } from "node:os"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import type { Family } from "./family.js"
+import type { HostedProcess } from "./launcher.js"
+import { type ProcessInfo, signal } from "./procfs.js"
+
+/** How long a rank that is already on its way out may take before it is signalled. */
+const exitHandlerTime = Duration.seconds(2)
+
+/** How long to wait after SIGKILL. Freeing much memory takes seconds; a process stuck in a driver takes for ever. */
+const killTime = Duration.seconds(10)
+
+export interface Teardown {
+  readonly signal: NodeJS.Signals
+  /** Succeeds when the grace period is over. */
+  readonly graceOver: Effect.Effect<void>
+  readonly ranks: ReadonlyArray<HostedProcess>
+  /** The ranks that are exiting by themselves. */
+  readonly leaving: ReadonlyArray<HostedProcess>
+}
+
+/**
+ * Runs an effect to its end even in a finalizer, yet lets its own races and timeouts work, which they do not in an
+ * uninterruptible region.
+ */
+export const toTheEnd = <A>(effect: Effect.Effect<A>): Effect.Effect<A> =>
+  Effect.uninterruptible(Effect.flatMap(Effect.forkDaemon(Effect.interruptible(effect)), Fiber.join))
+
+/** Signals each process once: through its group where the leader is among them, as that also reaches a new fork. */
+const signalAll = (members: ReadonlyArray<ProcessInfo>, name: NodeJS.Signals) => {
+  const pids = new Set(members.map(({ pid }) => pid))
+  for (const { group, pid } of members) {
+    if (group === pid) signal(-pid, name)
+    else if (!pids.has(group)) signal(pid, name)
+  }
+}
+
+/** Signal, SIGCONT, one grace period, SIGKILL, a bounded wait. It gives the processes that outlived all that. */
+export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* (family: Family, plan: Teardown) {
+  const look = family.census()
+  const ranks = new Set(plan.ranks.map(({ pid }) => pid))
+  const ranksExit = Effect.forEach(plan.ranks, ({ exit }) => exit, { discard: true })
+  const asked = new Set<number>()
+
+  const ask = (members: ReadonlyArray<ProcessInfo>) => {
+    signalAll(members, plan.signal)
+    for (const { ignored, pid } of members) {
+      asked.add(pid)
+      // A shell's background jobs ignore SIGINT and SIGQUIT, and would sit out the whole grace period.
+      if (!ranks.has(pid) && (ignored >> (constants.signals[plan.signal] - 1)) & 1) signal(pid, "SIGTERM")
+    }
+    signalAll(members, "SIGCONT")
+  }
+
+  // Only a parent hears of an exit, so the end of the ranks' descendants has to be looked for.
+  const untilNone = Effect.fnUntraced(function* (each: (members: ReadonlyArray<ProcessInfo>) => void) {
+    for (let pause = 1, members = look(); members.length > 0; pause = Math.min(100, pause * 1.5), members = look()) {
+      each(members)
+      yield* Effect.sleep(pause)
+    }
+  })
+
+  // What a living process starts in order to clean up is left in peace; what an exited one left behind is not.
+  const askOrphans = (members: ReadonlyArray<ProcessInfo>) => {
+    const pids = new Set(members.map(({ pid }) => pid))
+    ask(members.filter(({ parent, pid }) => !asked.has(pid) && !pids.has(parent)))
+  }
+
+  const first = look()
+  if (first.length === 0) return first
+  const leaving = new Set(plan.leaving.map(({ pid }) => pid))
+  ask(first.filter(({ session }) => !leaving.has(session)))
+
+  const politely = Effect.gen(function* () {
+    if (leaving.size > 0) {
+      yield* Effect.timeoutOption(
+        Effect.forEach(plan.leaving, ({ exit }) => exit),
+        exitHandlerTime
+      )
+      ask(look().filter(({ session }) => leaving.has(session)))
+    }
+    yield* ranksExit
+    yield* untilNone(askOrphans)
+    return true
+  })
+  if (yield* Effect.raceFirst(politely, Effect.as(plan.graceOver, false))) return []
+
+  const killAll = untilNone((members) => signalAll(members, "SIGKILL"))
+  yield* Effect.timeoutOption(Effect.andThen(killAll, ranksExit), killTime)
+  return look()
+})
+
+export const describeSurvivors = (survivors: ReadonlyArray<ProcessInfo>): string => {
+  const names = survivors.map(({ name, pid, state }) => `${pid} (${name}, state ${state})`).join(", ")
+  return `still alive ${Duration.format(killTime)} after SIGKILL, and left behind: ${names}. Such a process is usually stuck in a driver or on a file system, or belongs to another user.`
+}

@@ -1,0 +1,214 @@
+import { rmSync } from "node:fs"
+import { constants } from "node:os"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import * as Mailbox from "effect/Mailbox"
+import * as Option from "effect/Option"
+import * as Stream from "effect/Stream"
+import type { Attempt, Verdict } from "../../services/Attempt.js"
+import { defaultSettings } from "../../services/Settings.js"
+import type { Requests } from "../../services/Shutdown.js"
+import type { LocalWorkers, WorkerEvent } from "../../services/WorkerGroup.js"
+import type { Control, Links } from "./control.js"
+import { rankFiles } from "./environment.js"
+import { gatherEvidence } from "./evidence.js"
+import type { Family } from "./family.js"
+import { inspect } from "./inspect.js"
+import type { Launcher, ProcessHost, RankProcess, RankSpec } from "./launcher.js"
+import type { ProcessOptions } from "./options.js"
+import { startupFailure } from "./outlets.js"
+import { captureOutput, endOpenLine, type WarnOnce } from "./output.js"
+import { outOfMemoryKills, signal } from "./procfs.js"
+import { type Rank, saveStack } from "./rank.js"
+import { describeSurvivors, tearDown } from "./teardown.js"
+
+/** What outlives an attempt. */
+export interface Job {
+  readonly options: ProcessOptions
+  readonly host: ProcessHost
+  readonly family: Family
+  readonly control: Control
+  readonly launcher: Launcher
+  readonly shutdown: Requests
+  readonly warn: (topic: string, message: string) => Effect.Effect<void>
+  readonly warnOnce: WarnOnce
+}
+
+const printedMillis = 250
+
+/** Calls `action` at once, and then at most once in each `millis`, never leaving a call unanswered. */
+const throttled = (millis: number, action: () => void) => {
+  let state: "idle" | "resting" | "due" = "idle"
+  const act = () => {
+    state = "resting"
+    action()
+    setTimeout(() => {
+      if (state === "due") act()
+      else state = "idle"
+    }, millis).unref()
+  }
+  return () => {
+    if (state === "idle") act()
+    else state = "due"
+  }
+}
+
+const isSignal = (name: string): name is NodeJS.Signals => Object.hasOwn(constants.signals, name)
+
+const reasonOf = (outcome: Verdict["outcome"] | undefined): string => {
+  switch (outcome?._tag) {
+    case "Failed":
+      return outcome.error.message
+    case "Resized":
+      return outcome.reason
+    case "Interrupted":
+      return `the job was stopped by ${outcome.signal}`
+    default:
+      return "the job has ended"
+  }
+}
+
+const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
+  job: Job,
+  ranks: ReadonlyArray<Rank>,
+  links: Links | undefined,
+  verdict: Verdict | undefined,
+  grace: Duration.DurationInput
+) {
+  const outcome = verdict?.outcome
+  const graceOver = yield* Effect.fork(Effect.raceFirst(Effect.sleep(grace), job.shutdown.hurried))
+  links?.stopWaiting()
+  links?.send(
+    ranks.map(({ rank }) => rank),
+    { _tag: "Teardown", reason: reasonOf(outcome) }
+  )
+  if (verdict && job.launcher.decided) yield* job.launcher.decided(verdict)
+
+  const kept = new Set<Rank>()
+  const candidates = verdict?.restartAfter ? ranks.filter(({ exited, process }) => !exited && process.survives) : []
+  if (verdict && candidates.length > 0) {
+    const ask = (rank: Rank) =>
+      Effect.map(rank.process.survives?.(verdict) ?? Effect.succeed(false), (stays) => stays && kept.add(rank))
+    yield* Effect.raceFirst(Effect.forEach(candidates, ask, { concurrency: "unbounded" }), Fiber.await(graceOver))
+  }
+
+  const doomed = ranks.filter((rank) => !kept.has(rank))
+  // A casualty that has noticed the failure is stopped like one that has not: the restart does not wait for it.
+  const casualties = new Set(outcome?._tag === "Failed" ? outcome.casualties : [])
+  const leaving = doomed.filter(({ leaving, rank }) => leaving && !casualties.has(rank) && signal(leaving, 0))
+  const survivors = yield* tearDown(job.family, {
+    signal: outcome?._tag === "Interrupted" && isSignal(outcome.signal) ? outcome.signal : "SIGTERM",
+    graceOver: Effect.asVoid(Fiber.await(graceOver)),
+    ranks: doomed.map(({ process }) => process),
+    leaving: leaving.map(({ process }) => process)
+  })
+
+  for (const { output } of ranks) output.drain()
+  for (const { output } of ranks) output.close()
+  endOpenLine()
+  if (survivors.length > 0) yield* job.warn("teardown", describeSurvivors(survivors))
+  else for (const { process } of doomed) job.host.takeBack(process.outlet)
+})
+
+/** Starts this node's ranks for one attempt, and turns what they do into events. */
+export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Attempt, specs: ReadonlyArray<RankSpec>) {
+  const { options } = job
+  const scope = yield* Effect.scope
+  const events = yield* Mailbox.make<WorkerEvent>()
+  const emit = (event: WorkerEvent) => void events.unsafeOffer(event)
+  const aside = (effect: Effect.Effect<unknown>) => Effect.forkIn(Effect.interruptible(effect), scope)
+  const ranks = new Map<number, Rank>()
+  const killsBefore = outOfMemoryKills()
+  let links: Links | undefined
+
+  // Teardown has a fiber of its own, so that an interrupt cannot cut it short and a second call waits for the first.
+  let stopping: Fiber.Fiber<void> | undefined
+  const stop = (verdict: Verdict | undefined, grace: Duration.DurationInput) =>
+    Effect.gen(function* () {
+      const teardown = Effect.interruptible(stopRanks(job, [...ranks.values()], links, verdict, grace))
+      stopping ??= yield* Effect.forkDaemon(teardown)
+      yield* Fiber.join(stopping)
+    }).pipe(Effect.uninterruptible)
+  const stopUnasked = stop(undefined, options.grace ?? defaultSettings.shutdownTimeout)
+
+  const enrol = (spec: RankSpec, process: RankProcess) => {
+    const { rank } = spec
+    const { onTrial, pid, warm } = process
+    const files = rankFiles(options, job.host.folder, attempt.number, rank)
+    const onOutput = throttled(printedMillis, () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank }))
+    const output = captureOutput(process.outlet, { options, spec, folder: files.folder, warn: job.warnOnce, onOutput })
+    job.family.adopt(process)
+    ranks.set(rank, { rank, process, files, output, listeners: new Set(), leaving: undefined, exited: false })
+    emit({ _tag: "Started", rank, pid, mustBeReady: options.mustBeReady ?? false, warm, onTrial })
+  }
+
+  const launch = Effect.tryMap(job.launcher.start(attempt, specs), {
+    try: (processes) => {
+      for (const [index, process] of processes.entries()) if (specs[index]) enrol(specs[index], process)
+    },
+    catch: startupFailure
+  })
+  const listen = job.control({
+    attempt: attempt.number,
+    ranks: new Set(attempt.ranks),
+    said: (from, message, pid) => {
+      const rank = ranks.get(from)
+      if (rank === undefined) return
+      if (message._tag === "Raised" || message._tag === "Fail" || message._tag === "Done") {
+        rank.leaving = pid ?? rank.process.pid
+      }
+      for (const listener of rank.listeners) listener(message, pid)
+      emit({ _tag: "Said", rank: from, message })
+    },
+    disconnected: (rank) => emit({ _tag: "Disconnected", rank }),
+    refused: (rank, reason) =>
+      job.warnOnce("protocol", `a connection${rank === undefined ? "" : ` of rank ${rank}`} was closed: ${reason}`),
+    queued: () => Option.getOrElse(events.unsafeSize(), () => 0)
+  })
+  const connections = yield* Effect.uninterruptibleMask((restore) =>
+    Effect.gen(function* () {
+      yield* Effect.onError(restore(launch), () => stopUnasked)
+      links = yield* listen
+      yield* Effect.addFinalizer(() => stopUnasked)
+      return links
+    })
+  )
+
+  const reportExit = Effect.fnUntraced(function* (rank: Rank) {
+    const status = yield* rank.process.exit
+    rank.exited = true
+    yield* connections.finish(rank.rank)
+    const evidence = gatherEvidence(status, rank.files, rank.output.drain())
+    if (evidence.stack !== undefined) saveStack(rank, evidence.stack, job.warnOnce)
+    yield* Effect.ignore(Effect.try(() => rmSync(rank.files.fault, { force: true })))
+    const outOfMemory = status.code !== 0 && killsBefore !== undefined && (outOfMemoryKills() ?? 0) > killsBefore
+    emit({ _tag: "Exited", rank: rank.rank, ...status, ...evidence, outOfMemory })
+  })
+  for (const rank of ranks.values()) yield* aside(reportExit(rank))
+
+  const forward = (name: NodeJS.Signals) => {
+    for (const { exited, process } of ranks.values()) if (!exited) signal(process.pid, name)
+  }
+  yield* aside(Stream.runForEach(job.shutdown.forwarded, (name) => Effect.sync(() => forward(name))))
+
+  const report = (rank: Rank, last: boolean) =>
+    Effect.map(inspect(rank, connections, last), (inspected) => {
+      if (inspected.stack !== undefined) saveStack(rank, inspected.stack, job.warnOnce)
+      emit(inspected)
+    })
+
+  const workers: LocalWorkers = {
+    events,
+    command: (command) =>
+      command._tag === "Send"
+        ? Effect.sync(() => connections.send(command.ranks, command.message))
+        : Effect.forEach(
+            command.ranks.flatMap((rank) => ranks.get(rank) ?? []),
+            (rank) => aside(report(rank, command.last)),
+            { discard: true }
+          ),
+    stop
+  }
+  return workers
+})
