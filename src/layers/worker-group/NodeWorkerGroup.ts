@@ -14,7 +14,8 @@ import type { MakeLauncher } from "./launcher.js"
 import type { ProcessOptions } from "./options.js"
 import { type Job, startWorkers } from "./workers.js"
 
-const threadsNotice = "each rank gets OMP_NUM_THREADS=1, so as not to overload the machine; set it yourself to change that"
+const threadsNotice =
+  "each rank gets OMP_NUM_THREADS=1, so as not to overload the machine; set it yourself to change that"
 
 const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLauncher: MakeLauncher<R>) {
   const journal = yield* Journal

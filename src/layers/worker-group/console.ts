@@ -149,7 +149,8 @@ export class Feed {
     const continued = this.cursor.open?.feed === this ? this.cursor.open : undefined
     const { prefix } = this
     const prefixed = () =>
-      (continued || text.startsWith("\r") ? "" : prefix) + text.replace(/\n(?=[^\r])|\r(?=[^\n])/g, (end) => end + prefix)
+      (continued || text.startsWith("\r") ? "" : prefix) +
+      text.replace(/\n(?=[^\r])|\r(?=[^\n])/g, (end) => end + prefix)
     if (!this.sink.write(prefix === "" ? text : prefixed())) this.onSkip()
     const lastLine = text.lastIndexOf("\n") + 1
     const sameLine = lastLine === 0 ? continued : undefined

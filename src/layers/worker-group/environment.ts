@@ -54,7 +54,9 @@ export const jobEnvironment = (options: ProcessOptions, socket: string): Environ
   for (const [name, value] of Object.entries({ ...process.env, ...options.env })) {
     if (value !== undefined) inherited[name] = value
   }
-  const pythonPath = [join(pythonFolder, "regroup", "_boot"), pythonFolder, inherited.PYTHONPATH]
+  // It tells a rank's children that they are not the rank. A job started by a rank has ranks of its own.
+  delete inherited.REGROUP_PROBE_PID
+  const pythonPath = [join(pythonFolder, "regroup", "_boot"), inherited.PYTHONPATH]
   return {
     TORCH_NCCL_ASYNC_ERROR_HANDLING: "1",
     ...inherited,

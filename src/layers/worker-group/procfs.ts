@@ -89,7 +89,9 @@ export const outOfMemoryKills = (root = ""): number | undefined => {
   if (path === undefined) return undefined
   // A container may see its own cgroup at the mount's root. A cgroup without the controller is counted in its parent.
   const parts = path.split("/")
-  for (const folder of v1 === undefined ? parts.map((_, up) => parts.slice(0, parts.length - up).join("/")) : [v1, ""]) {
+  for (const folder of v1 === undefined
+    ? parts.map((_, up) => parts.slice(0, parts.length - up).join("/"))
+    : [v1, ""]) {
     const count = /^oom_kill (\d+)$/m.exec(readText(`${root}/sys/fs/cgroup${mount}${folder}/${file}`) ?? "")?.[1]
     if (count !== undefined) return Number(count)
   }
