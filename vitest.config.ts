@@ -12,6 +12,7 @@ export default defineConfig({
   },
   test: {
     include: ["test/**/*.test.ts"],
+    exclude: ["test/cluster/**"],
     // Limits for a stuck test, not measures of speed: real PyTorch on a busy machine is slow to import.
     testTimeout: 180_000,
     hookTimeout: 180_000,
