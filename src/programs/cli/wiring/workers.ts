@@ -1,9 +1,10 @@
-import * as Layer from "effect/Layer"
+import type * as Layer from "effect/Layer"
 import type { JobError } from "../../../errors/job.js"
+import * as NodeWorkerGroup from "../../../layers/worker-group/NodeWorkerGroup.js"
 import type { ProcessOptions } from "../../../layers/worker-group/options.js"
 import type { Journal } from "../../../services/Journal.js"
 import type { WorkerGroup } from "../../../services/WorkerGroup.js"
-import { type CommandError, UsageError } from "../exit.js"
+import type { CommandError } from "../exit.js"
 import type { Job } from "../run/plan.js"
 
 const processOptions = ({ args, flags, program, runDir }: Job): ProcessOptions => ({
@@ -26,4 +27,4 @@ const processOptions = ({ args, flags, program, runDir }: Job): ProcessOptions =
 })
 
 export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | JobError, Journal> =>
-  Layer.fail(new UsageError({ message: `no layer runs a ${processOptions(job).program._tag} program yet.` }))
+  NodeWorkerGroup.layer(processOptions(job))
