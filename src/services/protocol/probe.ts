@@ -1,10 +1,63 @@
 import * as Schema from "effect/Schema"
+import { Rank, Ranks } from "../../errors/fields.js"
 
-/** Asks a worker where it is. */
+/** Asks a worker where it is. One that reports its `Position` sends a full one first. */
 export const StackRequest = Schema.TaggedStruct("StackRequest", {})
 
 /** The answer to `StackRequest`: the stack as a person would read it, the innermost frame last. */
 export const Stack = Schema.TaggedStruct("Stack", { text: Schema.String })
 
-export const fromWorker = [Stack] as const
+const Name = Schema.String.pipe(Schema.maxLength(200))
+
+/** The members, where they are not all the ranks. */
+const members = Schema.optional(Ranks)
+
+/** What a rank is blocked in, in an engine of its own such as PyTorch's. Ranks are global. */
+export const Wait = Schema.Union(
+  Schema.TaggedStruct("Collective", {
+    group: Name,
+    ranks: members,
+    operation: Name,
+    number: Schema.NonNegativeInt,
+    /** What every member must pass alike, such as `1024 x Float`. */
+    size: Schema.optional(Name),
+    /**
+     * `recorder`: `number` means the same on every member. `stack`: it may count sends and receives too.
+     * `guess`: as `stack`, and the rank may only be computing.
+     */
+    source: Schema.Literal("recorder", "stack", "guess")
+  }),
+  /** A call that all members must make, and that has no number, such as `init_process_group`. */
+  Schema.TaggedStruct("Meeting", { operation: Name, ranks: members }),
+  /** A send or a receive. Without `peer`, any rank might end it. */
+  Schema.TaggedStruct("Transfer", { operation: Schema.Literal("send", "recv", "wait"), peer: Schema.optional(Rank) })
+)
+export type Wait = typeof Wait.Type
+
+const Counts = Schema.Array(Schema.Struct({ group: Name, count: Schema.NonNegativeInt }))
+
+/** A rank's place in its process groups. Each replaces the last. It is sent in place of `Alive` after any change. */
+export const Position = Schema.TaggedStruct("Position", {
+  /** The operations entered in each open group; `0` is the default one. Sends and receives may count too. */
+  groups: Counts,
+  /** For how many milliseconds the rank has neither entered nor left an operation, less any that it was suspended. */
+  still: Schema.NonNegativeInt,
+  /** How often the rank was looked at since its last `Position`, and how often it was then waiting for others. */
+  samples: Schema.NonNegativeInt,
+  waited: Schema.NonNegativeInt,
+  /** Present once the rank has been blocked for a heartbeat or a second, whichever is less. */
+  waits: Schema.optional(Schema.Array(Wait)),
+  /** The collectives alone, for the groups in which they can be counted. It is dear, so it comes with `waits` or a stack. */
+  entered: Schema.optional(Counts),
+  /** `closed`: the rank has destroyed its groups. `exiting`: it is ending with them open, so `groups` is final. */
+  phase: Schema.optional(Schema.Literal("closed", "exiting")),
+  /** The exception in whose `except` or `finally` block the rank is. It may yet survive it. */
+  handling: Schema.optional(Schema.Struct({ summary: Schema.String, traceback: Schema.String }))
+})
+export type Position = typeof Position.Type
+
+/** Part of the probe does not work, and the rank runs on without that part. */
+export const Degraded = Schema.TaggedStruct("Degraded", { reason: Schema.String })
+
+export const fromWorker = [Stack, Position, Degraded] as const
 export const toWorker = [StackRequest] as const
