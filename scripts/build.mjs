@@ -1,10 +1,11 @@
 // Builds the library as plain ESM with types, and the command as a bundle, which starts several times faster.
 import { execFileSync } from "node:child_process"
-import { chmodSync, rmSync } from "node:fs"
-import { fileURLToPath } from "node:url"
+import { chmodSync, rmSync, writeFileSync } from "node:fs"
 import { build } from "esbuild"
+import { buildInputs, buildStamp, root } from "./support/setup.mjs"
 
-process.chdir(fileURLToPath(new URL("..", import.meta.url)))
+process.chdir(root)
+const inputs = buildInputs()
 rmSync("dist", { recursive: true, force: true })
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" })
 await build({
@@ -19,3 +20,4 @@ await build({
   banner: { js: 'import { createRequire } from "node:module"; const require = createRequire(import.meta.url);' }
 })
 chmodSync("dist/cli/bin.js", 0o755)
+writeFileSync(buildStamp, inputs)

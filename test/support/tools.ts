@@ -9,6 +9,8 @@ export const python: string = process.env.REGROUP_TEST_PYTHON ?? (existsSync(loc
 /** The tools that `npm test` could not provide. It says so loudly, and in CI it fails instead. */
 const missing = (process.env.REGROUP_TEST_MISSING ?? "").split(",")
 
-/** For `describe.skipIf(lacks("torch"))`. */
-export const lacks = (tool: "python" | "torch" | "old-torch" | "jupyter" | "etcd" | "chromium" | "promtool"): boolean =>
-  missing.includes(tool)
+type Tool = "python" | "torch" | "old-torch" | "jupyter" | "etcd" | "chromium" | "promtool"
+type ClusterTool = "namespaces" | "slurm" | "kubernetes"
+
+/** For `describe.skipIf(lacks("torch"))`. scripts/support/tools.mjs provides each. */
+export const lacks = (tool: Tool | ClusterTool): boolean => missing.includes(tool)

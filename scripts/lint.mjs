@@ -1,0 +1,17 @@
+// `npm run lint`: Biome and ruff on all code; tsc and mypy on the source.
+import { step, tell } from "./support/setup.mjs"
+import { provide } from "./support/tools.mjs"
+
+const missing = provide(["linters"])
+if (missing) tell(missing)
+
+const checks = [
+  ["node_modules/.bin/biome", "ci", "--error-on-warnings", "."],
+  ["node_modules/.bin/tsc", "--noEmit"],
+  [".tools/python/bin/ruff", "check", "."],
+  [".tools/python/bin/ruff", "format", "--check", "."],
+  [".tools/python/bin/mypy", "--strict", "--config-file", "python/pyproject.toml", "python/regroup"]
+]
+const failed = checks.filter(([command, ...args]) => !step(command, args))
+for (const check of failed) tell(`Failed: ${check.join(" ")}`)
+process.exit(failed.length === 0 ? 0 : 1)
