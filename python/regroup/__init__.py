@@ -11,7 +11,12 @@ if TYPE_CHECKING:
     from ._api import report as report
     from ._api import section as section
     from ._api import synchronize as synchronize
+    from ._checkpoint import Checkpoint as Checkpoint
+    from ._checkpoint import checkpoint as checkpoint
+    from ._checkpoint import latest_checkpoint as latest_checkpoint
     from ._errors import RegroupError as RegroupError
+    from ._stop import shield_loader as shield_loader
+    from ._stop import should_stop as should_stop
 
 __version__ = "0.1.0"
 
@@ -22,7 +27,12 @@ _HOMES = {
     "report": "_api",
     "section": "_api",
     "synchronize": "_api",
+    "Checkpoint": "_checkpoint",
+    "checkpoint": "_checkpoint",
+    "latest_checkpoint": "_checkpoint",
     "RegroupError": "_errors",
+    "shield_loader": "_stop",
+    "should_stop": "_stop",
 }
 
 __all__ = list(_HOMES)

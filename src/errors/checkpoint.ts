@@ -22,6 +22,21 @@ export class CheckpointWriteError extends Schema.TaggedError<CheckpointWriteErro
   }
 }
 
-export const CheckpointError = Schema.Union(CheckpointManagerInitializationError, CheckpointWriteError)
+/** A file of an intact checkpoint could not be read, as when no writer saved one of that name. */
+export class CheckpointReadError extends Schema.TaggedError<CheckpointReadError>()("CheckpointReadError", {
+  ranks: Ranks,
+  step: Schema.Number,
+  reason: Schema.String
+}) {
+  override get message(): string {
+    return `the checkpoint of step ${this.step} could not be read: ${this.reason}`
+  }
+}
+
+export const CheckpointError = Schema.Union(
+  CheckpointManagerInitializationError,
+  CheckpointWriteError,
+  CheckpointReadError
+)
 export type CheckpointError = typeof CheckpointError.Type
 export const isCheckpointError: (value: unknown) => value is CheckpointError = Schema.is(CheckpointError)

@@ -1,3 +1,4 @@
+import type * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { Millis, Rank, Ranks } from "../errors/fields.js"
 import { JobError } from "../errors/job.js"
@@ -22,6 +23,8 @@ export interface Attempt {
   readonly ranks: ReadonlyArray<number>
   /** Where rank 0 hosts PyTorch's store. Workers that are fibers have none. */
   readonly master: { readonly address: string; readonly port: number } | undefined
+  /** Across nodes: returns once the attempt is known to be live, and never on a node that was cut off. */
+  readonly confirm?: Effect.Effect<void> | undefined
 }
 
 export const hostOf = (attempt: Pick<Attempt, "nodes">, rank: number): string =>

@@ -47,6 +47,8 @@ export interface Watch {
   readonly now: () => number
   /** The request to stop, once one has come. */
   readonly stopping: () => StopRequested["reason"] | undefined
+  /** Acts as if the request had come from outside. */
+  readonly requestStop: (reason: StopRequested["reason"]) => Effect.Effect<void>
   readonly send: (ranks: ReadonlyArray<number>, message: SupervisorMessage) => Effect.Effect<void>
   readonly record: (event: JobEvent) => Effect.Effect<void>
   /** Runs `ring` at `at` on the scale of `now`, in place of any alarm with that key. Infinity cancels. Cheap. */

@@ -100,6 +100,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
       fail,
       now: alarms.now,
       stopping: () => stopping,
+      requestStop: (reason) => workers.events.offer({ _tag: "StopRequested", reason }),
       send: (to, message) => workers.command({ _tag: "Send", ranks: to, message }),
       alarm: (key, at, ring) => (decided ? undefined : alarms.set(key, at, ring)),
       cancel: alarms.cancel,

@@ -19,6 +19,8 @@ export interface Teardown {
   readonly ranks: ReadonlyArray<HostedProcess>
   /** The ranks that are exiting by themselves. */
   readonly leaving: ReadonlyArray<HostedProcess>
+  /** Processes that SIGTERM would end at once, had Regroup not caught it there. */
+  readonly trapping?: ReadonlySet<number>
 }
 
 /**
@@ -48,6 +50,7 @@ export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* (family: Fam
     signalAll(members, plan.signal)
     for (const { ignored, pid } of members) {
       asked.add(pid)
+      if (plan.signal === "SIGTERM" && plan.trapping?.has(pid)) signal(pid, "SIGKILL")
       // A shell's background jobs ignore SIGINT and SIGQUIT, and would sit out the whole grace period.
       if (!ranks.has(pid) && (ignored >> (constants.signals[plan.signal] - 1)) & 1) signal(pid, "SIGTERM")
     }

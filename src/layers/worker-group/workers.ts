@@ -101,6 +101,7 @@ const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
     signal: outcome?._tag === "Interrupted" && isSignal(outcome.signal) ? outcome.signal : "SIGTERM",
     graceOver: Effect.asVoid(Fiber.await(graceOver)),
     ranks: doomed.map(({ process }) => process),
+    trapping: new Set(doomed.flatMap(({ trapping }) => trapping ?? [])),
     leaving: leaving.map(({ process }) => process)
   })
 
@@ -158,6 +159,7 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
       if (message._tag === "Raised" || message._tag === "Fail" || message._tag === "Done") {
         rank.leaving = pid ?? rank.process.pid
       }
+      if (message._tag === "SigtermTrapped") rank.trapping = message.fatal ? message.pid : undefined
       for (const listener of rank.listeners) listener(message, pid)
       emit({ _tag: "Said", rank: from, message })
     },

@@ -23,5 +23,11 @@ export const Stopping = Schema.TaggedStruct("Stopping", {})
 /** The rank got a signal from outside the job, and is still running. The whole job should stop. */
 export const Signalled = Schema.TaggedStruct("Signalled", { signal: Schema.String })
 
-export const fromWorker = [WatchStop, StopCount, Stopping, Signalled] as const
+/**
+ * The process `pid` now catches SIGTERM, so as to say `Signalled`. With `fatal`, the signal would otherwise have ended
+ * it at once, so a teardown kills it outright: a handler cannot run while the process is stuck in a collective.
+ */
+export const SigtermTrapped = Schema.TaggedStruct("SigtermTrapped", { pid: Schema.Int, fatal: Schema.Boolean })
+
+export const fromWorker = [WatchStop, StopCount, Stopping, Signalled, SigtermTrapped] as const
 export const toWorker = [StopPoll, StopPlan] as const

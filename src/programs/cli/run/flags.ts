@@ -114,6 +114,7 @@ export const regroupFlags = {
   keepCheckpoints: defaulted("N", Values.countOr("all"), Infinity, "Keep the best N checkpoints, and the latest (all)"),
   checkpointScore: optional("METRIC", Values.Name, "The metric that ranks checkpoints"),
   checkpointOrder: defaulted("ORDER", Values.choice("max", "min"), "max", "Whether the best score is max or min (max)"),
+  checkpointHashes: toggle("Store each file's SHA-256, and check it on resuming"),
   rollbackAfter: defaulted(
     "N",
     Values.countOr("off"),

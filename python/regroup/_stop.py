@@ -1,0 +1,122 @@
+"""A rank's end of the agreement on when to stop. It counts its own calls, and talks only once a stop is pending."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from . import _probe
+
+if TYPE_CHECKING:
+    from ._link import Link
+    from ._wire import Message
+
+
+class _Watcher:
+    def __init__(self, link: Link | None) -> None:
+        self._link = link
+        self._pid = os.getpid()
+        self._changed = threading.Condition()
+        self._calls = 0
+        #: The first call that gives true; None while calls are held.
+        self._stop_at: float | None = math.inf if link is None else None
+        self._handler: Callable[[int, FrameType | None], None] | None = None
+        self._trap()
+        if link is not None:
+            link.on("StopPoll", lambda _: self._hold(link))
+            link.on("StopPlan", self._follow)
+            link.on("Teardown", lambda _: self._follow({"call": None}))
+            link.ready()
+            link.send("WatchStop")
+
+    def call(self) -> bool:
+        self._trap()
+        link = self._link
+        with self._changed:
+            while self._stop_at is None:
+                if link is None or link.ended is not None:
+                    return False
+                self._changed.wait(1)
+            self._calls += 1
+            if self._calls == self._stop_at and link is not None:
+                link.send("Stopping")
+            return self._calls >= self._stop_at
+
+    def _hold(self, link: Link) -> None:
+        with self._changed:
+            self._stop_at = None
+            link.send("StopCount", calls=self._calls)
+
+    def _follow(self, plan: Message) -> None:
+        with self._changed:
+            self._stop_at = math.inf if plan["call"] is None else plan["call"]
+            self._changed.notify_all()
+
+    def _trap(self) -> None:
+        """Goes in front of the script's own handler, also of one that it installs later."""
+        previous: Any = signal.getsignal(signal.SIGTERM)
+        # None is a handler written in C, which could not be called in turn.
+        if previous is self._handler or previous is None or threading.current_thread() is not threading.main_thread():
+            return
+
+        def handler(number: int, frame: FrameType | None) -> None:
+            mine = os.getpid() == self._pid and (self._link is None or self._link.ended is None)
+            if mine and self._link is not None:
+                self._link.send("Signalled", signal="SIGTERM")
+            elif mine:
+                self._stop_at = 0
+            if callable(previous):
+                previous(number, frame)
+            elif previous == signal.SIG_DFL and not mine:
+                signal.signal(number, signal.SIG_DFL)
+                os.kill(os.getpid(), number)
+
+        self._handler = handler
+        signal.signal(signal.SIGTERM, handler)
+        if self._link is not None:
+            self._link.send("SigtermTrapped", pid=self._pid, fatal=previous == signal.SIG_DFL)
+
+        def restore() -> None:
+            if signal.getsignal(signal.SIGTERM) is handler:
+                signal.signal(signal.SIGTERM, previous)
+
+        os.register_at_fork(after_in_child=restore)
+
+
+_watcher: _Watcher | None = None
+
+
+def should_stop() -> bool:
+    """
+    Whether to save and exit, because the job is pre-empted or is to grow. The nth call agrees on every rank.
+
+    From the first call on, SIGTERM asks the whole job to stop instead of ending this process.
+    """
+    global _watcher
+    if _watcher is None or _watcher._pid != os.getpid():
+        _watcher = _Watcher(_probe.link())
+    return _watcher.call()
+
+
+def shield_loader(worker_id: int = 0) -> None:
+    """
+    A `worker_init_fn` for a DataLoader. Slurm signals every process of a job, and a rank whose loader has died cannot
+    reach its next save. With this, a loader process lives until its rank ends it or is gone.
+    """
+    if not hasattr(signal, "sigtimedwait"):
+        return
+    parent = os.getppid()
+
+    def wait() -> None:
+        sent: signal.struct_siginfo | None = signal.sigwaitinfo([signal.SIGTERM])
+        while os.getppid() == parent and (sent is None or sent.si_pid != parent):
+            sent = signal.sigtimedwait([signal.SIGTERM], 0.02)
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=wait, name="regroup.shield_loader", daemon=True).start()

@@ -1,0 +1,83 @@
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import * as Option from "effect/Option"
+import type { CheckpointManagerInitializationError } from "../../errors/checkpoint.js"
+import { inaccessible, type Place, readCatalog, startAfresh, unusable, verify } from "./catalog.js"
+import * as Format from "./format.js"
+import { replaceFile, type StorageError } from "./storage.js"
+
+export interface Resumed {
+  readonly entry: Format.Entry
+  /** How many attempts in a row have failed from it. */
+  readonly failures: number
+}
+
+export interface ResumeOptions {
+  readonly rollbackAfter?: number | undefined
+  readonly onSkip: (name: string, damage: string) => Effect.Effect<void>
+  readonly onSetAside: (name: string, failures: number) => Effect.Effect<void>
+}
+
+/** The count is on disk because the next attempt may belong to another job, or be led by another node. */
+export const writeStreak = (place: Place, checkpoint: string, failures: number): Effect.Effect<void, StorageError> =>
+  replaceFile(
+    place.storage,
+    place.directory,
+    Format.streakFile,
+    Format.printLine(Format.Streak, { version: Format.formatVersion, checkpoint, failures })
+  )
+
+/** An unreadable count only delays a rollback, so it starts again from none. */
+const readStreak = ({ directory, storage }: Place) =>
+  Effect.map(
+    storage.read(`${directory}/${Format.streakFile}`),
+    Option.flatMap((bytes) => Either.getRight(Format.parseFile(Format.Streak, bytes)))
+  )
+
+const moveAside = Effect.fnUntraced(function* (place: Place, name: string) {
+  const { directory, storage } = place
+  yield* storage.makeFolder(`${directory}/${Format.asideFolder}`)
+  yield* storage.rename(`${directory}/${name}`, `${directory}/${Format.asideFolder}/${name}`)
+  yield* writeStreak(place, name, 0)
+})
+
+/** The newest intact checkpoint that has not failed too often. It gives none only if the folder has none at all. */
+export const resume = (
+  place: Place,
+  options: ResumeOptions
+): Effect.Effect<Resumed | undefined, CheckpointManagerInitializationError> =>
+  Effect.gen(function* () {
+    const { entries, setAside } = yield* readCatalog(place)
+    const streak = Option.getOrUndefined(yield* readStreak(place))
+    const damage: Array<string> = []
+    let suspect: Resumed | undefined
+    for (const { name } of entries.toReversed()) {
+      const checked = yield* verify(place, name, "hashes")
+      if (Either.isLeft(checked)) {
+        damage.push(`${name}: ${checked.left}`)
+        yield* options.onSkip(name, checked.left)
+        continue
+      }
+      const failures = streak?.checkpoint === name ? streak.failures : 0
+      const found = { entry: { name, metrics: checked.right.metrics }, failures }
+      if (failures >= (options.rollbackAfter ?? Number.POSITIVE_INFINITY)) {
+        suspect = found
+        continue
+      }
+      if (suspect !== undefined) {
+        yield* moveAside(place, suspect.entry.name)
+        yield* options.onSetAside(suspect.entry.name, suspect.failures)
+      }
+      return found
+    }
+    if (suspect !== undefined) {
+      yield* writeStreak(place, suspect.entry.name, 0)
+      const reason = `${suspect.failures} attempts in a row failed from ${suspect.entry.name}, and there is no earlier one to roll back to`
+      return yield* unusable(place, reason, `It was left in place: run the job again to retry it. ${startAfresh}.`)
+    }
+    if (damage.length + setAside.length === 0) return undefined
+    const faults = [...damage, ...setAside.map((name) => `${name}: it is in ${Format.asideFolder}/`)]
+    const more = faults.length > 3 ? `; and ${faults.length - 3} more` : ""
+    const reason = `none is intact (${faults.slice(0, 3).join("; ")}${more})`
+    return yield* unusable(place, reason, `Nothing was deleted: restore one and run the job again. ${startAfresh}.`)
+  }).pipe(Effect.catchTag("StorageError", inaccessible(place)), Effect.withSpan("Checkpoints.resume"))
