@@ -17,7 +17,7 @@ await build({
   format: "esm",
   target: "node20",
   logLevel: "warning",
-  banner: { js: 'import { createRequire } from "node:module"; const require = createRequire(import.meta.url);' }
+  banner: { js: 'const require = (await import("node:module")).createRequire(import.meta.url);' }
 })
 chmodSync("dist/cli/bin.js", 0o755)
 writeFileSync(buildStamp, inputs)
