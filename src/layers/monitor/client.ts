@@ -11,7 +11,7 @@ import { summarize, toJobError } from "../worker/failure.js"
 export interface Pulse {
   /** How often the supervisor wants a sign of life; null if it wants none. */
   readonly heartbeat: Duration.Duration | null
-  /** How often health checks run where there is no heartbeat to run them with. */
+  /** How often health checks run. */
   readonly monitorInterval: Duration.Duration
 }
 
@@ -23,21 +23,20 @@ export const makeMonitor = (
   Effect.gen(function* () {
     const scope = yield* Effect.scope
     const checks = new Set<Effect.Effect<void>>()
+    const answered = yield* Effect.makeLatch(true)
     let sections = 0
-    let pulsing = false
+    let checking = false
 
-    const startPulse = Effect.suspend(() => {
-      if (pulsing) return Effect.void
-      pulsing = true
-      return Effect.sleep(heartbeat ?? monitorInterval).pipe(
-        Effect.zipRight(Effect.suspend(() => Effect.all([...checks], { concurrency: "unbounded", discard: true }))),
-        Effect.zipRight(heartbeat === null ? Effect.void : link.send({ _tag: "Alive" })),
-        Effect.forever,
-        Effect.interruptible,
-        Effect.forkIn(scope)
-      )
+    const every = (interval: Duration.Duration, action: Effect.Effect<void>) =>
+      Effect.delay(action, interval).pipe(Effect.forever, Effect.interruptible, Effect.forkIn(scope))
+
+    const runChecks = Effect.suspend(() => Effect.all([...checks], { concurrency: "unbounded", discard: true }))
+    const startChecks = Effect.suspend(() => {
+      if (checking) return Effect.void
+      checking = true
+      return every(monitorInterval, Effect.zipRight(answered.close, Effect.ensuring(runChecks, answered.open)))
     })
-    if (heartbeat !== null) yield* startPulse
+    if (heartbeat !== null) yield* every(heartbeat, answered.whenOpen(link.send({ _tag: "Alive" })))
 
     const report: Monitor["Type"]["report"] = (metrics, options) =>
       link.send({ _tag: "Report", step: options?.step, metrics })
@@ -45,9 +44,7 @@ export const makeMonitor = (
     return {
       signal: (error, options) =>
         // As a defect, so that the value is not taken for one of the worker's own error type.
-        Effect.flatMap(Effect.sandbox(Effect.die(error)).pipe(Effect.flip), (cause) =>
-          link.send({ _tag: "Fail", error: toJobError(link, cause), retry: options?.retry ?? true })
-        ),
+        link.send({ _tag: "Fail", error: toJobError(link, Cause.die(error)), retry: options?.retry ?? true }),
       ready: link.send({ _tag: "Ready" }),
       progress: report({}),
       report,
@@ -83,7 +80,7 @@ export const makeMonitor = (
             Effect.sync(() => checks.add(run)),
             () => Effect.sync(() => checks.delete(run))
           )
-          yield* startPulse
+          yield* startChecks
         })
     }
   })
