@@ -3,7 +3,7 @@ import type { NumericArray } from "../../services/Collective.js"
 import type { ElementType } from "../../services/protocol/collective.js"
 
 /** Whether a trip through JSON gives the same value back. Deep or circular values are left to the other codec. */
-const survivesJson = (value: unknown, depth = 0): boolean => {
+export const survivesJson = (value: unknown, depth = 0): boolean => {
   if (typeof value === "number") return Number.isFinite(value) && !Object.is(value, -0)
   if (value === null || typeof value === "string" || typeof value === "boolean") return true
   if (typeof value !== "object" || depth > 32) return false

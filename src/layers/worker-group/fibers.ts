@@ -59,6 +59,10 @@ interface Running {
   readonly fiber: Fiber.RuntimeFiber<RankExit>
 }
 
+const newLife: Effect.Effect<Life> = Effect.flatMap(Scope.make(), (scope) =>
+  Effect.map(Scope.extend(makeMemory, scope), (memory) => ({ scope, memory }))
+)
+
 const release = (life: Life) =>
   Effect.catchAllCause(Scope.close(life.scope, Exit.void), (cause) =>
     Effect.logWarning("a retained layer failed to close", cause)
@@ -97,7 +101,7 @@ export const makeFiberGroup = <A, E, R>(
         for (const rank of attempt.ranks) {
           const kept = survivors.get(rank)
           survivors.delete(rank)
-          const life = kept ?? (yield* Effect.map(Scope.make(), (scope) => ({ scope, memory: makeMemory(scope) })))
+          const life = kept ?? (yield* newLife)
           const inbox = yield* Mailbox.make<SupervisorMessage>()
           const link: Link = { inbox, send: (message) => events.offer({ _tag: "Said", rank, message }) }
           const session: Session = {
@@ -141,8 +145,9 @@ export const makeFiberGroup = <A, E, R>(
             const retire = ([rank, { fiber, life }]: [number, Running]) =>
               Effect.gen(function* () {
                 const exit = yield* Fiber.interrupt(fiber)
-                const killed = Exit.isSuccess(exit) && exit.value.signal !== null
-                const keep = options.recovery === "in-place" && !killed && left.has(rank) && survives(rank, verdict)
+                // As a process would be, a rank that was killed or had finished is gone.
+                const gone = Exit.isSuccess(exit) && (exit.value.signal !== null || exit.value.code === 0)
+                const keep = options.recovery === "in-place" && !gone && left.has(rank) && survives(rank, verdict)
                 if (keep) survivors.set(rank, life)
                 else yield* release(life)
                 left.delete(rank)

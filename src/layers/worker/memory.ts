@@ -7,10 +7,17 @@ import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import * as Scope from "effect/Scope"
 import type { Collective } from "../../services/Collective.js"
+import type { DeviceStream } from "../../services/DeviceStream.js"
 import type { Recovery } from "../../services/Recovery.js"
+import * as ThreadDeviceStream from "../device-stream/ThreadDeviceStream.js"
 
-/** What lasts as long as a rank does. Each attempt calls it once, for its `Recovery`. */
-export type Memory = (group: Collective["Type"]) => Recovery["Type"]
+/** What lasts as long as a rank does. */
+export interface Memory {
+  /** The rank's own stream, so a survivor keeps its thread and its longer deadline. */
+  readonly stream: DeviceStream["Type"]
+  /** Each attempt calls it once. */
+  readonly recovery: (group: Collective["Type"]) => Recovery["Type"]
+}
 
 const Steps = Schema.Array(Schema.JsonNumber)
 
@@ -20,8 +27,7 @@ const newestShared = (lists: ReadonlyArray<ReadonlyArray<number>>): Option.Optio
   return Option.fromNullable(newestFirst?.find((step) => sets.every((steps) => steps.has(step))))
 }
 
-/** `life` closes when the rank is replaced or the job ends. */
-export const makeMemory = (life: Scope.Scope): Memory => {
+const makeRecovery = (life: Scope.Scope): Memory["recovery"] => {
   const built = new Map<object, { readonly lock: Effect.Semaphore; services?: Context.Context<never> }>()
   let attempts = 0
 
@@ -50,3 +56,9 @@ export const makeMemory = (life: Scope.Scope): Memory => {
     agree: (steps) => Effect.map(group.allGather(Steps, [...steps]), newestShared)
   })
 }
+
+/** The scope closes when the rank is replaced or the job ends. */
+export const makeMemory: Effect.Effect<Memory, never, Scope.Scope> = Effect.all({
+  stream: ThreadDeviceStream.make(),
+  recovery: Effect.map(Effect.scope, makeRecovery)
+})

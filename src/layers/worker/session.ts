@@ -10,9 +10,11 @@ import * as Scope from "effect/Scope"
 import type * as Tracer from "effect/Tracer"
 import type { JobError } from "../../errors/job.js"
 import { Collective } from "../../services/Collective.js"
+import { DeviceStream } from "../../services/DeviceStream.js"
 import { Monitor } from "../../services/Monitor.js"
 import { protocolVersion, type SupervisorMessage } from "../../services/Protocol.js"
 import { Recovery } from "../../services/Recovery.js"
+import { defaultSettings } from "../../services/Settings.js"
 import { type Link, type Seat, WorkerLink } from "../../services/WorkerLink.js"
 import { makeCollective } from "../collective/client.js"
 import { makeMonitor } from "../monitor/client.js"
@@ -20,7 +22,7 @@ import { toJobError } from "./failure.js"
 import type { Memory } from "./memory.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
-export type WorkerServices = Collective | Monitor | Recovery | Scope.Scope
+export type WorkerServices = Collective | DeviceStream | Monitor | Recovery | Scope.Scope
 
 /** `manual`: the worker calls `monitor.ready` itself. `auto`: it is ready once its Effect has started. */
 export type Readiness = "auto" | "manual"
@@ -30,7 +32,8 @@ export interface Session extends Seat {
   readonly worker: Effect.Effect<unknown, unknown, WorkerServices>
   readonly memory: Memory
   readonly readiness: Readiness
-  readonly monitorInterval: Duration.Duration
+  /** How often health checks run, if not with each heartbeat. */
+  readonly monitorInterval?: Duration.Duration
   readonly pid?: number
   /** Hears of the worker's fiber, so that it can be asked where it is. */
   readonly onStart?: (whereabouts: () => string | undefined) => void
@@ -94,12 +97,14 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
 
     const workerLink = WorkerLink.of({ rank, attempt, host, worldSize: welcome.worldSize, send: link.send, on })
     const collective = yield* makeCollective(workerLink)
-    const monitor = yield* makeMonitor(workerLink, { ...welcome, monitorInterval: session.monitorInterval })
+    const monitorInterval = session.monitorInterval ?? welcome.heartbeat ?? defaultSettings.monitorInterval
+    const monitor = yield* makeMonitor(workerLink, { heartbeat: welcome.heartbeat, monitorInterval })
     const scope = yield* Scope.make()
     const services = Context.empty().pipe(
       Context.add(Collective, collective.service),
       Context.add(Monitor, monitor),
-      Context.add(Recovery, session.memory(collective.service)),
+      Context.add(DeviceStream, session.memory.stream),
+      Context.add(Recovery, session.memory.recovery(collective.service)),
       Context.add(Scope.Scope, scope)
     )
 

@@ -1,0 +1,72 @@
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import * as Predicate from "effect/Predicate"
+import * as Schema from "effect/Schema"
+import type { JobError } from "../../errors/job.js"
+import { UserExceptionWithTraceback } from "../../errors/worker.js"
+import { fromText, survivesJson, toText } from "../../layers/collective/payload.js"
+import { summarize } from "../../layers/worker/failure.js"
+import type { WorkerMessage } from "../../services/Protocol.js"
+import { maxPayloadBytes } from "../../services/protocol/collective.js"
+
+/** What a worker process and its `launch` share, so that its result and its failure arrive with their types. */
+export interface Schemas<A, E, AI = A, EI = E> {
+  readonly success?: Schema.Schema<A, AI> | undefined
+  readonly error?: Schema.Schema<E, EI> | undefined
+}
+
+/** A user's failure. `expected` tells a value from the worker's error channel from a defect or a signalled error. */
+export type UserFailure<E> = UserExceptionWithTraceback &
+  ({ readonly expected: true; readonly error: E } | { readonly expected?: false | undefined })
+
+/** What `launch` can fail with, for a worker that fails with `E`. */
+export type LaunchError<E> = Exclude<JobError, UserExceptionWithTraceback> | UserFailure<Exclude<E, JobError>>
+
+/** Results are JSON, as other languages send them. One that JSON would change goes as text under this key. */
+const cloneKey = "$regroup/clone"
+
+export const encodeResult = <A, I>(value: A, schema: Schema.Schema<A, I> | undefined): Effect.Effect<unknown> =>
+  Effect.sync(() => {
+    const encoded = schema === undefined ? value : Schema.encodeSync(schema)(value)
+    if (encoded === undefined) return undefined
+    const text = toText(encoded)
+    const bytes = Buffer.byteLength(text)
+    if (bytes > maxPayloadBytes) {
+      throw new RangeError(`the worker's result is ${bytes} bytes once encoded, and the limit is ${maxPayloadBytes}`)
+    }
+    return survivesJson(encoded) ? encoded : { [cloneKey]: text }
+  })
+
+export const decodeResult = <A, I>(
+  result: unknown,
+  schema: Schema.Schema<A, I> | undefined,
+  from: { readonly rank: number; readonly host: string }
+): Effect.Effect<unknown, UserExceptionWithTraceback> =>
+  Effect.try({
+    try: () => {
+      const encoded = Predicate.hasProperty(result, cloneKey) ? fromText(String(result[cloneKey])) : result
+      return schema === undefined ? encoded : Schema.decodeUnknownSync(schema)(encoded)
+    },
+    catch: (error) => {
+      const summary = `a result that does not fit the success Schema: ${summarize(error)}`
+      const where = { ranks: [from.rank], host: from.host }
+      return new UserExceptionWithTraceback({ ...where, summary, traceback: String(error), error })
+    }
+  })
+
+/** Converts an expected failure's value. One that does not fit is kept as it is, and no longer claims the type. */
+const convert = (error: JobError, by: (value: unknown) => Either.Either<unknown, unknown>): JobError =>
+  error._tag !== "UserExceptionWithTraceback" || !error.expected
+    ? error
+    : new UserExceptionWithTraceback({
+        ...error,
+        ...Either.match(by(error.error), { onLeft: () => ({ expected: false }), onRight: (error) => ({ error }) })
+      })
+
+export const encodeFailure = <E, I>(message: WorkerMessage, schema: Schema.Schema<E, I> | undefined): WorkerMessage =>
+  message._tag === "Fail" && schema !== undefined
+    ? { ...message, error: convert(message.error, Schema.encodeUnknownEither(schema)) }
+    : message
+
+export const decodeFailure = <E, I>(error: JobError, schema: Schema.Schema<E, I> | undefined): JobError =>
+  schema === undefined ? error : convert(error, Schema.decodeUnknownEither(schema))

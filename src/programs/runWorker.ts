@@ -1,0 +1,101 @@
+import { hostname } from "node:os"
+import * as Cause from "effect/Cause"
+import * as Config from "effect/Config"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as FiberId from "effect/FiberId"
+import type { JobError } from "../errors/job.js"
+import { toJobError } from "../layers/worker/failure.js"
+import { announceLoaded, awaitAdmission, lobbyVariables } from "../layers/worker/lobby.js"
+import { type Memory, makeMemory } from "../layers/worker/memory.js"
+import { type Ending, type Readiness, runSession, type WorkerServices } from "../layers/worker/session.js"
+import { socketLink } from "../layers/worker/socket.js"
+import { workerVariables } from "../services/Protocol.js"
+import type { Link } from "../services/WorkerLink.js"
+import { encodeFailure, encodeResult, type Schemas } from "./launch/outcomes.js"
+
+export interface RunWorkerOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
+  /** `manual`: the worker calls `monitor.ready` itself. By default it is ready once its Effect has started. */
+  readonly readiness?: Readiness | undefined
+}
+
+const place = Config.all({
+  socket: Config.string(workerVariables.socket),
+  attempt: Config.integer(workerVariables.attempt),
+  rank: Config.integer("RANK")
+})
+
+const onProcess = <Args extends ReadonlyArray<unknown>>(event: string, listener: (...args: Args) => void) =>
+  Effect.acquireRelease(
+    Effect.sync(() => process.on(event, listener)),
+    () => Effect.sync(() => process.off(event, listener))
+  )
+
+const runAttempt = <A, E, AI, EI>(
+  effect: Effect.Effect<A, unknown, WorkerServices>,
+  options: RunWorkerOptions<A, E, AI, EI>,
+  memory: Memory
+) =>
+  Effect.gen(function* () {
+    const { attempt, rank, socket } = yield* place
+    const seat = { rank, attempt, host: hostname() }
+    const { inbox, send, unsafeSend } = yield* socketLink(socket, attempt)
+    const link: Link = { inbox, send: (message) => send(encodeFailure(message, options.error)) }
+    // A throw in a timer or a promise is outside every fiber, and Node ends the process once this returns.
+    yield* onProcess("uncaughtExceptionMonitor", (error: unknown) => {
+      if (process.listenerCount("uncaughtException") > 0) return
+      unsafeSend({ _tag: "Fail", error: toJobError(seat, Cause.die(error)), retry: true })
+    })
+    const worker = Effect.flatMap(effect, (result) => encodeResult(result, options.success))
+    return yield* runSession({ ...seat, link, worker, memory, readiness: options.readiness ?? "auto", pid: process.pid })
+  }).pipe(Effect.scoped)
+
+const supervised = <A, E, AI, EI>(
+  effect: Effect.Effect<A, unknown, WorkerServices>,
+  options: RunWorkerOptions<A, E, AI, EI>
+) =>
+  Effect.gen(function* () {
+    const memory = yield* makeMemory
+    yield* announceLoaded
+    while (true) {
+      const ending: Ending = yield* runAttempt(effect, options, memory)
+      if (ending === "done") return 0
+      if (process.env[lobbyVariables.inPlace] === undefined || !(yield* awaitAdmission)) return 1
+    }
+  }).pipe(Effect.scoped)
+
+/** With no supervisor, as under a debugger, the worker is a group of one. */
+const alone = (effect: Effect.Effect<unknown, unknown, WorkerServices>, readiness: Readiness | undefined) =>
+  Effect.promise(() => import("./launch.js")).pipe(
+    Effect.flatMap(({ launch }) => launch(effect, { worldSize: 1, readiness })),
+    Effect.as(0),
+    Effect.catchAll((error) =>
+      Effect.as(Effect.logError(error._tag === "UserExceptionWithTraceback" ? error.traceback : error.message), 1)
+    )
+  )
+
+/**
+ * The entry point of a worker process: runs the Effect as this process's rank, and then ends the process. SIGTERM,
+ * SIGINT and SIGHUP interrupt it, so its finalizers run.
+ */
+export const runWorker = <A, E, AI = A, DE = unknown, EI = DE>(
+  effect: Effect.Effect<A, E, WorkerServices> & (Exclude<E, JobError> extends DE ? unknown : never),
+  options: RunWorkerOptions<A, DE, AI, EI> = {}
+): void => {
+  const fiber = Effect.runFork(
+    process.env[workerVariables.socket] === undefined ? alone(effect, options.readiness) : supervised(effect, options)
+  )
+  let signalled: NodeJS.Signals | undefined
+  const interrupt = (signal: NodeJS.Signals) => {
+    signalled ??= signal
+    fiber.unsafeInterruptAsFork(FiberId.none)
+  }
+  for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) process.on(signal, interrupt)
+
+  fiber.addObserver((exit) => {
+    if (Exit.isFailure(exit) && !Cause.isInterruptedOnly(exit.cause)) console.error(Cause.pretty(exit.cause))
+    // Dying of the signal itself tells the supervisor what happened.
+    if (signalled !== undefined) process.removeAllListeners(signalled).kill(process.pid, signalled)
+    else process.exit(Exit.getOrElse(exit, () => 1))
+  })
+}
