@@ -47,7 +47,14 @@ const runAttempt = <A, E, AI, EI>(
       unsafeSend({ _tag: "Fail", error: toJobError(seat, Cause.die(error)), retry: true })
     })
     const worker = Effect.flatMap(effect, (result) => encodeResult(result, options.success))
-    return yield* runSession({ ...seat, link, worker, memory, readiness: options.readiness ?? "auto", pid: process.pid })
+    return yield* runSession({
+      ...seat,
+      link,
+      worker,
+      memory,
+      readiness: options.readiness ?? "auto",
+      pid: process.pid
+    })
   }).pipe(Effect.scoped)
 
 const supervised = <A, E, AI, EI>(
@@ -60,7 +67,7 @@ const supervised = <A, E, AI, EI>(
     while (true) {
       const ending: Ending = yield* runAttempt(effect, options, memory)
       if (ending === "done") return 0
-      if (process.env[lobbyVariables.inPlace] === undefined || !(yield* awaitAdmission)) return 1
+      if (process.env[lobbyVariables.inPlace] !== "1" || !(yield* awaitAdmission)) return 1
     }
   }).pipe(Effect.scoped)
 

@@ -6,9 +6,16 @@ import * as Schema from "effect/Schema"
 import { CollectiveAbortedError, type CollectiveError, CollectiveUsageError } from "../../errors/collective.js"
 import type { JobError } from "../../errors/job.js"
 import type { Collective, Group, NumericArray, Subgroup } from "../../services/Collective.js"
-import { maxPayloadBytes, type Operation, ReduceOp, worldGroup } from "../../services/protocol/collective.js"
+import {
+  ElementType,
+  maxPayloadBytes,
+  type Operation,
+  ReduceOp,
+  worldGroup
+} from "../../services/protocol/collective.js"
 import type { WorkerLink } from "../../services/WorkerLink.js"
-import { elementsFromText, elementsToText, elementTypeOf, fromText, toText } from "./payload.js"
+import { fromText, toText } from "./payload.js"
+import { arrayTypes, fromPayload, toPayload } from "./reduce.js"
 
 type Payloads = ReadonlyArray<string>
 
@@ -62,12 +69,12 @@ const makeGroup = (link: WorkerLink["Type"], rounds: Rounds, lowest: number, has
     )
 
   const reduce = (values: NumericArray, op: ReduceOp) => {
-    const type = elementTypeOf(values)
+    const type = ElementType.literals.find((type) => values instanceof arrayTypes[type])
     if (type === undefined) return Effect.fail(misuse("allReduce", "it takes a number or a typed array of numbers"))
     if (!isReduceOp(op)) return Effect.fail(misuse("allReduce", `the operations are ${ReduceOp.literals.join(", ")}`))
     return Effect.map(
-      Effect.suspend(() => join({ _tag: "allReduce", op, type, length: values.length }, elementsToText(values))),
-      ([text = ""]) => elementsFromText(text, values)
+      Effect.suspend(() => join({ _tag: "allReduce", op, type, length: values.length }, toPayload(values))),
+      ([text = ""]) => fromPayload(type, text)
     )
   }
 

@@ -1,6 +1,4 @@
 import { deserialize, serialize } from "node:v8"
-import type { NumericArray } from "../../services/Collective.js"
-import type { ElementType } from "../../services/protocol/collective.js"
 
 /** Whether a trip through JSON gives the same value back. Deep or circular values are left to the other codec. */
 export const survivesJson = (value: unknown, depth = 0): boolean => {
@@ -25,28 +23,3 @@ export const toText = (value: unknown): string =>
 
 export const fromText = (text: string): unknown =>
   text.startsWith(cloneMark) ? deserialize(Buffer.from(text.slice(1), "base64")) : JSON.parse(text)
-
-const arrays: ReadonlyArray<readonly [ElementType, new (length: number) => NumericArray]> = [
-  ["f64", Float64Array],
-  ["f32", Float32Array],
-  ["i32", Int32Array],
-  ["u32", Uint32Array],
-  ["i16", Int16Array],
-  ["u16", Uint16Array],
-  ["i8", Int8Array],
-  ["u8", Uint8Array]
-]
-
-export const elementTypeOf = (values: unknown): ElementType | undefined =>
-  arrays.find(([, kind]) => values instanceof kind)?.[0]
-
-const bytesOf = (values: NumericArray) => Buffer.from(values.buffer, values.byteOffset, values.byteLength)
-
-export const elementsToText = (values: NumericArray): string => bytesOf(values).toString("base64")
-
-/** A new array of the same kind and length as `like`. `map` is used because a Buffer's `slice` shares memory. */
-export const elementsFromText = (text: string, like: NumericArray): NumericArray => {
-  const values = like.map(() => 0)
-  bytesOf(values).write(text, "base64")
-  return values
-}

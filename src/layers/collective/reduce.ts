@@ -1,3 +1,4 @@
+import type { NumericArray } from "../../services/Collective.js"
 import type { ElementType, ReduceOp } from "../../services/protocol/collective.js"
 
 export const arrayTypes = {
@@ -10,8 +11,6 @@ export const arrayTypes = {
   i8: Int8Array,
   u8: Uint8Array
 } as const
-
-export type NumericArray = InstanceType<(typeof arrayTypes)[ElementType]>
 
 export const toPayload = (array: ArrayBufferView): string =>
   Buffer.from(array.buffer, array.byteOffset, array.byteLength).toString("base64")

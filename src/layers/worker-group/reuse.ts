@@ -1,5 +1,6 @@
 import { createServer, type Socket } from "node:net"
 import { join } from "node:path"
+import { pathToFileURL } from "node:url"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -7,6 +8,7 @@ import * as Fiber from "effect/Fiber"
 import * as Schema from "effect/Schema"
 import type { Attempt } from "../../services/Attempt.js"
 import { type Admission, lobbyVariables, Visit } from "../worker/lobby.js"
+import { pythonFolder } from "./environment.js"
 import { frameParser } from "./frames.js"
 import type { Environment, HostedProcess, Launcher, MakeLauncher, RankProcess, RankSpec } from "./launcher.js"
 import { survives } from "./survivors.js"
@@ -14,9 +16,11 @@ import { survives } from "./survivors.js"
 export interface ReuseOptions {
   /** Survivors keep their processes. */
   readonly inPlace: boolean
-  /** The URL of the module that makes a Node process a standby. Without it there are none. */
-  readonly standby: string | undefined
+  /** Processes are started ahead of a restart. The ranks' program must be a Node module. */
+  readonly standby: boolean
 }
+
+const standbyModule = pathToFileURL(join(pythonFolder, "..", "dist", "programs", "standby.js")).href
 
 /** A process that knows the way to the lobby. */
 interface Guest {
@@ -81,7 +85,7 @@ export const reuseProcesses =
         ...spec.env,
         [lobbyVariables.socket]: path,
         [lobbyVariables.ticket]: ticket,
-        ...(options.inPlace && { [lobbyVariables.inPlace]: "1" })
+        [lobbyVariables.inPlace]: options.inPlace ? "1" : "0"
       })
 
       const register = Effect.fnUntraced(function* (process: HostedProcess, ticket: string, env: Environment) {
@@ -97,10 +101,10 @@ export const reuseProcesses =
         return guest
       })
 
-      const startStandby = Effect.fnUntraced(function* (module: string, spec: RankSpec) {
+      const startStandby = Effect.fnUntraced(function* (spec: RankSpec) {
         const ticket = `${++tickets}`
         const env = { ...envOf(spec, ticket), [lobbyVariables.standby]: "1" }
-        const args = spec.args.toSpliced(spec.args.length - spec.programArgs.length - 1, 0, "--import", module)
+        const args = spec.args.toSpliced(spec.args.length - spec.programArgs.length - 1, 0, "--import", standbyModule)
         for (const outlet of yield* host.outlets(1)) {
           const guest = yield* register(yield* host.spawn({ command: spec.command, args, env }, outlet), ticket, env)
           guest.unspare = host.spare(guest.process.pid)
@@ -111,10 +115,10 @@ export const reuseProcesses =
       /** It waits for the ranks to load, so as not to compete with them. A program without `runWorker` gets none. */
       const prepareStandbys = Effect.fnUntraced(
         function* (ranks: ReadonlyArray<Guest>, [spec, ...others]: ReadonlyArray<RankSpec>) {
-          if (options.standby === undefined || spec === undefined || spec.cpus !== undefined) return
+          if (!options.standby || spec === undefined || spec.cpus !== undefined) return
           for (const guest of ranks) yield* guest.loaded
           const wanted = options.inPlace ? 1 : 1 + others.length
-          for (let have = standbys.length; have < wanted; have++) yield* startStandby(options.standby, spec)
+          for (let have = standbys.length; have < wanted; have++) yield* startStandby(spec)
         },
         Effect.catchAll((error) => Effect.logWarning(`the next restart will be cold: ${error.cause}`))
       )

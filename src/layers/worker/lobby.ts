@@ -13,7 +13,7 @@ export const lobbyVariables = {
   socket: "REGROUP_LOBBY",
   /** Names the process. Its pid would not, behind a wrapper. */
   ticket: "REGROUP_LOBBY_TICKET",
-  /** Set if the process should come back after a failed attempt. */
+  /** 1 if the process should come back after a failed attempt. */
   inPlace: "REGROUP_LOBBY_IN_PLACE",
   /** Set until a standby has its rank. */
   standby: "REGROUP_LOBBY_STANDBY"

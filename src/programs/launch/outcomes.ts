@@ -1,3 +1,4 @@
+import { hostname } from "node:os"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
@@ -40,7 +41,7 @@ export const encodeResult = <A, I>(value: A, schema: Schema.Schema<A, I> | undef
 export const decodeResult = <A, I>(
   result: unknown,
   schema: Schema.Schema<A, I> | undefined,
-  from: { readonly rank: number; readonly host: string }
+  rank: number
 ): Effect.Effect<unknown, UserExceptionWithTraceback> =>
   Effect.try({
     try: () => {
@@ -49,7 +50,8 @@ export const decodeResult = <A, I>(
     },
     catch: (error) => {
       const summary = `a result that does not fit the success Schema: ${summarize(error)}`
-      const where = { ranks: [from.rank], host: from.host }
+      // It is this host that could not read it.
+      const where = { ranks: [rank], host: hostname() }
       return new UserExceptionWithTraceback({ ...where, summary, traceback: String(error), error })
     }
   })

@@ -1,12 +1,10 @@
 import * as Config from "effect/Config"
-import * as ConfigError from "effect/ConfigError"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
-import * as Schema from "effect/Schema"
 import { WorkerGroupStartupFailedError } from "../../errors/worker.js"
 import { defaultSettings, type Settings } from "../../services/Settings.js"
-import { Grace, Interval, Restarts, Timeout } from "../cli/run/values.js"
+import { readDuration } from "../readDuration.js"
 
 /** Each is also read from `Config`, as `REGROUP_HANG_WARN` for `hangWarn`. `Duration.infinity` turns a deadline off. */
 export interface Timeouts {
@@ -30,51 +28,52 @@ const maxWorldSize = 100_000
 
 const refuse = (cause: string) => new WorkerGroupStartupFailedError({ ranks: [], cause })
 
-const variableOf = (option: string) => `REGROUP_${option.replace(/[A-Z]/g, "_$&").toUpperCase()}`
-
-const configured = <A>(option: string, config: (name: string) => Config.Config<A>) =>
-  Config.option(config(variableOf(option))).pipe(
-    Effect.map(Option.getOrUndefined),
-    Effect.mapError((error) => {
-      const first = ConfigError.isOr(error) ? error.left : error
-      return refuse(`${variableOf(option)} is not valid: ${first.message.split("─ ").at(-1)}`)
-    })
-  )
-
-/** The command's forms come first, so that one variable serves both. Effect's own, such as `5 seconds`, follow. */
-const duration = (option: keyof Timeouts, given: Timeouts, text: typeof Timeout) =>
+/** An option's value, else its variable's. `read` gives undefined for what is not `expected`. */
+const setting = <A>(option: string, given: unknown, expected: string, read: (input: unknown) => A | undefined) =>
   Effect.gen(function* () {
-    const input =
-      given[option] ??
-      (yield* configured(option, (name) => Config.orElse(Schema.Config(name, text), () => Config.duration(name))))
-    if (input === undefined) return defaultSettings[option]
-    const value = Option.getOrUndefined(Duration.decodeUnknown(input))
-    if (value !== undefined && (text === Grace || !Duration.isZero(value))) return value
-    return yield* refuse(`${option} must be a duration above 0, or Duration.infinity to turn it off, not ${input}`)
+    const variable = `REGROUP_${option.replace(/[A-Z]/g, "_$&").toUpperCase()}`
+    const text = Config.string(variable).pipe(Config.withDefault(""))
+    const input = given ?? (yield* Effect.mapError(text, (error) => refuse(error.message))).trim()
+    if (given === undefined && input === "") return undefined
+    const value = read(input)
+    if (value !== undefined) return value
+    return yield* refuse(`${given === undefined ? variable : option} must be ${expected}, not ${input}`)
   })
+
+/** The command's forms are read too, so that one variable serves both. */
+const duration = (option: keyof Timeouts, given: Timeouts, { zero } = { zero: false }) =>
+  setting(option, given[option], `a duration${zero ? "" : " above 0"}, such as "5 seconds", or off`, (input) => {
+    if (typeof input === "number" && !(input >= 0)) return input === -1 ? Duration.infinity : undefined
+    const fromText = typeof input === "string" ? readDuration(input) : undefined
+    const value = fromText ?? Option.getOrUndefined(Duration.decodeUnknown(input))
+    return value === undefined || (!zero && Duration.isZero(value)) ? undefined : value
+  }).pipe(Effect.map((value) => value ?? defaultSettings[option]))
+
+const whole = (min: number, max: number) => (input: unknown) => {
+  const value = Number(input)
+  return value === Math.trunc(value) && value >= min && value <= max ? value : undefined
+}
 
 export const readSettings = (given: Timeouts): Effect.Effect<Settings, WorkerGroupStartupFailedError> =>
   Effect.all({
-    monitorInterval: duration("monitorInterval", given, Interval),
-    hangWarn: duration("hangWarn", given, Timeout),
-    collectiveTimeout: duration("collectiveTimeout", given, Timeout),
-    startupTimeout: duration("startupTimeout", given, Timeout),
-    healthCheckTimeout: duration("healthCheckTimeout", given, Timeout),
-    progressTimeout: duration("progressTimeout", given, Timeout),
-    shutdownTimeout: duration("shutdownTimeout", given, Grace)
+    monitorInterval: duration("monitorInterval", given),
+    hangWarn: duration("hangWarn", given),
+    collectiveTimeout: duration("collectiveTimeout", given),
+    startupTimeout: duration("startupTimeout", given),
+    healthCheckTimeout: duration("healthCheckTimeout", given),
+    progressTimeout: duration("progressTimeout", given),
+    shutdownTimeout: duration("shutdownTimeout", given, { zero: true })
   }).pipe(Effect.map((chosen) => ({ ...defaultSettings, ...chosen })))
 
 export const readWorldSize = (given: number | undefined): Effect.Effect<number, WorkerGroupStartupFailedError> =>
-  Effect.gen(function* () {
-    const size = given ?? (yield* configured("worldSize", Config.integer)) ?? 1
-    if (Number.isInteger(size) && size >= 1 && size <= maxWorldSize) return size
-    return yield* refuse(`worldSize must be a whole number from 1 to ${maxWorldSize}, not ${size}`)
-  })
+  Effect.map(
+    setting("worldSize", given, `a whole number from 1 to ${maxWorldSize}`, whole(1, maxWorldSize)),
+    (size) => size ?? 1
+  )
 
+/** -1 is no limit. */
 export const readMaxRestarts = (given: number | undefined): Effect.Effect<number, WorkerGroupStartupFailedError> =>
-  Effect.gen(function* () {
-    const restarts = given ?? (yield* configured("maxRestarts", (name) => Schema.Config(name, Restarts))) ?? 0
-    if (restarts === Number.POSITIVE_INFINITY) return -1
-    if (Number.isInteger(restarts) && restarts >= -1) return restarts
-    return yield* refuse(`restart must be a Schedule, a whole number, or -1 for no limit, not ${restarts}`)
-  })
+  Effect.map(
+    setting("maxRestarts", given, "a whole number, or -1 for no limit", whole(-1, Number.POSITIVE_INFINITY)),
+    (restarts = 0) => (Number.isFinite(restarts) ? restarts : -1)
+  )

@@ -4,6 +4,7 @@ import * as Either from "effect/Either"
 import * as ParseResult from "effect/ParseResult"
 import * as Schema from "effect/Schema"
 import type { StreamsByRank } from "../../../layers/worker-group/options.js"
+import { readDuration } from "../../readDuration.js"
 import { UsageError } from "../exit.js"
 import { isSignal } from "../signals.js"
 import { clip } from "../terminal.js"
@@ -64,15 +65,6 @@ export const countOr = (word: string): Value<number> =>
 
 export const choice = <const A extends string>(...words: ReadonlyArray<A>): Value<A> =>
   value(`one of ${words.join(", ")}`, (text) => words.find((word) => word === text))
-
-const units: Record<string, number> = { ms: 1, s: 1000, m: 60_000, min: 60_000, h: 3_600_000, d: 86_400_000 }
-
-const readDuration = (text: string): Duration.Duration | undefined => {
-  if (text === "off" || text === "-1") return Duration.infinity
-  const [, amount, unit = "s"] = /^((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?(ms|s|m|min|h|d)?$/.exec(text) ?? []
-  const millis = Number(amount) * (units[unit] ?? Number.NaN)
-  return millis <= Number.MAX_SAFE_INTEGER ? Duration.millis(millis) : undefined
-}
 
 const positive = (text: string) => {
   const duration = readDuration(text)

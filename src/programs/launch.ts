@@ -1,0 +1,101 @@
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Option from "effect/Option"
+import * as Schedule from "effect/Schedule"
+import type { JobError } from "../errors/job.js"
+import * as FixedDevices from "../layers/devices/FixedDevices.js"
+import * as MemoryJournal from "../layers/journal/MemoryJournal.js"
+import * as RuleWatchdog from "../layers/monitor/RuleWatchdog.js"
+import * as LocalRendezvous from "../layers/rendezvous/LocalRendezvous.js"
+import type { Readiness, WorkerServices } from "../layers/worker/session.js"
+import * as FiberWorkerGroup from "../layers/worker-group/FiberWorkerGroup.js"
+import type { RecoveryMode } from "../layers/worker-group/survivors.js"
+import { Journal } from "../services/Journal.js"
+import type { Rendezvous } from "../services/Rendezvous.js"
+import { type Observer, observed } from "./launch/observe.js"
+import { decodeFailure, decodeResult, type LaunchError, type Schemas } from "./launch/outcomes.js"
+import { processGroup, type WorkerProgram } from "./launch/processes.js"
+import { readMaxRestarts, readSettings, readWorldSize, type Timeouts } from "./launch/settings.js"
+import * as Restart from "./Restart.js"
+import { supervise } from "./supervise.js"
+
+/** `E` is the worker's error. The other parameters are what the options themselves need, or can fail with. */
+export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, RZ = never> extends Timeouts {
+  /** The number of ranks on this node. By default `REGROUP_WORLD_SIZE`, or 1. */
+  readonly worldSize?: number | undefined
+  /** A number of restarts, or a Schedule that gets each root cause. By default `REGROUP_MAX_RESTARTS`, or none. */
+  readonly restart?: number | Schedule.Schedule<unknown, LaunchError<E>, RS> | undefined
+  /** `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. */
+  readonly recovery?: RecoveryMode | undefined
+  /** How this node meets the others. By default it is the only one. */
+  readonly rendezvous?: Layer.Layer<Rendezvous, EZ, RZ> | undefined
+  /** Runs beside the job with its events. The stream ends with the job, and `launch` lets the observer finish. */
+  readonly observe?: Observer<RO> | undefined
+}
+
+export interface FiberOptions {
+  /** `manual`: each worker calls `monitor.ready` itself. By default it is ready once its Effect has started. */
+  readonly readiness?: Readiness | undefined
+}
+
+export interface ProcessLaunchOptions<A, E, AI, EI> extends Schemas<A, E, AI, EI> {
+  /** Whether a module's next processes are started ahead of a restart. By default they are, if restarts are allowed. */
+  readonly standby?: boolean | undefined
+}
+
+/**
+ * Runs a worker on every rank: an Effect as fibers, a module or command as processes. It succeeds with the results in
+ * rank order, and fails with the root cause of the last attempt.
+ */
+export function launch<A, E, R, RS = never, RO = never, EZ = never, RZ = never>(
+  worker: Effect.Effect<A, E, R>,
+  options?: LaunchOptions<NoInfer<E>, RS, RO, EZ, RZ> & FiberOptions
+): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, Exclude<R, WorkerServices> | RS | RO | Exclude<RZ, Journal>>
+export function launch<A = unknown, E = unknown, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
+  worker: WorkerProgram,
+  options?: LaunchOptions<NoInfer<E>, RS, RO, EZ, RZ> & ProcessLaunchOptions<A, E, AI, EI>
+): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, RS | RO | Exclude<RZ, Journal>>
+export function launch<R, RS, RO, EZ, RZ>(
+  worker: Effect.Effect<unknown, unknown, R> | WorkerProgram,
+  options: LaunchOptions<unknown, RS, RO, EZ, RZ> &
+    FiberOptions &
+    ProcessLaunchOptions<unknown, unknown, unknown, unknown> = {}
+): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> {
+  return Effect.gen(function* () {
+    const settings = yield* readSettings(options)
+    const worldSize = yield* readWorldSize(options.worldSize)
+    const policy = Schedule.isSchedule(options.restart) ? options.restart : yield* readMaxRestarts(options.restart)
+    const schedule = typeof policy === "number" ? Restart.budget(policy) : policy
+    const typed = (error: JobError) => asLaunchError(decodeFailure(error, options.error))
+
+    const base = Option.getOrUndefined(yield* Effect.serviceOption(Journal)) ?? (yield* MemoryJournal.make())
+    const journal = options.observe === undefined ? base : yield* observed(base, options.observe)
+
+    const { readiness, recovery } = options
+    const { monitorInterval, shutdownTimeout } = settings
+    const inFibers = isEffect(worker)
+    const group = inFibers
+      ? FiberWorkerGroup.layer(worker, { readiness, recovery, monitorInterval, shutdownTimeout })
+      : processGroup(worker, {
+          inPlace: recovery === "in-place",
+          standby: options.standby ?? policy !== 0,
+          grace: shutdownTimeout
+        })
+    const rendezvous = options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } })
+
+    const results = yield* supervise({ restart: Schedule.mapInput(schedule, typed), shutdownTimeout }).pipe(
+      Effect.mapError(typed),
+      Effect.provide(Layer.mergeAll(group, rendezvous, RuleWatchdog.layer(settings), FixedDevices.layer(worldSize))),
+      Effect.provideService(Journal, journal)
+    )
+    if (inFibers) return results
+    return yield* Effect.forEach(results, (result, rank) => decodeResult(result, options.success, rank))
+  }).pipe(Effect.scoped)
+}
+
+const isEffect = <R>(
+  worker: Effect.Effect<unknown, unknown, R> | WorkerProgram
+): worker is Effect.Effect<unknown, unknown, R> => Effect.isEffect(worker)
+
+/** With an unknown error type, either value of `expected` fits. TypeScript does not split a class by its field. */
+const asLaunchError = (error: JobError) => error as LaunchError<unknown>
