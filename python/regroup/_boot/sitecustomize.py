@@ -13,15 +13,21 @@ def _boot() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     if sys.version_info >= (3, 9):  # noqa: UP036
-        sys.path.insert(0, os.path.dirname(os.path.dirname(here)))
         try:
-            from regroup import _probe
+            sys.path.insert(0, os.path.dirname(os.path.dirname(here)))
+            try:
+                from regroup import _probe
+            finally:
+                del sys.path[0]
+            if "REGROUP_TEMPLATE" in os.environ or "REGROUP_LESSONS" in os.environ:
+                from regroup import _warm
 
+                _warm.start()
             _probe.start()
         except Exception as error:
             sys.stderr.write(f"regroup: the probe did not load ({error!r}); the script runs on without it\n")
-        finally:
-            del sys.path[0]
+            if "REGROUP_TEMPLATE" in os.environ:
+                os._exit(1)
     # The import system hands `site` whatever this leaves under the name, and `site` ignores the name's absence.
     del sys.modules["sitecustomize"]
     __import__("sitecustomize")

@@ -82,6 +82,8 @@ export interface Launcher {
     attempt: Attempt,
     specs: ReadonlyArray<RankSpec>
   ) => Effect.Effect<ReadonlyArray<RankProcess>, WorkerGroupStartupFailedError, Scope.Scope>
+  /** Hears that a rank of the running attempt has said `Ready`. */
+  readonly ready?: (() => void) | undefined
   /** Hears the verdict before teardown, which waits for it. */
   readonly decided?: ((verdict: Verdict) => Effect.Effect<void>) | undefined
 }

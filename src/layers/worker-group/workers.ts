@@ -159,6 +159,7 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
       if (message._tag === "Raised" || message._tag === "Fail" || message._tag === "Done") {
         rank.leaving = pid ?? rank.process.pid
       }
+      if (message._tag === "Ready") job.launcher.ready?.()
       if (message._tag === "SigtermTrapped") rank.trapping = message.fatal ? message.pid : undefined
       for (const listener of rank.listeners) listener(message, pid)
       emit({ _tag: "Said", rank: from, message })

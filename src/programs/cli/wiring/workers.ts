@@ -1,4 +1,5 @@
-import type * as Layer from "effect/Layer"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
 import type { JobError } from "../../../errors/job.js"
 import * as NodeWorkerGroup from "../../../layers/worker-group/NodeWorkerGroup.js"
 import type { ProcessOptions } from "../../../layers/worker-group/options.js"
@@ -26,5 +27,16 @@ const processOptions = ({ args, flags, program, runDir }: Job): ProcessOptions =
   prefixTemplate: process.env.TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE || undefined
 })
 
-export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | JobError, Journal> =>
-  NodeWorkerGroup.layer(processOptions(job))
+export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | JobError, Journal> => {
+  const options = processOptions(job)
+  const { warm, maxRestarts } = job.flags
+  // A job of varying size restarts for free, whatever its budget.
+  const mayRestart = maxRestarts !== 0 || job.flags.nnodes.min < job.flags.nnodes.max
+  if (warm === "off" || (warm === "auto" && !mayRestart)) return NodeWorkerGroup.layer(options)
+  return Layer.unwrapEffect(
+    Effect.map(
+      Effect.promise(() => import("../../../layers/worker-group/WarmWorkerGroup.js")),
+      ({ layer }) => layer({ ...options, warmFirst: warm === "on" })
+    )
+  )
+}

@@ -1,0 +1,122 @@
+"""Imports modules into the template, and watches for what would make a fork of it differ from a new interpreter."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FrameType, ModuleType
+from typing import Any, NoReturn
+
+from . import learner, procfs, randomness
+from .template import Template
+
+#: On a machine with no idle core the template takes this share of one. A lower priority would do the same, but its
+#: ranks would inherit that, and only root may undo it.
+_BUSY_SHARE = 0.25
+_SLICE = 0.02
+#: Forks can share these.
+_HARMLESS = ("/dev/urandom", "/dev/random")
+
+
+def within(name: str, packages: set[str]) -> str | None:
+    """The one of `packages` that is `name`, or holds it."""
+    while name and name not in packages:
+        name = name.rpartition(".")[0]
+    return name or None
+
+
+def _importer() -> str:
+    """The module whose import is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return "a package" if frame is None else str(frame.f_globals.get("__name__"))
+
+
+class Importer:
+    """An import cannot be undone. After one that forks cannot share, the template says so and ends."""
+
+    def __init__(self, template: Template, excluded: set[str], watched: set[str]) -> None:
+        self._template = template
+        self.excluded = excluded
+        #: Every module that was looked for, found or not.
+        self.sought: set[str] = set()
+        #: The file of each top-level package.
+        self.places: dict[str, str] = {}
+        self._watched = watched
+        self.streams = randomness.Streams()
+        self._reads_of: dict[str, set[str]] = {}
+        self._current = ""
+        self._rested = time.process_time()
+
+    def load(self, name: str) -> None:
+        self._current = name
+        self._reads_of[name] = set()
+        descriptors, threads = procfs.descriptors(), _thread._count()
+        environ: Any = type(os.environ)
+        read = environ.__getitem__
+        environ.__getitem__ = self._watching(read)
+        sys.meta_path.insert(0, self)
+        try:
+            __import__(name)
+        except BaseException as error:
+            if not (isinstance(error, ModuleNotFoundError) and error.name == name):
+                self.spoil(name, f"it raises {type(error).__name__} when imported before the script")
+        finally:
+            sys.meta_path.remove(self)
+            environ.__getitem__ = read
+        self._template.watch_children()
+        self.streams.look()
+        for descriptor, target in procfs.descriptors().items():
+            if descriptors.get(descriptor) != target and target not in _HARMLESS:
+                self.spoil(name, f"it opens {target} when imported")
+        threading = sys.modules.get("threading")
+        if _thread._count() > threads or (threading and threading.active_count() > 1):
+            self.spoil(name, "it starts a thread when imported")
+
+    def check(self, name: str, variables: Sequence[str]) -> None:
+        """The script had set `variables` by the time that it imported `name`."""
+        for variable in self._reads_of.get(name, set()).intersection(variables):
+            self.spoil(name, f"it reads {variable} when imported, which the script sets first")
+
+    def spoil(self, name: str, reason: str) -> NoReturn:
+        self._template.send("Spoiled", module=name, reason=reason)
+        os._exit(0)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        self.sought.add(name)
+        if not learner.is_import(sys._getframe(1)):
+            return None
+        self._pace()
+        if excluded := within(name, self.excluded):
+            self.spoil(self._current, f"it imports {excluded}")
+        spec = learner.resolve(name, self) if path is None else None
+        if spec is not None:
+            self.places[name] = learner.place_of(spec)
+            if not learner.is_installed(self.places[name]):
+                self.spoil(self._current, f"it imports {name}, which is not an installed package")
+        if name in randomness.GENERATORS and (spec := spec or PathFinder.find_spec(name, path)):
+            self.streams.follow(spec)
+        return spec
+
+    def _watching(self, read: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def watched(environ: Any, key: Any) -> Any:
+            if isinstance(key, (str, bytes)):
+                name = os.fsdecode(key)
+                self._reads_of[self._current].add(name)
+                if name in self._watched:
+                    self._watched.remove(name)
+                    self._template.send("Read", module=_importer(), variable=name)
+            return read(environ, key)
+
+        return watched
+
+    def _pace(self) -> None:
+        worked = time.process_time() - self._rested
+        if worked >= _SLICE and not self._template.awaited:
+            self._template.listen(0 if procfs.has_idle_core() else min(worked * (1 / _BUSY_SHARE - 1), 1))
+            self._rested = time.process_time()

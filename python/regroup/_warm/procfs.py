@@ -1,0 +1,67 @@
+"""What Linux knows about this process. Where it will not say or do a thing, warm starts go on without."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
+
+try:
+    import ctypes
+
+    _libc = ctypes.CDLL(None)
+    _libc.sbrk.restype = ctypes.c_void_p
+    _libc.sbrk.argtypes = [ctypes.c_long]
+    _libc.prctl.argtypes = [ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong]
+    _HAS_PRCTL = True
+except (ImportError, AttributeError):
+    _HAS_PRCTL = False
+
+_PR_SET_MM, _PR_SET_MM_MAP, _PR_SET_CHILD_SUBREAPER = 35, 14, 36
+#: The kernel reads from these for as long as the process lives.
+_shown: list[object] = []
+
+
+def descriptors() -> dict[int, str]:
+    """The open descriptors, and what each is open on."""
+    found = {}
+    for name in os.listdir("/proc/self/fd" if os.path.exists("/proc/self/fd") else "/dev/fd"):
+        with suppress(OSError):
+            os.fstat(int(name))
+            found[int(name)] = "a file"
+            found[int(name)] = os.readlink(f"/proc/self/fd/{name}")
+    return found
+
+
+def has_idle_core() -> bool:
+    """Whether this process runs without keeping another waiting."""
+    try:
+        with open("/proc/loadavg", "rb") as file:
+            runnable = int(file.read().split()[3].partition(b"/")[0])
+    except OSError:
+        return True
+    return runnable <= len(os.sched_getaffinity(0))
+
+
+def adopt_orphans() -> None:
+    if _HAS_PRCTL:
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, None, 0, 0)
+
+
+def show(command: Iterable[str], variables: Iterable[str]) -> None:
+    """Sets `/proc/self/cmdline` and `environ`, which otherwise show those of the template."""
+    if not _HAS_PRCTL:
+        return
+    with suppress(OSError), open("/proc/self/stat", "rb") as file:
+        # Numbered as in proc(5).
+        stat = [b""] * 3 + file.read().rpartition(b")")[2].split()
+        line, block = (b"".join(os.fsencode(word) + b"\0" for word in words) for words in (command, variables))
+        text = ctypes.create_string_buffer(line + block)
+        _shown.append(text)
+        first = ctypes.addressof(text)
+        middle, last = first + len(line), first + len(line) + len(block)
+        kept = [int(stat[field]) for field in (26, 27, 45, 46, 47)]
+        # struct prctl_mm_map. Unlike the calls that set one field, this one needs no privilege.
+        layout = struct.pack("12QIi", *kept, _libc.sbrk(0), int(stat[28]), first, middle, middle, last, 0, 0, -1)
+        _libc.prctl(_PR_SET_MM, _PR_SET_MM_MAP, layout, len(layout), 0)

@@ -1,0 +1,21 @@
+import type * as Layer from "effect/Layer"
+import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
+import type { Journal } from "../../services/Journal.js"
+import type { WorkerGroup } from "../../services/WorkerGroup.js"
+import * as NodeWorkerGroup from "./NodeWorkerGroup.js"
+import type { ProcessOptions } from "./options.js"
+import { warmLauncher } from "./warm/launcher.js"
+
+export interface WarmOptions extends ProcessOptions {
+  /** Whether the first start is warm too. Off unless given. */
+  readonly warmFirst?: boolean | undefined
+}
+
+/**
+ * Like `NodeWorkerGroup.layer`, but restarts a Python program by forking a process that has already imported its
+ * packages. Where that is not safe it starts cold, and says why in the journal.
+ */
+export const layer = (options: WarmOptions): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, Journal> =>
+  options.program._tag === "Python"
+    ? NodeWorkerGroup.layerWith(options, warmLauncher(options.program, options.warmFirst ?? false))
+    : NodeWorkerGroup.layer(options)

@@ -1,0 +1,81 @@
+import * as Clock from "effect/Clock"
+import * as Effect from "effect/Effect"
+import { formatDuration } from "../../../errors/format.js"
+import type { Attempt } from "../../../services/Attempt.js"
+import { Journal } from "../../../services/Journal.js"
+import { Shutdown } from "../../../services/Shutdown.js"
+import type { Launcher, MakeLauncher, RankSpec } from "../launcher.js"
+import type { Program } from "../options.js"
+import { makeNursery } from "./nursery.js"
+
+/**
+ * A template that is still importing does once what every cold rank would do, so waiting for it is the quicker way
+ * unless it is stuck. It gets as long as a cold start took, within these bounds, in milliseconds.
+ */
+const patience = { least: 5000, most: 600_000, unmeasured: 30_000 }
+
+/** Forks a Python program's ranks from a template: on restarts, or with `first` from the first start on. */
+export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, first: boolean): MakeLauncher<Journal> =>
+  Effect.fnUntraced(function* (host, cold) {
+    const journal = yield* Journal
+    const shutdown = yield* Shutdown
+    const clock = yield* Effect.clock
+    const note = (message: string, attempt?: number) =>
+      journal.record({ _tag: "Notice", level: "info", topic: "warm", message, attempt })
+    const nursery = yield* makeNursery(host, program, note)
+
+    let running: { readonly warm: boolean; readonly since: number; ready: boolean } | undefined
+    /** How long the last cold attempt took to reach its first collective, if one has. */
+    let coldTime: number | undefined
+    /** The job's one free retry. `retrying` lasts until the cold attempt shows whether the warm start was to blame. */
+    let trial: "open" | "retrying" | "spent" = "open"
+
+    const findTemplate = Effect.fnUntraced(function* (specs: ReadonlyArray<RankSpec>) {
+      if (trial === "retrying") return yield* Effect.fail("the last warm start failed before its first collective")
+      const limit = Math.min(Math.max(coldTime ?? patience.unmeasured, patience.least), patience.most)
+      return yield* nursery
+        .ready(specs)
+        .pipe(
+          Effect.timeoutFail({
+            duration: limit,
+            onTimeout: () => `the template was not ready in ${formatDuration(limit)}`
+          }),
+          Effect.raceFirst(Effect.zipRight(shutdown.requested, Effect.fail("the job is stopping")))
+        )
+    })
+
+    const launch = Effect.fnUntraced(function* (attempt: Attempt, plain: ReadonlyArray<RankSpec>) {
+      const isFirst = running === undefined
+      if (isFirst && first) yield* nursery.prepare(plain, true)
+      const template =
+        isFirst && !first
+          ? undefined
+          : yield* Effect.catchAll(findTemplate(plain), (reason) =>
+              Effect.as(note(`attempt ${attempt.number} starts cold: ${reason}`, attempt.number), undefined)
+            )
+      running = { warm: template !== undefined, since: yield* Clock.currentTimeMillis, ready: false }
+      const specs = plain.map((spec) => ({ ...spec, env: { ...spec.env, ...nursery.learning() } }))
+      if (template === undefined) return yield* Effect.tap(cold.start(attempt, specs), nursery.prepare(plain, false))
+      const onTrial = trial === "open" && coldTime !== undefined
+      return (yield* template.fork(specs)).map((process) => ({ ...process, warm: true, onTrial }))
+    })
+
+    const launcher: Launcher = {
+      start: launch,
+      ready: () => {
+        if (running === undefined || running.warm || running.ready) return
+        running.ready = true
+        coldTime = clock.unsafeCurrentTimeMillis() - running.since
+        if (trial !== "retrying") return
+        trial = "spent"
+        nursery.ruleOut("a warm start failed before its first collective, and a cold one did not")
+      },
+      decided: ({ outcome, restartAfter }) =>
+        Effect.suspend(() => {
+          if (trial === "retrying") trial = "spent"
+          else if (outcome._tag === "Failed" && outcome.retry === "free") trial = "retrying"
+          return restartAfter === null ? Effect.void : nursery.hurry
+        })
+    }
+    return launcher
+  })
