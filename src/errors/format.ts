@@ -29,6 +29,10 @@ export const formatDuration = (duration: Duration.DurationInput): string => {
   return `${rounded(millis / 3_600_000)} h`
 }
 
+/** `0.4%`, `85%`, `99.7%`: near either end the tenths matter. */
+export const formatPercent = (share: number): string =>
+  `${Number((share * 100).toFixed(share < 0.1 || share > 0.99 ? 1 : 0))}%`
+
 /** The closing sentence of every timeout: the setting to change, and its value. */
 export const formatLimit = (setting: string, timeout: Duration.DurationInput): string =>
   `The limit is ${formatDuration(timeout)}: see ${setting}.`

@@ -28,6 +28,8 @@ export interface SuperviseOptions<R = never> {
 /** A request to stop, and when it came. */
 type Stop = Deferred.Deferred<{ readonly signal: string; readonly at: number }>
 
+const span = (name: string) => Effect.withSpan(`regroup.${name}`, { captureStackTrace: false })
+
 /** Runs attempts until one succeeds, with the ranks' results, or the schedule gives up, with the root cause. */
 export const supervise = <R = never>(
   options: SuperviseOptions<R> = {}
@@ -50,7 +52,7 @@ export const supervise = <R = never>(
   }).pipe(
     Effect.scoped,
     Effect.onExit((exit) => Effect.flatMap(Journal, (journal) => journal.record(jobEnded(exit)))),
-    Effect.withSpan("regroup.supervise", { captureStackTrace: false })
+    span("supervise")
   )
 
 const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duration) =>
@@ -58,7 +60,7 @@ const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duratio
     const [group, watchdog, rendezvous, devices, journal, shutdown] = yield* services
 
     const placement = yield* unlessStopped(devices.place, stop)
-    const membership = yield* unlessStopped(rendezvous.join(placement), stop)
+    const membership = yield* unlessStopped(rendezvous.join(placement), stop).pipe(span("join"))
     if (!("attempt" in membership)) return membership
     const { attempt } = membership
     const { nodes, number, worldSize } = attempt
@@ -69,6 +71,7 @@ const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duratio
 
     const workers = yield* unlessStopped(devices.check, stop).pipe(
       Effect.andThen(group.start(attempt, placement)),
+      span("start"),
       Effect.catchTag("JobInterruptedError", () => noWorkers([])),
       Effect.catchAll((error) => noWorkers([{ _tag: "Faulted", error }]))
     )
@@ -86,9 +89,9 @@ const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duratio
     )
     yield* Effect.annotateCurrentSpan("outcome", verdict.outcome._tag)
     yield* journal.record({ _tag: "AttemptDecided", attempt: number, verdict: withoutResults(verdict) })
-    yield* workers.stop(verdict, yield* graceLeft(grace, stop))
+    yield* workers.stop(verdict, yield* graceLeft(grace, stop)).pipe(span("stop"))
     return verdict
-  }).pipe(Effect.scoped, Effect.withSpan("regroup.attempt", { captureStackTrace: false }))
+  }).pipe(Effect.scoped, span("attempt"))
 
 const services = Effect.all([WorkerGroup, Watchdog, Rendezvous, Devices, Journal, Shutdown])
 

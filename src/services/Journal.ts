@@ -10,6 +10,22 @@ import { Metrics } from "./protocol/session.js"
 const attempt = Schema.NonNegativeInt
 const checkpoint = { attempt, step: Schema.Number, path: Schema.String }
 
+/** Where the ranks `first` to `last` are. */
+export const ProgressRow = Schema.Struct({
+  first: Rank,
+  last: Rank,
+  state: Schema.Literal("running", "waiting", "section", "finished", "exited"),
+  step: Schema.optional(Schema.Number),
+  /** How many collectives of the whole group they have entered, and the last one's name where it is known. */
+  collective: Schema.optional(Schema.Int),
+  operation: Schema.optional(Schema.String),
+  /** Milliseconds since they last reported or entered a collective. */
+  age: Schema.optional(Schema.Number),
+  /** The ranks differ, and the figures are those of the one furthest behind. */
+  mixed: Schema.optional(Schema.Boolean)
+})
+export type ProgressRow = typeof ProgressRow.Type
+
 /** Everything that happens to a job. The console, `result.json` and every other view derive from these. */
 export const JobEvent = Schema.Union(
   Schema.TaggedStruct("JobStarted", { runId: Schema.String }),
@@ -24,6 +40,13 @@ export const JobEvent = Schema.Union(
   /** Every rank has said that it is ready. */
   Schema.TaggedStruct("AttemptReady", { attempt }),
   Schema.TaggedStruct("Reported", { attempt, rank: Rank, step: Schema.optional(Schema.Number), metrics: Metrics }),
+  /** Where every rank is: every few seconds while any moves, and just before the verdict. */
+  Schema.TaggedStruct("Progress", { attempt, ranks: Schema.Array(ProgressRow) }),
+  /** The ranks that the others now keep waiting for, the worst first, with the share of time that this takes. */
+  Schema.TaggedStruct("Stragglers", {
+    attempt,
+    stragglers: Schema.Array(Schema.Struct({ rank: Rank, share: Schema.Number }))
+  }),
   /** A rank reported a failure: the cause, a casualty, or one that came too late to matter. */
   Schema.TaggedStruct("RankFailed", { attempt, rank: Rank, host: Schema.String, summary: Schema.String }),
   /** Every writer has finished and the data is synced. `millis` runs from the first writer's entry to the commit. */

@@ -4,6 +4,7 @@ import * as Layer from "effect/Layer"
 import * as PubSub from "effect/PubSub"
 import * as Stream from "effect/Stream"
 import { Journal, type JournalEntry } from "../../services/Journal.js"
+import { makeTelemetry } from "./telemetry.js"
 
 export interface Options {
   readonly runId?: string | undefined
@@ -18,6 +19,7 @@ const logWarnings = (entry: JournalEntry) =>
 export const make = Effect.fnUntraced(function* (options: Options = {}) {
   const clock = yield* Effect.clock
   const write = options.write ?? logWarnings
+  const measure = makeTelemetry()
   const entries = yield* PubSub.sliding<JournalEntry>({ capacity: 4096, replay: 1024 })
   return Journal.of({
     runId: options.runId ?? randomUUID(),
@@ -25,7 +27,7 @@ export const make = Effect.fnUntraced(function* (options: Options = {}) {
     record: (event) =>
       Effect.suspend(() => {
         const entry = { ...event, at: clock.unsafeCurrentTimeMillis() }
-        return Effect.zipRight(write(entry), Effect.asVoid(PubSub.publish(entries, entry)))
+        return write(entry).pipe(Effect.zipRight(measure(entry)), Effect.zipLeft(PubSub.publish(entries, entry)))
       }),
     events: Stream.fromPubSub(entries)
   })

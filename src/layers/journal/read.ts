@@ -53,7 +53,7 @@ class Cursor {
   ) {}
 
   /** Reads one more block. */
-  advance(block: Buffer, follow: boolean): void {
+  advance(block: Buffer): void {
     const fd = openSync(this.file, "r")
     let bytes: Buffer
     try {
@@ -64,8 +64,8 @@ class Cursor {
     this.offset += bytes.length
     this.atEnd = bytes.length === 0
     const end = bytes.lastIndexOf(newline) + 1
-    // A last line without its newline counts if it is whole, unless the rest may yet come.
-    if (end > 0 || (this.atEnd && !follow)) {
+    // A last line without its newline counts if it is whole. If not, the rest may yet come.
+    if (end > 0 || (this.atEnd && parseJson(Buffer.concat(this.partial).toString()) !== undefined)) {
       const text = Buffer.concat([...this.partial, bytes.subarray(0, end)]).toString()
       for (const line of text.split("\n")) this.take(line)
       this.partial = []
@@ -113,7 +113,7 @@ const takeInOrder = (cursors: ReadonlyArray<Cursor>): Array<StoredEntry> => {
 /** Each run of the stream that this gives goes on from where the last one ended. */
 export const openJournal = (
   directory: string,
-  { follow = false, tags }: ReadOptions = {}
+  { tags }: Pick<ReadOptions, "tags"> = {}
 ): Effect.Effect<Stream.Stream<StoredEntry, RunFolderError>> =>
   Effect.sync(() => {
     const folder = join(directory, "events")
@@ -132,7 +132,7 @@ export const openJournal = (
     const step = reading(folder, () => {
       const all = [...cursors.values()]
       if (all.every((cursor) => cursor.atEnd && cursor.entries.length === 0)) return undefined
-      for (const cursor of all) if (cursor.entries.length === 0 && !cursor.atEnd) cursor.advance(block, follow)
+      for (const cursor of all) if (cursor.entries.length === 0 && !cursor.atEnd) cursor.advance(block)
       const entries = takeInOrder(all)
       return tags === undefined ? entries : entries.filter((entry) => tags.includes(entry._tag))
     })

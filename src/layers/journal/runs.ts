@@ -8,7 +8,7 @@ import { namesIn, reading, refusal, unlessMissing } from "./files.js"
 /** Where runs go unless a folder is named. */
 export const defaultRunsFolder = ".regroup"
 
-const isRun = (folder: string) => existsSync(join(folder, "result.json")) || existsSync(join(folder, "events"))
+const isRun = (folder: string) => existsSync(join(folder, "result.json")) || namesIn(join(folder, "events")).length > 0
 
 const changedAt = (run: string) => (unlessMissing(() => statSync(join(run, "result.json"))) ?? statSync(run)).mtimeMs
 

@@ -7,7 +7,9 @@ import { collectives } from "../collective/rule.js"
 import { blame } from "./blame.js"
 import { liveness, output, progress, sections, startup } from "./deadlines.js"
 import { ending } from "./ending.js"
+import { positions } from "./positions.js"
 import type { MakeRule } from "./rule.js"
+import { stragglers } from "./stragglers.js"
 import { watchAttempt } from "./watch.js"
 
 /** `ending` comes last, so that every other rule has heard of a request to stop before it acts on it. */
@@ -19,6 +21,8 @@ const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
   output,
   sections,
   collectives,
+  positions,
+  stragglers,
   ...extra,
   ending
 ]

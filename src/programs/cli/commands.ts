@@ -12,6 +12,7 @@ interface Entry {
 /** Each command is loaded when it is named, so that none adds to the start-up time or memory of another. */
 export const commands: ReadonlyMap<string, Entry> = new Map<string, Entry>([
   ["run", { summary: "Supervise a job; the word may be left out", load: () => import("./commands/run.js") }],
+  ["status", { summary: "Show how a run is doing", load: () => import("./commands/status.js") }],
   [
     "checkpoints",
     { summary: "List a run's checkpoints, or rebuild their index", load: () => import("./commands/checkpoints.js") }

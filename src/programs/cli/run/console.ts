@@ -2,6 +2,8 @@
 import * as Duration from "effect/Duration"
 import { formatDuration, formatRanks } from "../../../errors/format.js"
 import type { JobError } from "../../../errors/job.js"
+import { describeGoodput, goodputOf } from "../../../layers/journal/goodput.js"
+import { Timeline } from "../../../layers/journal/timeline.js"
 import type { Verdict } from "../../../services/Attempt.js"
 import type { JournalEntry } from "../../../services/Journal.js"
 import { type Paint, safeLine, safeText } from "../terminal.js"
@@ -20,7 +22,8 @@ const plural = (count: number, noun: string) => `${count} ${noun}${count === 1 ?
 
 export class ConsoleView {
   /** This job's attempts so far; earlier jobs in the folder do not count. */
-  attempts = 0
+  private attempts = 0
+  private readonly timeline = new Timeline()
   private restarts = 0
   private nodes: Entry<"AttemptStarted">["nodes"] = []
   private readonly ownRanks = new Set<number>()
@@ -33,6 +36,7 @@ export class ConsoleView {
 
   /** The lines that an entry adds to the console. */
   show(entry: JournalEntry): Lines {
+    this.timeline.apply(entry)
     switch (entry._tag) {
       case "AttemptStarted":
         return this.started(entry)
@@ -59,6 +63,11 @@ export class ConsoleView {
       default:
         return []
     }
+  }
+
+  /** What the restarts cost, if there were any. */
+  goodput(): Lines {
+    return this.attempts > 1 ? [`regroup: ${describeGoodput(goodputOf(this.timeline))}`] : []
   }
 
   /** What is said last. A job that simply succeeded says nothing. */

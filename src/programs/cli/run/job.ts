@@ -18,7 +18,7 @@ import { statusOf } from "../signals.js"
 import { paintFor } from "../terminal.js"
 import { renderCause } from "../verdict.js"
 import { devicesLayer } from "../wiring/devices.js"
-import { epilogue, journalLayer, observe } from "../wiring/journal.js"
+import { journalLayer, observe } from "../wiring/journal.js"
 import { type Meeting, meet } from "../wiring/rendezvous.js"
 import { watchdogLayer } from "../wiring/watchdog.js"
 import { workersLayer } from "../wiring/workers.js"
@@ -89,12 +89,12 @@ export const runJob = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return
   const stopped = Effect.flatMap(requested, (signal) => new JobInterruptedError({ ranks: [], signal }))
   yield* say(plan.warnings.map((message) => warning(message, paint)))
 
-  const { error, job, view } = yield* Effect.gen(function* () {
+  const { error, view } = yield* Effect.gen(function* () {
     const { job, meeting } = yield* Effect.raceFirst(prepare(plan), stopped)
     const view = new ConsoleView(job, paint)
     const ended = yield* Effect.either(superviseOnConsole(job, meeting, view))
     const error = Either.isLeft(ended) ? ended.left : undefined
-    return error !== undefined && isCommandError(error) ? yield* error : { error, job, view }
+    return error !== undefined && isCommandError(error) ? yield* error : { error, view }
   }).pipe(
     Effect.scoped,
     Effect.mapError((error) =>
@@ -108,6 +108,6 @@ export const runJob = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return
     const now = yield* Clock.currentTimeMillis
     yield* Effect.catchAll(writeErrorFile(errorFile, error, now), (message) => say([warning(message, paint)]))
   }
-  yield* say([...(yield* epilogue(job, view.attempts)), ...view.verdict(error)])
+  yield* say([...view.goodput(), ...view.verdict(error)])
   if (error !== undefined) return yield* new CommandFailed({ status: statusAfter(error) })
 })

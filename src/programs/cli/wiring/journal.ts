@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import * as FileJournal from "../../../layers/journal/FileJournal.js"
-import type { Journal } from "../../../services/Journal.js"
+import { Journal } from "../../../services/Journal.js"
 import { type CommandError, UsageError } from "../exit.js"
 import type { Job } from "../run/plan.js"
 import type { Meeting } from "./rendezvous.js"
@@ -14,7 +14,16 @@ export const journalLayer = (job: Job, meeting: Meeting): Layer.Layer<Journal, C
   )
 
 /** Starts what follows the journal besides the console. It runs before the first attempt. */
-export const observe = (_job: Job): Effect.Effect<void, CommandError, Journal | Scope.Scope> => Effect.void
-
-/** Lines that close a run, just ahead of the verdict. The journal is closed by then. */
-export const epilogue = (_job: Job, _attempts: number): Effect.Effect<ReadonlyArray<string>> => Effect.succeed([])
+export const observe = ({ flags: { metricsPort } }: Job): Effect.Effect<void, CommandError, Journal | Scope.Scope> =>
+  Effect.gen(function* () {
+    if (metricsPort === "off") return
+    const { serveMetrics } = yield* Effect.promise(() => import("../../views/metricsServer.js"))
+    const host = metricsPort.host.includes(":") ? `[${metricsPort.host}]` : metricsPort.host
+    const port = yield* Effect.mapError(
+      serveMetrics(metricsPort),
+      ({ message }) =>
+        new UsageError({ message: `--metrics-port ${host}:${metricsPort.port} cannot be used: ${message}` })
+    )
+    const message = `metrics are at http://${host}:${port}/metrics`
+    yield* (yield* Journal).record({ _tag: "Notice", level: "info", topic: "metrics", message })
+  })

@@ -1,0 +1,175 @@
+import * as Duration from "effect/Duration"
+import type { Outcome } from "../../services/Attempt.js"
+import type { JournalEntry } from "../../services/Journal.js"
+
+export const phases = ["training", "redoing", "starting", "detecting", "tearingDown", "waiting", "unknown"] as const
+export type Phase = (typeof phases)[number]
+
+/** A stretch of the run, in milliseconds since the epoch. */
+export interface Stretch {
+  readonly phase: Phase
+  readonly from: number
+  readonly to: number
+  readonly attempt?: number | undefined
+}
+
+/** The moments of one attempt that divide its time. */
+interface Moments {
+  readonly attempt: number
+  readonly startedAt: number
+  /** The highest step of the attempts before it. */
+  readonly target: number
+  /** Whether this journal has its ranks' events, which only the leading node's does. */
+  watched: boolean
+  readyAt?: number
+  progressAt?: number
+  /** The latest step below `target`, and when `target` was reached again. */
+  behind?: { readonly step: number; readonly at: number }
+  caughtUpAt?: number
+  /** A hang was warned of, and nothing has moved since. */
+  stalled: boolean
+  firstFailureAt?: number
+  faultAt?: number
+  decidedAt?: number
+  endedAt?: number
+  lastAt: number
+}
+
+/** When the job stopped doing useful work, if that was before the verdict. */
+const faultTime = (moments: Moments, outcome: Outcome, at: number): number => {
+  const lastProgress = moments.progressAt ?? moments.readyAt ?? at
+  if (outcome._tag === "Succeeded") return at
+  if (outcome._tag !== "Failed") return moments.stalled ? lastProgress : at
+  const { error } = outcome
+  if ("elapsed" in error) return at - Duration.toMillis(error.elapsed)
+  const crash = error._tag === "UserExceptionWithTraceback" || error._tag === "WorkerExitedError"
+  return crash && !moments.stalled ? (moments.firstFailureAt ?? at) : lastProgress
+}
+
+/** Divides a run's time among the phases. It keeps a few numbers for each attempt, and nothing else. */
+export class Timeline {
+  private readonly attempts = new Map<number, Moments>()
+  private highestStep = -Infinity
+  private everReady = false
+  /** Lost steps can be told from new ones only if the workers report their steps. */
+  knowsSteps = false
+  startedAt: number | undefined
+  lastAt = 0
+
+  apply(entry: JournalEntry): void {
+    const { at } = entry
+    this.startedAt ??= at
+    this.lastAt = Math.max(this.lastAt, at)
+    if (entry._tag === "JobEnded" && entry.status === "succeeded") this.highestStep = -Infinity
+    if (entry._tag === "AttemptStarted" && !this.attempts.has(entry.attempt)) {
+      const { attempt } = entry
+      this.attempts.set(attempt, {
+        attempt,
+        startedAt: at,
+        lastAt: at,
+        target: this.highestStep,
+        watched: false,
+        stalled: false
+      })
+    }
+    const moments = "attempt" in entry && entry.attempt !== undefined ? this.attempts.get(entry.attempt) : undefined
+    if (moments === undefined) return
+    moments.lastAt = at
+    if (entry._tag === "AttemptEnded") moments.endedAt = at
+    if (moments.decidedAt !== undefined) return
+    switch (entry._tag) {
+      case "RankStarted":
+        moments.watched = true
+        return
+      case "AttemptReady":
+      case "CheckpointCommitted":
+        this.progress(moments, at)
+        return
+      case "Reported":
+        this.progress(moments, at)
+        if (entry.step !== undefined) this.step(moments, entry.step, at)
+        return
+      case "Progress":
+        for (const { age, step } of entry.ranks) {
+          if (age === undefined) continue
+          if (moments.readyAt !== undefined) this.progress(moments, at - age)
+          if (step !== undefined) this.step(moments, step, at - age)
+        }
+        return
+      case "Notice":
+        moments.stalled ||= entry.topic === "hang"
+        return
+      case "RankFailed":
+        moments.firstFailureAt ??= at
+        return
+      case "AttemptDecided":
+        moments.decidedAt = at
+        moments.faultAt = faultTime(moments, entry.verdict.outcome, at)
+    }
+  }
+
+  get attemptCount(): number {
+    return this.attempts.size
+  }
+
+  /** Whether a hang has been warned of in this attempt, and nothing has moved since. */
+  isStalled(attempt: number): boolean {
+    const moments = this.attempts.get(attempt)
+    return moments?.stalled === true && moments.decidedAt === undefined
+  }
+
+  /** Stretches that cover the run from its first entry to `end` without gap or overlap, whatever the clocks did. */
+  stretches(end: number = this.lastAt): ReadonlyArray<Stretch> {
+    const stretches: Array<Stretch> = []
+    let from = this.startedAt ?? end
+    const until = (time: number, phase: Phase, attempt?: number) => {
+      const to = Math.min(end, Math.round(time))
+      if (to <= from) return
+      stretches.push({ phase, from, to, attempt })
+      from = to
+    }
+    const all = [...this.attempts.values()]
+    all.forEach((moments, index) => {
+      const { attempt, decidedAt, endedAt, progressAt, readyAt } = moments
+      const next = all[index + 1]?.startedAt ?? end
+      const last = index === all.length - 1
+      const stop = Math.min(next, decidedAt ?? endedAt ?? (last ? end : moments.lastAt))
+      until(moments.startedAt, "waiting")
+      if (readyAt === undefined) {
+        // A program that never says that it is ready may be starting or training.
+        until(stop, moments.watched && this.everReady ? "starting" : "unknown", attempt)
+      } else {
+        const fault = Math.min(stop, moments.faultAt ?? (moments.stalled ? (progressAt ?? stop) : stop))
+        until(Math.min(readyAt, stop), "starting", attempt)
+        if (moments.target > -Infinity) until(Math.min(fault, moments.caughtUpAt ?? fault), "redoing", attempt)
+        until(fault, "training", attempt)
+        until(stop, "detecting", attempt)
+      }
+      if (decidedAt !== undefined)
+        until(Math.min(next, endedAt ?? (last ? end : moments.lastAt)), "tearingDown", attempt)
+      // Its supervisor died at some time after its last entry.
+      if (endedAt === undefined) until(next, "unknown")
+    })
+    until(end, "waiting")
+    return stretches
+  }
+
+  private progress(moments: Moments, at: number): void {
+    this.everReady = true
+    moments.readyAt ??= at
+    // Ages are rounded, so the same move can seem a little later in the next snapshot.
+    if (at > (moments.progressAt ?? -Infinity) + 5) moments.stalled = false
+    moments.progressAt = Math.max(moments.progressAt ?? at, at)
+  }
+
+  private step(moments: Moments, step: number, at: number): void {
+    this.knowsSteps = true
+    this.highestStep = Math.max(this.highestStep, step)
+    const { behind, target } = moments
+    if (moments.caughtUpAt !== undefined) return
+    if (step < target) moments.behind = step > (behind?.step ?? -Infinity) ? { step, at } : (behind ?? { step, at })
+    else if (behind === undefined) moments.caughtUpAt = step === target ? at : moments.startedAt
+    // Not every step is reported or stored, so the moment may lie between two that are.
+    else moments.caughtUpAt = behind.at + ((at - behind.at) * (target - behind.step)) / (step - behind.step)
+  }
+}

@@ -1,0 +1,47 @@
+import * as Args from "@effect/cli/Args"
+import * as Command from "@effect/cli/Command"
+import * as Options from "@effect/cli/Options"
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
+import * as Schedule from "effect/Schedule"
+import { findRun } from "../../../layers/journal/runs.js"
+import { openRun, type Run } from "../../views/run.js"
+import { statusJson } from "../../views/statusJson.js"
+import { statusText } from "../../views/statusText.js"
+import { UsageError } from "../exit.js"
+import { subcommand } from "../subcommand.js"
+import { paintFor, safeLine } from "../terminal.js"
+import { displayPath } from "../verdict.js"
+
+const clearScreen = "\x1b[H\x1b[2J"
+
+/** Succeeds with whether anyone is still reading. */
+const print = (text: string) =>
+  Effect.async<boolean>((resume) => void process.stdout.write(text, (error) => resume(Effect.succeed(!error))))
+
+const status = Command.make(
+  "status",
+  {
+    folder: Args.text({ name: "RUN_DIR" }).pipe(Args.withDescription("By default, the newest run."), Args.optional),
+    watch: Options.boolean("watch").pipe(Options.withDescription("Refresh every second until the job ends.")),
+    json: Options.boolean("json").pipe(Options.withDescription("Print result.json with the live fields added."))
+  },
+  Effect.fnUntraced(
+    function* ({ folder, json, watch }) {
+      const directory = yield* findRun(Option.getOrUndefined(folder))
+      const look = yield* openRun(directory)
+      const render = (run: Run) => {
+        if (json) return `${JSON.stringify(statusJson(run), undefined, watch ? undefined : 2)}\n`
+        const text = statusText(run, displayPath(directory), paintFor(process.stdout))
+        return !watch ? text : process.stdout.isTTY ? clearScreen + text : `${text}\n`
+      }
+      const show = Effect.flatMap(look, (run) =>
+        Effect.map(print(render(run)), (read) => read && run.supervisor === "alive")
+      )
+      yield* Effect.repeat(show, { while: (more) => watch && more, schedule: Schedule.spaced("1 second") })
+    },
+    Effect.mapError(({ message }) => new UsageError({ message: safeLine(message) }))
+  )
+).pipe(Command.withDescription("Show whether a run is healthy, what broke, and what that cost."))
+
+export const main = subcommand(status)

@@ -1,0 +1,69 @@
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http"
+import * as Effect from "effect/Effect"
+import * as Metric from "effect/Metric"
+import type * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
+import { Journal, type JournalEntry } from "../../services/Journal.js"
+import { renderPrometheus } from "./prometheus.js"
+
+interface Health {
+  readonly state: "waiting" | "running" | "stopping" | "ended"
+  readonly attempt: number | null
+}
+
+const next = (health: Health, entry: JournalEntry): Health => {
+  if (entry._tag === "AttemptStarted") return { state: "running", attempt: entry.attempt }
+  if (entry._tag === "AttemptDecided") return { ...health, state: "stopping" }
+  if (entry._tag === "AttemptEnded") return { ...health, state: "waiting" }
+  return entry._tag === "JobEnded" ? { ...health, state: "ended" } : health
+}
+
+const limits = { requestTimeout: 10_000, headersTimeout: 10_000 }
+const maxConnections = 64
+
+/**
+ * Serves `/metrics` and `/health` until the scope closes, and gives the port. Health is 200 whenever the supervisor
+ * can answer: a probe that failed during a restart would kill the job that is being saved.
+ */
+export const serveMetrics = Effect.fnUntraced(function* (address: {
+  readonly host: string
+  readonly port: number
+}): Effect.fn.Return<number, Error, Journal | Scope.Scope> {
+  const { events, runId } = yield* Journal
+  let health: Health = { state: "waiting", attempt: null }
+  const follow = (entry: JournalEntry) =>
+    Effect.sync(() => {
+      health = next(health, entry)
+    })
+  yield* Effect.forkScoped(Stream.runForEach(events, follow))
+
+  const answer = ({ method, url = "" }: IncomingMessage, response: ServerResponse) => {
+    const send = (status: number, type: string, body: string, headers = {}) =>
+      response
+        .writeHead(status, {
+          "content-type": `${type}; charset=utf-8`,
+          "x-content-type-options": "nosniff",
+          ...headers
+        })
+        .end(body)
+    const [path] = url.split("?")
+    if (method !== "GET" && method !== "HEAD") send(405, "text/plain", "Only GET is served.\n", { allow: "GET, HEAD" })
+    else if (path === "/metrics") send(200, "text/plain; version=0.0.4", renderPrometheus(Metric.unsafeSnapshot()))
+    else if (path === "/health" || path === "/healthz")
+      send(200, "application/json", `${JSON.stringify({ runId, ...health })}\n`)
+    else send(404, "text/plain", "Try /metrics or /health.\n")
+  }
+
+  const server = yield* Effect.acquireRelease(
+    Effect.sync(() => Object.assign(createServer(limits, answer), { maxConnections })),
+    // A scraper that hangs on must not hold up the exit.
+    (server) => Effect.sync(() => server.close().closeAllConnections())
+  )
+  yield* Effect.async<void, Error>((resume) => {
+    server
+      .on("error", (error) => resume(Effect.fail(error)))
+      .listen(address.port, address.host, () => resume(Effect.void))
+  })
+  const bound = server.address()
+  return typeof bound === "object" && bound !== null ? bound.port : address.port
+})

@@ -1,0 +1,61 @@
+import * as Record from "effect/Record"
+import { hostOf } from "../../services/Attempt.js"
+import type { ProgressRow } from "../../services/Journal.js"
+import type { Run } from "./run.js"
+
+const iso = (at: number) => new Date(at).toISOString()
+const seconds = (millis: number) => Math.round(millis) / 1000
+
+/** More ranks than any job has: a journal that claims them is damaged. */
+const maxRanks = 1_000_000
+
+/** A row for each rank of the latest attempt. Ages run to now while the job does, and else to the snapshot. */
+export const rankRows = ({ now, progress, result, started, supervisor }: Run): ReadonlyArray<ProgressRow> => {
+  const live = supervisor === "alive" && result.attempts.at(-1)?.outcome === null
+  const since = live && progress !== undefined ? Math.max(0, now - progress.at) : 0
+  return Array.from({ length: Math.min(maxRanks, started?.worldSize ?? 0) }, (_, rank) => {
+    const row = progress?.ranks.find(({ first, last }) => first <= rank && rank <= last)
+    return {
+      state: "running",
+      ...row,
+      first: rank,
+      last: rank,
+      age: row?.age === undefined ? undefined : row.age + since
+    }
+  })
+}
+
+/** `result.json` with the live fields added. */
+export const statusJson = (run: Run): object => {
+  const { checkpoint, goodput, started } = run
+  const host = (rank: number) => hostOf({ nodes: started?.nodes ?? [] }, rank)
+  return {
+    ...run.result,
+    supervisor: run.supervisor,
+    activity: run.activity ?? null,
+    lastEventAt: run.lastEventAt === 0 ? null : iso(run.lastEventAt),
+    ranks: rankRows(run).map((row) => ({
+      rank: row.first,
+      host: host(row.first),
+      state: row.state,
+      step: row.step ?? null,
+      collective: row.collective ?? null,
+      operation: row.operation ?? null,
+      ageSeconds: row.age === undefined ? null : seconds(row.age),
+      approximate: row.mixed === true
+    })),
+    checkpoint: checkpoint ? { step: checkpoint.step, path: checkpoint.path, at: iso(checkpoint.at) } : null,
+    stragglers: (run.stragglers?.stragglers ?? []).map((straggler) => ({ ...straggler, host: host(straggler.rank) })),
+    warnings: [...run.warnings.values()].map(({ at, message, ranks = [], topic }) => ({
+      at: iso(at),
+      topic,
+      message,
+      ranks
+    })),
+    goodput: {
+      wallSeconds: seconds(goodput.wall),
+      seconds: Record.map(goodput.parts, seconds),
+      redoingKnown: goodput.redoingKnown
+    }
+  }
+}

@@ -1,0 +1,58 @@
+import { formatDuration, formatRanks } from "../../errors/format.js"
+import { phaseNames } from "../../layers/journal/goodput.js"
+import type { AttemptResult } from "../../layers/journal/result.js"
+import type { Run } from "./run.js"
+
+export type Mood = "good" | "uneasy" | "bad"
+
+/** How the run stands: a word or two, and what to know beside them. The terminal and the page say the same. */
+export const standing = ({
+  activity,
+  lastEventAt,
+  now,
+  result,
+  supervisor
+}: Run): { word: string; detail: string; mood: Mood } => {
+  const ago = lastEventAt === 0 ? "" : `${formatDuration(Math.max(0, now - lastEventAt))} ago`
+  if (supervisor === "dead") {
+    return { word: "dead", detail: `the supervisor died without a verdict${ago && `; last event ${ago}`}`, mood: "bad" }
+  }
+  if (activity === "stalled")
+    return { word: "stalled", detail: "nothing has moved since the hang warning", mood: "bad" }
+  if (supervisor === "alive") {
+    return {
+      word: "running",
+      detail: activity === undefined || activity === "unknown" ? "" : phaseNames[activity],
+      mood: "good"
+    }
+  }
+  const mood = result.status === "succeeded" ? "good" : result.status === "failed" ? "bad" : "uneasy"
+  return { word: result.status, detail: `exit status ${result.exitCode}`, mood }
+}
+
+/** How an attempt ended, or that it has not. */
+export const outcomeOf = ({ attempt, failure, outcome }: AttemptResult, { result, supervisor }: Run): string => {
+  const open = supervisor === "alive" && attempt === result.attempts.at(-1)?.attempt
+  return outcome ?? (failure ? "failed" : open ? "running" : supervisor === "exited" ? result.status : "lost")
+}
+
+/** How long an attempt ran, or has run. */
+export const lengthOf = ({ endedAt, startedAt }: AttemptResult, run: Run): string => {
+  const end = endedAt !== null ? Date.parse(endedAt) : run.supervisor === "alive" ? run.now : run.lastEventAt
+  return formatDuration(Math.max(0, end - Date.parse(startedAt)))
+}
+
+/** The causes of a run's failures, the most frequent first: `3 × WorkerExitedError (rank 1)`. */
+export const tally = (attempts: ReadonlyArray<AttemptResult>): ReadonlyArray<string> => {
+  const causes = new Map<string, { count: number; ranks: Set<number> }>()
+  for (const { failure } of attempts) {
+    if (failure === null) continue
+    const cause = causes.get(failure._tag) ?? { count: 0, ranks: new Set() }
+    causes.set(failure._tag, cause)
+    cause.count++
+    for (const rank of failure.ranks) cause.ranks.add(rank)
+  }
+  return [...causes]
+    .sort(([, a], [, b]) => b.count - a.count)
+    .map(([tag, { count, ranks }]) => `${count} × ${tag} (${formatRanks([...ranks])})`)
+}
