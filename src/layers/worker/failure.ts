@@ -19,6 +19,19 @@ export const summarize = (error: unknown): string => {
   return clip(text.split("\n", 1)[0] ?? "", maxSummary)
 }
 
+const isNoise = /^\s+at (regroup\.\w+$|.*node_modules[\\/]effect[\\/])/
+
+/** Effect's own rendering, less its run loop and Regroup's spans, and with the function names that it drops. */
+const tracebackOf = (cause: Cause.Cause<unknown>, error: unknown): string => {
+  const stack = error instanceof Error ? (error.stack ?? "") : ""
+  const named = stack.matchAll(/at (?:EffectPrimitive\w*\.)?(\w+) \[as effect_\w+\] \((.+)\)/g)
+  const frames = new Map([...named].map(([, name, place]) => [`    at ${place}`, `    at ${name} (${place})`]))
+  return Cause.pretty(cause, { renderErrorCause: true })
+    .split("\n")
+    .flatMap((line) => (isNoise.test(line) ? [] : [frames.get(line) ?? line]))
+    .join("\n")
+}
+
 /**
  * What a rank reports for a cause. Regroup's own errors stand as they are. Anything else is the user's: the first
  * failure is the error, and the traceback holds the whole cause, with any finalizer that failed after it.
@@ -34,7 +47,7 @@ export const toJobError = ({ host, rank }: Seat, cause: Cause.Cause<unknown>): J
   return new UserExceptionWithTraceback({
     ...where,
     summary: summarize(error),
-    traceback: clip(Cause.pretty(cause, { renderErrorCause: true }), maxTraceback),
+    traceback: clip(tracebackOf(cause, error), maxTraceback),
     error,
     expected: Option.isSome(Cause.failureOption(cause))
   })
