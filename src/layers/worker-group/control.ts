@@ -49,6 +49,13 @@ interface Connection {
 
 const nextTurn = Effect.async<void>((resume) => void setImmediate(() => resume(Effect.void)))
 
+/** Node closes a socket at a failed write, and with it would go the last words of a worker that has just died. */
+const outliveFailedWrites = (socket: Socket) => {
+  const { _write, _writev } = socket
+  socket._write = (chunk, encoding, done) => _write.call(socket, chunk, encoding, () => done())
+  if (_writev) socket._writev = (chunks, done) => _writev.call(socket, chunks, () => done())
+}
+
 const makeLinks = (listener: Listener) => {
   const nameless = new Set<Connection>()
   const byRank = new Map([...listener.ranks].map((rank) => [rank, new Set<Connection>()]))
@@ -192,7 +199,7 @@ export const makeControl = Effect.fnUntraced(function* (path: string) {
   yield* Effect.acquireRelease(
     Effect.async<Server, WorkerGroupStartupFailedError>((resume) => {
       const server = createServer({ pauseOnConnect: true }, (socket) => {
-        socket.on("error", () => {})
+        outliveFailedWrites(socket.on("error", () => {}))
         if (accept) accept(socket)
         else early.push(socket)
       })

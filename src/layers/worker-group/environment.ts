@@ -59,6 +59,10 @@ export const jobEnvironment = (options: ProcessOptions, socket: string): Environ
   const pythonPath = [join(pythonFolder, "regroup", "_boot"), inherited.PYTHONPATH]
   return {
     TORCH_NCCL_ASYNC_ERROR_HANDLING: "1",
+    // Ranks write to pipes, so a progress bar cannot ask for the terminal's size, and a wrapped Python would buffer.
+    ...(process.stderr.isTTY &&
+      process.stderr.columns > 0 && { COLUMNS: `${process.stderr.columns}`, LINES: `${process.stderr.rows}` }),
+    ...(options.program._tag === "Executable" && { PYTHONUNBUFFERED: "1" }),
     ...inherited,
     PYTHONPATH: pythonPath.filter(Boolean).join(delimiter),
     ROLE_NAME: roleOf(options),

@@ -54,7 +54,15 @@ export const makeOutlets = (folder: string): Effect.Effect<Outlets, never, Scope
       take: Effect.fnUntraced(function* (count) {
         // A cleaner of temporary files may have been by, in a job that has run for weeks.
         const ready = free.splice(0, count).filter(({ stderr, stdout }) => existsSync(stdout) && existsSync(stderr))
-        return ready.length === count ? ready : [...ready, ...(yield* make(count - ready.length))]
+        if (ready.length === count) return ready
+        // A signal meant for the whole job can end `mkfifo` too.
+        return [
+          ...ready,
+          ...(yield* Effect.retry(
+            Effect.suspend(() => make(count - ready.length)),
+            { times: 2 }
+          ))
+        ]
       }),
       takeBack: (outlet) => void free.push(outlet)
     }

@@ -33,9 +33,6 @@ let shared: ReturnType<typeof openConsole> | undefined
 /** Makes sure that what is written to standard error next starts on a line of its own. */
 export const endOpenLine = (): void => shared?.stderr.cursor.breakLine()
 
-const diskWarning = (error: unknown) =>
-  `logs are incomplete, and the job goes on: ${error instanceof Error ? error.message : error}`
-
 /** Writes a file of the run folder, or warns. */
 export const saveFile = (path: string, text: string, warn: WarnOnce): void => {
   const log = openLog(path, "w", warn)
@@ -50,7 +47,7 @@ const openLog = (path: string, flags: "a" | "w", warn: WarnOnce) => {
     try {
       action()
     } catch (error) {
-      warn("disk", `${diskWarning(error)} (${path})`)
+      warn("disk", `cannot write ${path} (${error instanceof Error ? error.message : error}); logs will be incomplete`)
     }
   }
   attempt(() => {
