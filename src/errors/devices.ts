@@ -4,7 +4,12 @@ import { Ranks } from "./fields.js"
 /** Too few devices. It is never retried. */
 export class InsufficientClusterResourcesError extends Schema.TaggedError<InsufficientClusterResourcesError>()(
   "InsufficientClusterResourcesError",
-  { ranks: Ranks, needed: Schema.NonNegativeInt, available: Schema.NonNegativeInt, reason: Schema.optional(Schema.String) }
+  {
+    ranks: Ranks,
+    needed: Schema.NonNegativeInt,
+    available: Schema.NonNegativeInt,
+    reason: Schema.optional(Schema.String)
+  }
 ) {
   override get message(): string {
     return `too few devices: ${this.needed} needed, ${this.available} available${this.reason === undefined ? "" : `; ${this.reason}`}`

@@ -30,7 +30,6 @@ export interface Options extends Sources {
 
 const pollInterval = "250 millis"
 
-
 /** Named by its content and written every time, so that no attempt can pick up another's table. */
 const writeFitted = (directory: string, json: unknown) => {
   const text = formatJson(json)
@@ -50,11 +49,16 @@ const make = Effect.fnUntraced(function* (options: Options) {
   const timeout = Duration.decode(options.startupTimeout ?? defaultSettings.startupTimeout)
 
   const surveyWhenWritten = Effect.suspend(() => survey(options)).pipe(
-    Effect.tapError(({ error, pending }) => (pending ? sayOnce("info", `waiting for ${error.file}: ${error.reason}`) : Effect.void)),
+    Effect.tapError(({ error, pending }) =>
+      pending ? sayOnce("info", `waiting for ${error.file}: ${error.reason}`) : Effect.void
+    ),
     Effect.retry({ while: ({ pending }) => pending, schedule: Schedule.upTo(Schedule.spaced(pollInterval), timeout) }),
     Effect.mapError(({ error, pending }) =>
       pending
-        ? new RankTableError({ ...error, reason: `${error.reason}. ${formatLimit("--startup-timeout (startupTimeout)", timeout)}` })
+        ? new RankTableError({
+            ...error,
+            reason: `${error.reason}. ${formatLimit("--startup-timeout (startupTimeout)", timeout)}`
+          })
         : error
     )
   )
@@ -78,7 +82,10 @@ const make = Effect.fnUntraced(function* (options: Options) {
       return yield* new InsufficientClusterResourcesError({ ranks: [], needed: need, available: 0, reason })
     }
     if (!options.spansServers && own.length < renumbered.size) {
-      yield* sayOnce("warning", "the rank table has other servers, whose workers this job does not supervise: see --nnodes")
+      yield* sayOnce(
+        "warning",
+        "the rank table has other servers, whose workers this job does not supervise: see --nnodes"
+      )
     }
     if (renumbered.size < size) {
       const without = faulty.size === 0 ? "" : `, without the faulty ${formatRanks([...faulty])}`

@@ -24,7 +24,12 @@ export const capture = (argv: ReadonlyArray<string>, timeout: Duration.DurationI
     const drained = yield* Effect.makeLatch()
     let output = ""
     const child = yield* Effect.acquireRelease(
-      Effect.sync(() => spawn("/bin/sh", ["-c", guarded, "sh", ...argv], { detached: true, stdio: ["ignore", "pipe", "ignore", "pipe"] })),
+      Effect.sync(() =>
+        spawn("/bin/sh", ["-c", guarded, "sh", ...argv], {
+          detached: true,
+          stdio: ["ignore", "pipe", "ignore", "pipe"]
+        })
+      ),
       (child) =>
         Effect.sync(() => {
           for (const stream of child.stdio ?? []) stream?.destroy()
@@ -33,9 +38,12 @@ export const capture = (argv: ReadonlyArray<string>, timeout: Duration.DurationI
     )
     child.on("error", (error) => Deferred.unsafeDone(exited, Exit.succeed(error.message)))
     child.on("exit", (code, signal) => Deferred.unsafeDone(exited, Exit.succeed(code ?? `${signal}`)))
-    child.stdout?.setEncoding("utf8").on("close", () => drained.unsafeOpen()).on("data", (text: string) => {
-      output = (output + text).slice(-keptCharacters)
-    })
+    child.stdout
+      ?.setEncoding("utf8")
+      .on("close", () => drained.unsafeOpen())
+      .on("data", (text: string) => {
+        output = (output + text).slice(-keptCharacters)
+      })
 
     const status = yield* Effect.timeoutOption(exited, timeout)
     // The watcher keeps the group's id in use, so it cannot have passed to a stranger.

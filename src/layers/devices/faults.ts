@@ -6,7 +6,9 @@ import { Digits, decode, type Fault, fault, list, Name, object, parseJson, readI
 const FaultNpus = object({ FaultRankIds: list(Digits) })
 
 /** The device plug-in gives -1 for a device that has no rank. */
-const Reset = object({ RankList: list(object({ RankId: Schema.Union(Digits, Schema.Literal(-1)), Status: Schema.optional(Name) })) })
+const Reset = object({
+  RankList: list(object({ RankId: Schema.Union(Digits, Schema.Literal(-1)), Status: Schema.optional(Name) }))
+})
 
 /** The ranks named in a `fault-npus` or a `reset.json`. */
 export const faultyRanks = (json: unknown): Either.Either<ReadonlyArray<number>, Fault> => {
@@ -16,7 +18,9 @@ export const faultyRanks = (json: unknown): Either.Either<ReadonlyArray<number>,
   if ("FaultRankIds" in file) return Either.map(decode(FaultNpus, file), ({ FaultRankIds }) => FaultRankIds.map(Number))
   if ("RankList" in file) {
     return Either.map(decode(Reset, file), ({ RankList }) =>
-      RankList.filter(({ RankId, Status }) => RankId !== -1 && Status !== "recovered").map(({ RankId }) => Number(RankId))
+      RankList.filter(({ RankId, Status }) => RankId !== -1 && Status !== "recovered").map(({ RankId }) =>
+        Number(RankId)
+      )
     )
   }
   if (file.status === "initializing" || (file === json && Object.keys(file).length === 0)) return Either.right([])

@@ -84,7 +84,10 @@ export const parseJson = (text: string): Either.Either<unknown, Fault> => {
     const atEnd = position === undefined ? /end of JSON/.test(what) : position >= text.trimEnd().length
     if (open && atEnd) return pending([], "the file ends in the middle of its JSON, as if half written")
     const line = position === undefined ? "" : ` on line ${text.slice(0, position).split("\n").length}`
-    return fault([], `the file is not valid JSON${line}: ${what.replace(/\s+/g, " ").replace(/ is not valid JSON$/, "")}`)
+    return fault(
+      [],
+      `the file is not valid JSON${line}: ${what.replace(/\s+/g, " ").replace(/ is not valid JSON$/, "")}`
+    )
   }
 }
 
@@ -96,19 +99,25 @@ export const readIfPresent = (file: string): Either.Either<string | undefined, F
     if (stats.size > limits.bytes) return fault([], `the file is larger than the limit of ${limits.bytes >> 20} MiB`)
     return Either.right(readText(file))
   } catch (cause) {
-    return codeOf(cause) === "ENOENT" ? Either.right(undefined) : fault([], `it cannot be read: ${describeCause(cause)}`)
+    return codeOf(cause) === "ENOENT"
+      ? Either.right(undefined)
+      : fault([], `it cannot be read: ${describeCause(cause)}`)
   }
 }
 
 export const readJson = (file: string): Either.Either<unknown, Fault> =>
-  Either.flatMap(readIfPresent(file), (text) => (text === undefined ? pending([], "there is no such file") : parseJson(text)))
+  Either.flatMap(readIfPresent(file), (text) =>
+    text === undefined ? pending([], "there is no such file") : parseJson(text)
+  )
 
 /** Text, given as a string or as a whole number. */
 const textWhere = (expected: string, read: (text: string) => string | undefined) =>
   Schema.transformOrFail(Schema.Unknown, Schema.String, {
     decode: (input, _, ast) => {
       const text = typeof input === "string" || Number.isSafeInteger(input) ? read(String(input)) : undefined
-      return text === undefined ? ParseResult.fail(new ParseResult.Type(ast, input, expected)) : ParseResult.succeed(text)
+      return text === undefined
+        ? ParseResult.fail(new ParseResult.Type(ast, input, expected))
+        : ParseResult.succeed(text)
     },
     encode: ParseResult.succeed
   })
@@ -118,7 +127,9 @@ export const Digits = textWhere("a whole number of 0 or more", (text) =>
   /^\s*\d{1,15}\s*$/.test(text) ? `${Number(text)}` : undefined
 )
 
-export const Name = textWhere("some text", (text) => (/^[^\p{Cc}]+$/u.test(text) ? text.trim() || undefined : undefined))
+export const Name = textWhere("some text", (text) =>
+  /^[^\p{Cc}]+$/u.test(text) ? text.trim() || undefined : undefined
+)
 
 export const list = <A, I>(item: Schema.Schema<A, I>): Schema.Schema<ReadonlyArray<A>, ReadonlyArray<I>> =>
   Schema.Array(item).annotations({ message: () => "a list" })
@@ -139,7 +150,10 @@ export const missingKey = (json: unknown, path: Path, key: string): Fault => {
   const misspelt = others.find((other) => !lookalikes.has(other) && nearest(other, [key]) === key)
   return misspelt === undefined
     ? new Fault({ path, reason: `the key "${key}" is missing` })
-    : new Fault({ path: [...path, misspelt], reason: `the key ${quote(misspelt)} seems to be a misspelling of "${key}", which is missing` })
+    : new Fault({
+        path: [...path, misspelt],
+        reason: `the key ${quote(misspelt)} seems to be a misspelling of "${key}", which is missing`
+      })
 }
 
 /** Decodes a document, keeping its unknown keys and their order. */

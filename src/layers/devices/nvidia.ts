@@ -37,7 +37,8 @@ export const readGpus = ({ output, status }: Captured, entries: ReadonlyArray<st
   const named = entries?.map((entry) => rows.find(({ index, uuid }) => index === entry || uuid.startsWith(entry)))
   const visible = named?.flatMap((row) => row ?? []) ?? rows
   const allAnswered = named?.every((row) => row !== undefined) ?? false
-  const unreachable = brokenCodes.has(status) || lines.some((line) => readRow(line).length === 0 && brokenText.test(line))
+  const unreachable =
+    brokenCodes.has(status) || lines.some((line) => readRow(line).length === 0 && brokenText.test(line))
   if (visible.some(({ line }) => brokenText.test(line)) || (unreachable && !allAnswered)) {
     return { visible: undefined, failure: output || `exit code ${status}`, warnings: [] }
   }
@@ -51,7 +52,9 @@ export const readGpus = ({ output, status }: Captured, entries: ReadonlyArray<st
     failure: undefined,
     warnings: [
       ...(understood ? [] : [`the answer of nvidia-smi (exit status ${status}) was not fully understood: ${odd}`]),
-      ...visible.filter(({ errors }) => errors > 0).map(({ errors, index }) => `GPU ${index} has had ${errors} uncorrected memory errors since its last reset`)
+      ...visible
+        .filter(({ errors }) => errors > 0)
+        .map(({ errors, index }) => `GPU ${index} has had ${errors} uncorrected memory errors since its last reset`)
     ]
   }
 }
@@ -60,9 +63,15 @@ const patience = Duration.seconds(30)
 
 export const queryGpus = (nvidiaSmi: string, timeout: Duration.DurationInput = patience): Effect.Effect<GpuReport> => {
   const limit = Duration.min(timeout, patience)
-  return Effect.map(capture([nvidiaSmi, `--query-gpu=${fields.join()}`, "--format=csv,noheader,nounits"], limit), (answer) =>
-    answer.status === undefined
-      ? { visible: undefined, failure: undefined, warnings: [`nvidia-smi gave no answer in ${formatDuration(limit)}`] }
-      : readGpus(answer, visibleEntries(process.env.CUDA_VISIBLE_DEVICES))
+  return Effect.map(
+    capture([nvidiaSmi, `--query-gpu=${fields.join()}`, "--format=csv,noheader,nounits"], limit),
+    (answer) =>
+      answer.status === undefined
+        ? {
+            visible: undefined,
+            failure: undefined,
+            warnings: [`nvidia-smi gave no answer in ${formatDuration(limit)}`]
+          }
+        : readGpus(answer, visibleEntries(process.env.CUDA_VISIBLE_DEVICES))
   )
 }

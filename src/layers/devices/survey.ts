@@ -43,7 +43,9 @@ const from = <A>(file: string, read: Either.Either<A, Fault>): Either.Either<A, 
 const readGroups = (file: string, size: number) =>
   Either.flatMap(Either.flatMap(readJson(file), readShardGroups), (groups) => {
     const stranger = groups.flat().find((rank) => rank >= size)
-    return stranger === undefined ? Either.right(groups) : fault([], `rank ${stranger} is not among the table's ${size} ranks`)
+    return stranger === undefined
+      ? Either.right(groups)
+      : fault([], `rank ${stranger} is not among the table's ${size} ranks`)
   })
 
 /** Reads every source afresh. */
@@ -69,9 +71,12 @@ export const survey = (sources: Sources): Either.Either<Survey, Unreadable> =>
       warnings: [
         ...warningsFor(table).map((warning) => `${rankTable}: ${warning}`),
         ...(strangers.length > 0 ? [`${faultFile}: ${ranksThat(strangers, "is", "are")} not in the rank table`] : []),
-        ...(hopeless ? ["the restore ranks are -1: no restore is possible, and they say nothing of a replica's size"] : []),
+        ...(hopeless
+          ? ["the restore ranks are -1: no restore is possible, and they say nothing of a replica's size"]
+          : []),
         ...(strategy?.lost ?? []).map(
-          (group) => `the shard held by ${formatRanks(group)} is lost: all its holders are faulty, so RESTORE_RANKS is -1`
+          (group) =>
+            `the shard held by ${formatRanks(group)} is lost: all its holders are faulty, so RESTORE_RANKS is -1`
         )
       ]
     }

@@ -50,8 +50,14 @@ export const namesIn = (folder: string): ReadonlyArray<string> => unlessMissing(
 /** A file's text, in whichever Unicode form an editor saved it. */
 export const readText = (file: string): string => {
   const bytes = readFileSync(file)
-  const mark = bytes.subarray(0, 2).toString("hex")
-  return new TextDecoder(mark === "fffe" ? "utf-16le" : mark === "feff" ? "utf-16be" : "utf-8").decode(bytes)
+  // Without a byte-order mark, UTF-16 shows in the zero byte beside JSON's first character.
+  const start = bytes.subarray(0, 2).toString("hex")
+  const encoding = /^(fffe|(?!00)..00)$/.test(start)
+    ? "utf-16le"
+    : /^(feff|00(?!00)..)$/.test(start)
+      ? "utf-16be"
+      : "utf-8"
+  return new TextDecoder(encoding).decode(bytes)
 }
 
 /** Readers see the old text or the new, never a part. `flush` also makes it last through a power cut. */

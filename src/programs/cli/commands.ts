@@ -16,5 +16,6 @@ export const commands: ReadonlyMap<string, Entry> = new Map<string, Entry>([
   [
     "checkpoints",
     { summary: "List a run's checkpoints, or rebuild their index", load: () => import("./commands/checkpoints.js") }
-  ]
+  ],
+  ["rank-table", { summary: "Check or fit an Ascend rank table", load: () => import("./commands/rankTable.js") }]
 ])

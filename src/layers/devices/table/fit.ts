@@ -36,6 +36,9 @@ export const fit = (
   const mayDiffer = format === "1.2" || new Set(servers.map(({ devices }) => devices.length)).size > 1
   const kept = mayDiffer ? all.slice(0, all.length - (all.length % need)) : evenly(healthy, need).toSorted(byRank)
   if (kept.length > 0) return Either.right(new Map(kept.map(({ rank }, index) => [rank, index])))
-  const reason = all.length < need ? undefined : "HCCL needs the same number on every server, and no such choice makes whole replicas"
+  const reason =
+    all.length < need
+      ? undefined
+      : "HCCL needs the same number on every server, and no such choice makes whole replicas"
   return Either.left(new InsufficientClusterResourcesError({ ranks: [], needed: need, available: all.length, reason }))
 }

@@ -20,7 +20,13 @@ const Table = object({
   group_count: digits,
   para_plane_nic_num: digits,
   group_list: list(
-    object({ device_num: digits, device_count: digits, server_num: digits, instance_count: digits, instance_list: list(Instance) })
+    object({
+      device_num: digits,
+      device_count: digits,
+      server_num: digits,
+      instance_count: digits,
+      instance_list: list(Instance)
+    })
   )
 })
 type Table = typeof Table.Type
@@ -52,7 +58,9 @@ const checkShape = (table: Table, lab: boolean): Either.Either<void, Fault> =>
       }
       const counts = countsOf(group.instance_list)
       for (const [key, what] of counted) yield* checkCount(["group_list", g, key], group[key], counts[key], what)
-      const pods = group.instance_list.map(({ pod_name }, i) => [pod_name, ["group_list", g, "instance_list", i, "pod_name"]] as const)
+      const pods = group.instance_list.map(
+        ({ pod_name }, i) => [pod_name, ["group_list", g, "instance_list", i, "pod_name"]] as const
+      )
       yield* checkUnique("pod", pods)
     }
   })
@@ -64,7 +72,9 @@ const rewrite = (table: Table, rankOf: (entry: Entry) => number | undefined) => 
       const rank = devices[0] && rankOf(devices[0])
       return rank === undefined ? [] : [{ ...instance, ...ifPresent(instance, { rank_id: rank }), devices }]
     })
-    return instances.length === 0 ? [] : [{ ...group, ...ifPresent(group, countsOf(instances)), instance_list: instances }]
+    return instances.length === 0
+      ? []
+      : [{ ...group, ...ifPresent(group, countsOf(instances)), instance_list: instances }]
   })
   return { ...table, ...ifPresent(table, { group_count: groups.length }), group_list: groups }
 }
@@ -73,14 +83,16 @@ export const readGroupList = (json: object): Either.Either<RankTable, Fault> =>
   Either.gen(function* () {
     const table = yield* decode(Table, json)
     // HCCL goes by deploy_mode. Ranks that are given are honoured without it too, rather than silently recounted.
-    const lab = "deploy_mode" in json || table.group_list.some((group) => group.instance_list.some((one) => one.rank_id))
+    const lab =
+      "deploy_mode" in json || table.group_list.some((group) => group.instance_list.some((one) => one.rank_id))
     yield* checkShape(table, lab)
 
     const found = new Map<string, Array<{ entry: Entry; instance: Instance; at: Device["path"]; index: number }>>()
     for (const [g, group] of table.group_list.entries()) {
       for (const [i, instance] of group.instance_list.entries()) {
         const own = found.get(instance.server_id) ?? []
-        for (const [index, entry] of instance.devices.entries()) own.push({ entry, instance, at: ["group_list", g, "instance_list", i], index })
+        for (const [index, entry] of instance.devices.entries())
+          own.push({ entry, instance, at: ["group_list", g, "instance_list", i], index })
         found.set(instance.server_id, own)
       }
     }
@@ -95,7 +107,13 @@ export const readGroupList = (json: object): Either.Either<RankTable, Fault> =>
           const rank = lab ? Number(instance.rank_id) : ranks.size
           ranks.set(entry, rank)
           const address = entry.device_ip || undefined
-          return { rank, id: Number(entry.device_id), address, path: [...at, "devices", index], rankPath: [...at, "rank_id"] }
+          return {
+            rank,
+            id: Number(entry.device_id),
+            address,
+            path: [...at, "devices", index],
+            rankPath: [...at, "rank_id"]
+          }
         })
     }))
     return {

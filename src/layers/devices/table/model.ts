@@ -40,7 +40,8 @@ export const checkUnique = (
   for (const [value, path] of entries) {
     if (value === undefined) continue
     const first = seen.get(value)
-    if (first !== undefined) return fault(path, `duplicate ${what} ${quote(value)}, first given at ${formatPath(first)}`)
+    if (first !== undefined)
+      return fault(path, `duplicate ${what} ${quote(value)}, first given at ${formatPath(first)}`)
     seen.set(value, path)
   }
   return Either.void

@@ -29,19 +29,31 @@ const checkDevices = ({ servers }: RankTable): Either.Either<void, Fault> =>
   Either.gen(function* () {
     const devices = servers.flatMap((server) => server.devices)
     for (const server of servers) {
-      yield* checkUnique("device id", server.devices.map(({ id, path }) => [id, [...path, "device_id"]]))
+      yield* checkUnique(
+        "device id",
+        server.devices.map(({ id, path }) => [id, [...path, "device_id"]])
+      )
     }
-    yield* checkUnique("rank", devices.map(({ rank, rankPath }) => [rank, rankPath]))
+    yield* checkUnique(
+      "rank",
+      devices.map(({ rank, rankPath }) => [rank, rankPath])
+    )
     const beyond = devices.find(({ rank }) => rank >= devices.length)
     if (beyond !== undefined) {
       const given = new Set(devices.map(({ rank }) => rank))
       const gap = devices.findIndex((_, rank) => !given.has(rank))
       const rule = `${devices.length} devices must have the ranks 0 to ${devices.length - 1}`
-      return yield* fault(beyond.rankPath, `the ranks have a gap: ${rule}, but rank ${gap} is missing and this is ${beyond.rank}`)
+      return yield* fault(
+        beyond.rankPath,
+        `the ranks have a gap: ${rule}, but rank ${gap} is missing and this is ${beyond.rank}`
+      )
     }
     // Text that is no address, such as a masked one, tells nothing by being repeated.
     const addressed = devices.filter(({ address }) => isIP(address ?? "") !== 0)
-    yield* checkUnique("device address", addressed.map(({ address, path }) => [address, [...path, "device_ip"]]))
+    yield* checkUnique(
+      "device address",
+      addressed.map(({ address, path }) => [address, [...path, "device_ip"]])
+    )
     const alien = addressed.find(({ address }) => isIP(address ?? "") !== isIP(addressed[0]?.address ?? ""))
     if (alien !== undefined && servers.length > 1) {
       return yield* fault([...alien.path, "device_ip"], "a table of several servers cannot mix IPv4 and IPv6 addresses")

@@ -125,11 +125,12 @@ export const regroupFlags = {
   noAuth: toggle("Let nodes join without the shared secret"),
   rankTable: optional("FILE", Values.Name, "Start one worker for each device in this Ascend rank table"),
   replicaSize: optional("N", Values.integer(1), "The devices that one model replica needs"),
-  restoreRanks: optional("N,...", Values.Text, "The ranks that make up one replica"),
+  restoreRanks: optional("N,...", Values.RestoreRanks, "The ranks that make up one replica"),
   shardGroups: optional("FILE", Values.Name, "The groups of ranks that hold the same shard"),
   faultFile: optional("FILE", Values.Name, "Names the faulty devices; read before each attempt"),
   serverId: optional("ID", Values.Name, "This server in the rank table"),
   deviceCheck: optional("COMMAND", Values.Name, "Must pass on a node before each attempt"),
+  noGpuCheck: toggle("Do not check the visible GPUs with nvidia-smi"),
   metricsPort: defaulted(
     "[ADDR:]PORT",
     Values.ListenAddress,

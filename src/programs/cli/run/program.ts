@@ -2,10 +2,10 @@
 import { accessSync, constants, existsSync, statSync } from "node:fs"
 import { delimiter, join, resolve } from "node:path"
 import * as Either from "effect/Either"
+import { nearest } from "../../../errors/suggest.js"
 import type { Program } from "../../../layers/worker-group/options.js"
 import { commands } from "../commands.js"
 import { UsageError } from "../exit.js"
-import { nearest } from "../suggest.js"
 import type { Flags } from "./flags.js"
 import type { Environment } from "./slurm.js"
 

@@ -3,8 +3,8 @@
  * among the program's own arguments.
  */
 import * as Either from "effect/Either"
+import { didYouMean } from "../../../errors/suggest.js"
 import { UsageError } from "../exit.js"
-import { didYouMean } from "../suggest.js"
 import { type Described, flagName, regroupFlags, shortFlags, torchrunFlags } from "./flags.js"
 
 export interface CommandLine {

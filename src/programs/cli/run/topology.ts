@@ -1,8 +1,8 @@
 /** How the nodes of a job find one another, from torchrun's rendezvous flags. */
 import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
+import { didYouMean } from "../../../errors/suggest.js"
 import { UsageError } from "../exit.js"
-import { didYouMean } from "../suggest.js"
 import type { Flags } from "./flags.js"
 import * as Values from "./values.js"
 

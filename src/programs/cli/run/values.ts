@@ -57,6 +57,15 @@ export const integer = (min: number, max: number = Number.MAX_SAFE_INTEGER): Val
 export const integers = (min: number, max: number): Value<ReadonlyArray<number>> =>
   value(`a comma list of whole numbers from ${min} to ${max}`, (text) => listOf(text, (item) => whole(item, min, max)))
 
+const readRanks = (text: string) => listOf(text, (item) => whole(item, 0, Number.MAX_SAFE_INTEGER))
+
+export const Ranks = value("a comma list of ranks", readRanks)
+
+export const RestoreRanks = value("a comma list of different ranks, or -1", (text) => {
+  const ranks = text === "-1" ? [-1] : readRanks(text)
+  return new Set(ranks).size === ranks?.length ? ranks : undefined
+})
+
 /** A count from 1 up. `word` and -1 stand for no limit. */
 export const countOr = (word: string): Value<number> =>
   value(`a whole number of 1 or more, or ${word}`, (text) =>
