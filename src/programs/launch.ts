@@ -3,6 +3,8 @@ import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
 import * as Schedule from "effect/Schedule"
 import type { JobError } from "../errors/job.js"
+import { CheckpointStorage } from "../layers/checkpoints/CheckpointStorage.js"
+import type { CheckpointOptions } from "../layers/checkpoints/options.js"
 import * as FixedDevices from "../layers/devices/FixedDevices.js"
 import * as MemoryJournal from "../layers/journal/MemoryJournal.js"
 import * as RuleWatchdog from "../layers/monitor/RuleWatchdog.js"
@@ -12,6 +14,7 @@ import * as FiberWorkerGroup from "../layers/worker-group/FiberWorkerGroup.js"
 import type { RecoveryMode } from "../layers/worker-group/survivors.js"
 import { Journal } from "../services/Journal.js"
 import type { Rendezvous } from "../services/Rendezvous.js"
+import { readCheckpoints } from "./launch/checkpoints.js"
 import { type Observer, observed } from "./launch/observe.js"
 import { decodeFailure, decodeResult, type LaunchError, type Schemas } from "./launch/outcomes.js"
 import { processGroup, type WorkerProgram } from "./launch/processes.js"
@@ -27,6 +30,8 @@ export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, 
   readonly restart?: number | Schedule.Schedule<unknown, LaunchError<E>, RS> | undefined
   /** `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. */
   readonly recovery?: RecoveryMode | undefined
+  /** Where checkpoints go, and which are kept. Without a `directory`, fibers keep theirs in memory. */
+  readonly checkpoints?: CheckpointOptions | undefined
   /** How this node meets the others. By default it is the only one. */
   readonly rendezvous?: Layer.Layer<Rendezvous, EZ, RZ> | undefined
   /** Runs beside the job with its events. The stream ends with the job, and `launch` lets the observer finish. */
@@ -82,10 +87,13 @@ export function launch<R, RS, RO, EZ, RZ>(
           grace: shutdownTimeout
         })
     const rendezvous = options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } })
+    const { checkpoints, storage } = yield* readCheckpoints(options.checkpoints, inFibers && !options.rendezvous)
+    const watchdog = RuleWatchdog.layer({ ...settings, checkpoints })
 
     const results = yield* supervise({ restart: Schedule.mapInput(schedule, typed), shutdownTimeout }).pipe(
       Effect.mapError(typed),
-      Effect.provide(Layer.mergeAll(group, rendezvous, RuleWatchdog.layer(settings), FixedDevices.layer(worldSize))),
+      Effect.provide(Layer.mergeAll(group, rendezvous, watchdog, FixedDevices.layer(worldSize))),
+      Effect.provideService(CheckpointStorage, storage),
       Effect.provideService(Journal, journal)
     )
     if (inFibers) return results

@@ -31,6 +31,9 @@ const onProcess = <Args extends ReadonlyArray<unknown>>(event: string, listener:
     () => Effect.sync(() => process.off(event, listener))
   )
 
+/** Once a worker has used `shouldStop` in an attempt, SIGTERM asks the whole job to stop, and the worker runs on. */
+const sigterm: { passOn: (() => void) | undefined; passedOn: boolean } = { passOn: undefined, passedOn: false }
+
 const runAttempt = <A, E, AI, EI>(
   effect: Effect.Effect<A, unknown, WorkerServices>,
   options: RunWorkerOptions<A, E, AI, EI>,
@@ -40,7 +43,13 @@ const runAttempt = <A, E, AI, EI>(
     const { attempt, rank, socket } = yield* place
     const seat = { rank, attempt, host: hostname() }
     const { inbox, send, unsafeSend } = yield* socketLink(socket, attempt)
-    const link: Link = { inbox, send: (message) => send(encodeFailure(message, options.error)) }
+    const link: Link = {
+      inbox,
+      send: (message) => {
+        if (message._tag === "WatchStop") sigterm.passOn = () => unsafeSend({ _tag: "Signalled", signal: "SIGTERM" })
+        return send(encodeFailure(message, options.error))
+      }
+    }
     // A throw in a timer or a promise is outside every fiber, and Node ends the process once this returns.
     yield* onProcess("uncaughtExceptionMonitor", (error: unknown) => {
       if (process.listenerCount("uncaughtException") > 0) return
@@ -66,7 +75,10 @@ const supervised = <A, E, AI, EI>(
     yield* announceLoaded
     while (true) {
       const ending: Ending = yield* runAttempt(effect, options, memory)
+      sigterm.passOn = undefined
       if (ending === "done") return 0
+      // It may have been the teardown's own signal, arriving before its message.
+      if (sigterm.passedOn) return 1
       if (process.env[lobbyVariables.inPlace] !== "1" || !(yield* awaitAdmission)) return 1
     }
   }).pipe(Effect.scoped)
@@ -94,6 +106,10 @@ export const runWorker = <A, E, AI = A, DE = unknown, EI = DE>(
   )
   let signalled: NodeJS.Signals | undefined
   const interrupt = (signal: NodeJS.Signals) => {
+    if (signal === "SIGTERM" && sigterm.passOn !== undefined) {
+      sigterm.passedOn = true
+      return sigterm.passOn()
+    }
     signalled ??= signal
     fiber.unsafeInterruptAsFork(FiberId.none)
   }

@@ -1,6 +1,5 @@
 import { posix } from "node:path"
 import * as Cause from "effect/Cause"
-import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
@@ -10,14 +9,9 @@ import type { SupervisorMessage, WorkerMessage } from "../../services/Protocol.j
 import type { CheckpointInfo } from "../../services/protocol/checkpoint.js"
 import type { WorkerLink } from "../../services/WorkerLink.js"
 import { summarize } from "../worker/failure.js"
-import { diskStorage } from "./diskStorage.js"
+import { CheckpointStorage } from "./CheckpointStorage.js"
 import { makeShouldStop } from "./shouldStop.js"
-import { type Storage, StorageError, syncTree } from "./storage.js"
-
-/** The file system on which workers find their checkpoints. */
-export class CheckpointStorage extends Context.Reference<CheckpointStorage>()("effect-regroup/CheckpointStorage", {
-  defaultValue: (): Storage => diskStorage
-}) {}
+import { StorageError, syncTree } from "./storage.js"
 
 const answerTags = ["CheckpointFound", "SaveOpened", "SyncSave", "SaveCommitted", "SaveFailed"] as const
 type Answer = Extract<SupervisorMessage, { _tag: (typeof answerTags)[number] }>

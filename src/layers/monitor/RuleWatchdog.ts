@@ -3,6 +3,9 @@ import * as Layer from "effect/Layer"
 import { Journal } from "../../services/Journal.js"
 import { defaultSettings, type Settings } from "../../services/Settings.js"
 import { Watchdog } from "../../services/Watchdog.js"
+import type { CheckpointOptions } from "../checkpoints/options.js"
+import { checkpoints } from "../checkpoints/rule.js"
+import { stopping } from "../checkpoints/stopping.js"
 import { collectives } from "../collective/rule.js"
 import { blame } from "./blame.js"
 import { liveness, output, progress, sections, startup } from "./deadlines.js"
@@ -23,18 +26,24 @@ const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
   collectives,
   positions,
   stragglers,
+  stopping,
   ...extra,
   ending
 ]
 
-export const make = Effect.fnUntraced(function* (chosen: Partial<Settings>, extra: ReadonlyArray<MakeRule>) {
+export interface Options extends Partial<Settings> {
+  /** Workers that use checkpoints need a `directory`. */
+  readonly checkpoints?: CheckpointOptions | undefined
+}
+
+export const make = Effect.fnUntraced(function* (chosen: Options, extra: ReadonlyArray<MakeRule>) {
   const { record } = yield* Journal
   const settings = { ...defaultSettings, ...chosen }
-  const rules = rulesWith(extra)
+  const rules = rulesWith([checkpoints(chosen.checkpoints), ...extra])
   return Watchdog.of({ watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record }) })
 })
 
 export const layer = (
-  settings: Partial<Settings> = {},
+  settings: Options = {},
   extra: ReadonlyArray<MakeRule> = []
 ): Layer.Layer<Watchdog, never, Journal> => Layer.effect(Watchdog, make(settings, extra))

@@ -9,6 +9,7 @@ import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
 import type * as Tracer from "effect/Tracer"
 import type { JobError } from "../../errors/job.js"
+import { Checkpoints } from "../../services/Checkpoints.js"
 import { Collective } from "../../services/Collective.js"
 import { DeviceStream } from "../../services/DeviceStream.js"
 import { Monitor } from "../../services/Monitor.js"
@@ -16,13 +17,14 @@ import { protocolVersion, type SupervisorMessage } from "../../services/Protocol
 import { Recovery } from "../../services/Recovery.js"
 import { defaultSettings } from "../../services/Settings.js"
 import { type Link, type Seat, WorkerLink } from "../../services/WorkerLink.js"
+import { makeCheckpoints } from "../checkpoints/client.js"
 import { makeCollective } from "../collective/client.js"
 import { makeMonitor } from "../monitor/client.js"
 import { toJobError } from "./failure.js"
 import type { Memory } from "./memory.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
-export type WorkerServices = Collective | DeviceStream | Monitor | Recovery | Scope.Scope
+export type WorkerServices = Checkpoints | Collective | DeviceStream | Monitor | Recovery | Scope.Scope
 
 /** `manual`: the worker calls `monitor.ready` itself. `auto`: it is ready once its Effect has started. */
 export type Readiness = "auto" | "manual"
@@ -102,6 +104,7 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
     const scope = yield* Scope.make()
     const services = Context.empty().pipe(
       Context.add(Collective, collective.service),
+      Context.add(Checkpoints, yield* makeCheckpoints(workerLink)),
       Context.add(Monitor, monitor),
       Context.add(DeviceStream, session.memory.stream),
       Context.add(Recovery, session.memory.recovery(collective.service)),

@@ -1,9 +1,7 @@
 import { join } from "node:path"
 import type * as Layer from "effect/Layer"
 import type { JobError } from "../../../errors/job.js"
-import { diskStorage } from "../../../layers/checkpoints/diskStorage.js"
-import { checkpointRule } from "../../../layers/checkpoints/rule.js"
-import { stopping } from "../../../layers/checkpoints/stopping.js"
+import type { CheckpointOptions } from "../../../layers/checkpoints/options.js"
 import * as RuleWatchdog from "../../../layers/monitor/RuleWatchdog.js"
 import type { Journal } from "../../../services/Journal.js"
 import type { Watchdog } from "../../../services/Watchdog.js"
@@ -12,15 +10,14 @@ import type { Job } from "../run/plan.js"
 
 const unlessInfinite = (count: number) => (Number.isFinite(count) ? count : undefined)
 
-const checkpoints = ({ flags, runDir }: Job) =>
-  checkpointRule(diskStorage, {
-    directory: flags.checkpointDir ?? join(runDir, "checkpoints"),
-    keep: unlessInfinite(flags.keepCheckpoints),
-    score: flags.checkpointScore,
-    order: flags.checkpointOrder,
-    hashes: flags.checkpointHashes,
-    rollbackAfter: unlessInfinite(flags.rollbackAfter)
-  })
+const checkpoints = ({ flags, runDir }: Job): CheckpointOptions => ({
+  directory: flags.checkpointDir ?? join(runDir, "checkpoints"),
+  keep: unlessInfinite(flags.keepCheckpoints),
+  score: flags.checkpointScore,
+  order: flags.checkpointOrder,
+  hashes: flags.checkpointHashes,
+  rollbackAfter: unlessInfinite(flags.rollbackAfter)
+})
 
 export const watchdogLayer = (job: Job): Layer.Layer<Watchdog, CommandError | JobError, Journal> =>
-  RuleWatchdog.layer(job.settings, [checkpoints(job), stopping])
+  RuleWatchdog.layer({ ...job.settings, checkpoints: checkpoints(job) }, [])
