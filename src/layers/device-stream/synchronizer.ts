@@ -1,4 +1,5 @@
 import * as Cause from "effect/Cause"
+import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -38,6 +39,11 @@ export interface Backend extends Device {
   readonly discard: (reason: string) => Effect.Effect<void>
 }
 
+/** Runs inside each call on a device, whatever its backend. The test kit makes a stream stick with it. */
+export class InsideDevice extends Context.Reference<InsideDevice>()("effect-regroup/InsideDevice", {
+  defaultValue: (): Effect.Effect<void> => Effect.void
+}) {}
+
 const growth = 4
 const closedReason = "the stream is closed"
 
@@ -64,7 +70,8 @@ export const makeStream = (
 
     const callDevice = Effect.suspend(() =>
       // A call that could not be interrupted still has the device.
-      Effect.zipRight(inDevice === undefined ? Effect.void : Fiber.await(inDevice), backend.synchronize).pipe(
+      Effect.zipRight(inDevice === undefined ? Effect.void : Fiber.await(inDevice), Effect.flatten(InsideDevice)).pipe(
+        Effect.zipRight(backend.synchronize),
         Effect.catchAllCause((cause) => Effect.fail(summarize(Cause.squash(cause)))),
         Effect.interruptible,
         Effect.forkDaemon

@@ -1,0 +1,19 @@
+// npm run simulate -- [COUNT [FIRST_SEED]]. With a count of 1, the seed's transcript is printed too.
+import * as Effect from "effect/Effect"
+import { simulate } from "../src/testing.js"
+
+const [count = 10_000, first = 0] = process.argv.slice(2).map(Number)
+if (!Number.isSafeInteger(count) || !Number.isSafeInteger(first) || count < 1) {
+  console.error("Usage: npm run simulate -- [COUNT [FIRST_SEED]]")
+  process.exit(2)
+}
+
+let failed = 0
+for (let seed = first; seed < first + count; seed++) {
+  const { transcript, violations } = await Effect.runPromise(simulate(seed))
+  if (count === 1) console.log(transcript.join("\n"))
+  for (const violation of violations) console.log(`seed ${seed}: ${violation}`)
+  if (violations.length > 0) failed++
+}
+console.log(`${count - failed} passed, ${failed} failed`)
+process.exitCode = failed > 0 ? 1 : 0

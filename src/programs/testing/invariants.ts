@@ -1,0 +1,133 @@
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
+import * as Exit from "effect/Exit"
+import type { JobError } from "../../errors/job.js"
+import type { Failed } from "../../services/Attempt.js"
+import type { JournalEntry } from "../../services/Journal.js"
+import type { Fault } from "./inject.js"
+import { deadlines, type Scenario } from "./scenario.js"
+import { expectedResult } from "./simulatedWorker.js"
+import type { VirtualRun } from "./virtualTime.js"
+
+/** The journal, and beside it what really happened. */
+export type Observation =
+  | JournalEntry
+  | { readonly _tag: "Struck"; readonly at: number; readonly attempt: number; readonly fault: Fault }
+  | { readonly _tag: "RankBegan" | "RankEnded"; readonly at: number; readonly attempt: number; readonly rank: number }
+
+interface Record {
+  readonly scenario: Scenario
+  readonly trace: ReadonlyArray<Observation>
+  readonly run: VirtualRun<ReadonlyArray<unknown>, JobError>
+}
+
+/** Gives a sentence for each breach. */
+type Invariant = (record: Record) => Iterable<string>
+
+const failures = (trace: Record["trace"]) =>
+  trace.flatMap((entry, index) =>
+    entry._tag === "AttemptDecided" && entry.verdict.outcome._tag === "Failed"
+      ? [{ ...entry, index, outcome: entry.verdict.outcome, restartAfter: entry.verdict.restartAfter }]
+      : []
+  )
+
+function* oneLiveAttempt({ trace }: Record): Generator<string, void, void> {
+  const live = new Map<number, number>()
+  for (const entry of trace) {
+    if (entry._tag === "RankEnded") live.set(entry.attempt, (live.get(entry.attempt) ?? 0) - 1)
+    if (entry._tag !== "RankBegan") continue
+    for (const [attempt, ranks] of live) {
+      if (attempt !== entry.attempt && ranks > 0)
+        yield `attempt ${entry.attempt} began while attempt ${attempt} was live`
+    }
+    live.set(entry.attempt, (live.get(entry.attempt) ?? 0) + 1)
+  }
+}
+
+const lateForCollective = ["CollectiveTimeoutError", "BroadcastCollectiveTimeoutError"] as const
+
+/** The errors that are a true account of each fault. */
+const accounts: { readonly [Tag in Fault["_tag"]]: ReadonlyArray<JobError["_tag"]> } = {
+  Crash: ["WorkerExitedError"],
+  Fail: ["UserExceptionWithTraceback"],
+  Hang: [...lateForCollective, "WorkerHealthCheckTimeoutError"],
+  Freeze: ["WorkerHealthCheckTimeoutError", "WorkerGroupStartupTimeoutError"],
+  StuckStream: ["StreamSyncTimeoutError"],
+  SlowStart: ["WorkerGroupStartupTimeoutError"],
+  SlowStop: []
+}
+
+const misblamed = ({ casualties, error }: Failed, struck: ReadonlyArray<Fault>): string | undefined => {
+  if (error.ranks.length === 0) return "blames no rank"
+  const innocent = error.ranks.find(
+    (rank) => !struck.some((fault) => fault.rank === rank && accounts[fault._tag].includes(error._tag))
+  )
+  if (innocent !== undefined) return `blames rank ${innocent}, to which no such fault happened`
+  return error.ranks.some((rank) => casualties.includes(rank)) ? "lists the culprit among the casualties" : undefined
+}
+
+function* blameIsTrue({ scenario, trace }: Record): Generator<string, void, void> {
+  for (const { at, attempt, index, outcome } of failures(trace)) {
+    const strikes = trace
+      .slice(0, index)
+      .flatMap((entry) => (entry._tag === "Struck" && entry.attempt === attempt ? [entry] : []))
+    const verdict = `attempt ${attempt} failed with ${outcome.error._tag}`
+    if (scenario.failedChecks.includes(attempt)) {
+      if (outcome.error._tag !== "WorkerHealthCheckFailedError")
+        yield `${verdict}, but it was its device check that failed`
+      continue
+    }
+    const wrong = misblamed(
+      outcome,
+      strikes.map(({ fault }) => fault)
+    )
+    if (wrong !== undefined) yield `${verdict}, and ${wrong}`
+    const crash = strikes.find(({ fault }) => fault._tag === "Crash")
+    if (crash !== undefined && crash.at < at) yield `${verdict} only ${at - crash.at} ms after a crash`
+  }
+}
+
+function* budgetHolds({ scenario: { maxRestarts, restartWindow }, trace }: Record): Generator<string, void, void> {
+  const failed = failures(trace)
+  for (const [count, { at, attempt, index, restartAfter }] of failed.entries()) {
+    const spent = failed.slice(0, count).filter((earlier) => at - earlier.at < restartWindow).length
+    if (restartAfter !== null && spent >= maxRestarts) yield `attempt ${attempt} was restarted with the budget spent`
+    if (restartAfter === null && spent < maxRestarts) yield `attempt ${attempt} ended the job with budget left`
+    const next = trace.slice(index).find((entry) => entry._tag === "AttemptStarted")
+    if (next !== undefined && next.at < at + Duration.toMillis(restartAfter ?? Duration.infinity)) {
+      yield `the attempt after ${attempt} started before its time`
+    }
+  }
+}
+
+function* nothingIsLeft({ run, trace }: Record): Generator<string, void, void> {
+  if (run.exit === undefined) return
+  const count = (tag: Observation["_tag"]) => trace.filter((entry) => entry._tag === tag).length
+  if (count("RankBegan") !== count("RankEnded")) yield "a rank was left running"
+  if (count("AttemptStarted") !== count("AttemptEnded")) yield "an attempt was never closed"
+  if (run.leftFibers > 0) yield `${run.leftFibers} fibers were left running`
+  if (run.leftTimers > 0) yield `${run.leftTimers} timers were left running`
+}
+
+function* jobFinishes({ run: { elapsed, exit }, scenario, trace }: Record): Generator<string, void, void> {
+  if (exit === undefined) return yield "the job never ended"
+  const { stop, worldSize } = scenario
+  const stopped = stop !== undefined && stop.at <= Duration.toMillis(elapsed)
+  if (stopped && Duration.toMillis(elapsed) > stop.at + Duration.toMillis(deadlines.shutdownTimeout)) {
+    yield "the job outlived the grace period of a stop"
+  }
+  if (Exit.isSuccess(exit)) {
+    const right = exit.value.length === worldSize && exit.value.every((result) => result === expectedResult(scenario))
+    return right ? undefined : yield `the job succeeded with the wrong results: ${exit.value.join(", ")}`
+  }
+  const [error] = Cause.failures(exit.cause)
+  if (Cause.isDie(exit.cause)) return yield `the supervisor died: ${Cause.pretty(exit.cause)}`
+  if (stopped && (error === undefined || error._tag === "JobInterruptedError")) return
+  const last = failures(trace).at(-1)
+  if (last?.restartAfter !== null || last.outcome.error.message !== error?.message)
+    yield "the job failed, but not with its last verdict"
+}
+
+const invariants: ReadonlyArray<Invariant> = [oneLiveAttempt, blameIsTrue, budgetHolds, nothingIsLeft, jobFinishes]
+
+export const violationsIn = (record: Record): ReadonlyArray<string> => invariants.flatMap((check) => [...check(record)])

@@ -1,0 +1,81 @@
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
+import type { Fault, When } from "./inject.js"
+
+/** A job, and all that will go wrong with it. Times are in milliseconds. */
+export interface Scenario {
+  readonly worldSize: number
+  readonly steps: number
+  readonly recovery: "restart" | "in-place"
+  readonly maxRestarts: number
+  /** The stretch in which restarts count against `maxRestarts`. */
+  readonly restartWindow: number
+  readonly faults: ReadonlyArray<Fault>
+  /** The attempts whose device check fails, so that no worker starts. */
+  readonly failedChecks: ReadonlyArray<number>
+  /** When the job is asked to stop, or its fiber is interrupted, if ever. */
+  readonly stop: { readonly how: "signal" | "interrupt"; readonly at: number } | undefined
+}
+
+/** Each is longer than anything that a healthy job waits for, so only a fault can reach it. */
+export const deadlines = {
+  startupTimeout: Duration.seconds(40),
+  healthCheckTimeout: Duration.seconds(20),
+  progressTimeout: Duration.seconds(300),
+  collectiveTimeout: Duration.seconds(120),
+  shutdownTimeout: Duration.seconds(30)
+}
+
+export const maxStepMillis = 2000
+export const collectivesPerStep = 3
+
+const between = (least: number, most: number) => Random.nextIntBetween(least, most + 1)
+const oneOf = <const A>(...choices: readonly [A, ...Array<A>]) => Random.choice(choices)
+const chance = (probability: number) => Effect.map(Random.next, (draw) => draw < probability)
+
+const drawFault = Effect.fnUntraced(function* (attempt: number, worldSize: number, steps: number) {
+  const target = { attempt, rank: yield* between(0, worldSize - 1) }
+  const when = yield* oneOf<When>(
+    target,
+    { ...target, after: yield* between(0, (steps * maxStepMillis) / 2) },
+    { ...target, beforeCollective: yield* between(1, steps * collectivesPerStep) },
+    { ...target, beforeCollective: yield* between(1, collectivesPerStep) },
+    { ...target, inTeardown: true }
+  )
+  const [startup, grace] = [Duration.toMillis(deadlines.startupTimeout), Duration.toMillis(deadlines.shutdownTimeout)]
+  return yield* oneOf<Fault>(
+    { _tag: "Crash", ...when },
+    { _tag: "Crash", ...when },
+    { _tag: "Fail", ...when, error: new Error("an injected failure") },
+    { _tag: "Hang", ...when },
+    { _tag: "Freeze", ...when },
+    { _tag: "StuckStream", ...when },
+    { _tag: "SlowStart", ...target, delay: yield* between(1, 2 * startup) },
+    // Nothing can force a fiber, so one that outlasted the grace period would be left running.
+    { _tag: "SlowStop", ...target, delay: yield* between(1, grace / 4) }
+  )
+})
+
+/** Draws a scenario from `Random`. Its faults stop after a few attempts. */
+export const drawScenario: Effect.Effect<Scenario> = Effect.gen(function* () {
+  const worldSize = yield* between(1, 6)
+  const steps = yield* between(2, 6)
+  const faults: Array<Fault> = []
+  const failedChecks: Array<number> = []
+  for (let attempt = 0, troubled = yield* between(0, 6); attempt < troubled; attempt++) {
+    if (yield* chance(0.1)) failedChecks.push(attempt)
+    for (let count = yield* between(1, 3); count > 0; count--) faults.push(yield* drawFault(attempt, worldSize, steps))
+  }
+  const stop = { how: yield* oneOf("signal", "interrupt"), at: yield* between(0, 30_000) }
+  return {
+    worldSize,
+    steps,
+    faults,
+    failedChecks,
+    recovery: yield* oneOf("restart", "in-place"),
+    maxRestarts: yield* oneOf(0, 1, 2, 3, 10, 10, 10),
+    restartWindow: (yield* chance(0.3)) ? yield* between(1000, 200_000) : Number.POSITIVE_INFINITY,
+    stop: (yield* chance(0.2)) ? stop : undefined
+  }
+})

@@ -1,0 +1,2 @@
+export * as Faults from "./programs/testing/Faults.js"
+export { type Simulation, simulate } from "./programs/testing/simulate.js"
