@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ._checkpoint import checkpoint as checkpoint
     from ._checkpoint import latest_checkpoint as latest_checkpoint
     from ._errors import RegroupError as RegroupError
+    from ._launch import launch as launch
+    from ._launch.failure import ChildFailedError as ChildFailedError
     from ._stop import shield_loader as shield_loader
     from ._stop import should_stop as should_stop
 
@@ -31,6 +33,8 @@ _HOMES = {
     "checkpoint": "_checkpoint",
     "latest_checkpoint": "_checkpoint",
     "RegroupError": "_errors",
+    "launch": "_launch",
+    "ChildFailedError": "_launch.failure",
     "shield_loader": "_stop",
     "should_stop": "_stop",
 }
@@ -42,7 +46,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'regroup' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(_HOMES[name], globals(), level=1), name)
+        value = globals()[name] = getattr(__import__(_HOMES[name], globals(), None, [name], 1), name)
         return value
 
     def __dir__() -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Container
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -55,11 +56,26 @@ class Streams:
         """Call it in the fork. `random` has reseeded itself by then."""
         if "random" in self._seeded:
             sys.modules["random"].setstate((3, self._seeded["random"], None))
-        if "numpy.random" in sys.modules and "numpy.random" not in self._seeded:
-            sys.modules["numpy.random"].seed()
-        if "torch" in sys.modules and "torch" not in self._seeded:
-            # Not `torch.seed()`, which would give the devices' generators the same seed as the CPU's.
-            sys.modules["torch"].default_generator.seed()
+        _reseed(but=self._seeded)
         process = sys.modules.get("multiprocessing.process")
         if process is not None:
             process.current_process().authkey = os.urandom(32)
+
+
+def part_from_caller() -> None:
+    """For a fork of a process that was not watched, where seeding has to be told by its traces."""
+    seeded = []
+    # torch's own seeds have 64 bits, and people's have 32 at most.
+    if "torch" in sys.modules and _state("torch") < 2**32:
+        seeded.append("torch")
+    if "numpy.random" in sys.modules and sys.modules["numpy.random"].mtrand._rand._bit_generator._seed_seq is None:
+        seeded.append("numpy.random")
+    _reseed(but=seeded)
+
+
+def _reseed(but: Container[str]) -> None:
+    if "numpy.random" in sys.modules and "numpy.random" not in but:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules and "torch" not in but:
+        # Not `torch.seed()`, which would give the devices' generators the same seed as the CPU's.
+        sys.modules["torch"].default_generator.seed()

@@ -53,11 +53,10 @@ class Contents:
 
 
 class Template:
-    def __init__(self, channel: _socket.socket, contents: Contents, lifeline: int | None = None) -> None:
-        """The template ends, and its ranks with it, when the channel or the lifeline is closed."""
+    def __init__(self, channel: _socket.socket, contents: Contents) -> None:
+        """The template ends, and its ranks with it, when the channel is closed."""
         self._channel = channel
         self._contents = contents
-        self._lifelines = [] if lifeline is None else [lifeline]
         self._unread = b""
         self._requests: list[Message] = []
         self._ranks: set[int] = set()
@@ -74,7 +73,7 @@ class Template:
         with never_returning_on_error():
             procfs.show([sys.executable, "(regroup template)"], map("=".join, self._environment.items()))
             procfs.adopt_orphans()
-            if _fork() != 0:
+            if fork() != 0:
                 self._keep()
             # Objects in cycles would otherwise never be finalized: a script's open files, for one.
             atexit.register(gc.unfreeze)
@@ -96,7 +95,7 @@ class Template:
     def listen(self, timeout: float) -> None:
         """Waits for a request, or for a child to end."""
         poll = select.poll()
-        for descriptor in (self._channel.fileno(), self._wake[0], *self._lifelines):
+        for descriptor in (self._channel.fileno(), self._wake[0]):
             poll.register(descriptor, select.POLLIN)
         for descriptor, _ in poll.poll(timeout * 1000):
             data = b""
@@ -148,7 +147,7 @@ class Template:
             line.close()
 
     def _start(self, orders: list[Message]) -> _socket.socket | None:
-        self._wanted = len(orders)
+        self._wanted = self._wanted and len(orders)
         started: list[tuple[int, _socket.socket]] = []
         with self._children_held():
             for order in orders:
@@ -175,7 +174,7 @@ class Template:
         # A collection in a rank would write to every object of the template's, and so copy all their pages.
         gc.freeze()
         with self._children_held():
-            pid = _fork()
+            pid = fork()
             if pid != 0:
                 self._spares[pid] = ours
                 theirs.close()
@@ -227,7 +226,7 @@ class Template:
         signal.signal(signal.SIGCHLD, self._on_child or signal.SIG_DFL)
         self.dismiss_spares()
         self._channel.close()
-        for descriptor in (*self._wake, *self._lifelines):
+        for descriptor in self._wake:
             os.close(descriptor)
         self._contents.forked()
 
@@ -264,7 +263,7 @@ def never_returning_on_error() -> Iterator[None]:
         os._exit(1)
 
 
-def _fork() -> int:
+def fork() -> int:
     # Python warns of any thread, but a package that starts one of Python's is kept out, and native pools expect forks.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)

@@ -33,15 +33,13 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
     const findTemplate = Effect.fnUntraced(function* (specs: ReadonlyArray<RankSpec>) {
       if (trial === "retrying") return yield* Effect.fail("the last warm start failed before its first collective")
       const limit = Math.min(Math.max(coldTime ?? patience.unmeasured, patience.least), patience.most)
-      return yield* nursery
-        .ready(specs)
-        .pipe(
-          Effect.timeoutFail({
-            duration: limit,
-            onTimeout: () => `the template was not ready in ${formatDuration(limit)}`
-          }),
-          Effect.raceFirst(Effect.zipRight(shutdown.requested, Effect.fail("the job is stopping")))
-        )
+      return yield* nursery.ready(specs).pipe(
+        Effect.timeoutFail({
+          duration: limit,
+          onTimeout: () => `the template was not ready in ${formatDuration(limit)}`
+        }),
+        Effect.raceFirst(Effect.zipRight(shutdown.requested, Effect.fail("the job is stopping")))
+      )
     })
 
     const launch = Effect.fnUntraced(function* (attempt: Attempt, plain: ReadonlyArray<RankSpec>) {

@@ -29,6 +29,13 @@ const processOptions = ({ args, flags, program, runDir }: Job): ProcessOptions =
 
 export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | JobError, Journal> => {
   const options = processOptions(job)
+  const caller = process.env.REGROUP_CALLER
+  if (caller !== undefined) {
+    // A job that one of the ranks starts has no such caller.
+    delete process.env.REGROUP_CALLER
+    const load = Effect.promise(() => import("./caller.js"))
+    return Layer.unwrapEffect(Effect.map(load, ({ callerLayer }) => callerLayer(options, caller)))
+  }
   const { warm, maxRestarts } = job.flags
   // A job of varying size restarts for free, whatever its budget.
   const mayRestart = maxRestarts !== 0 || job.flags.nnodes.min < job.flags.nnodes.max

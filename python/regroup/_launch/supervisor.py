@@ -1,0 +1,84 @@
+"""Finds the `regroup` command, and runs it for the length of one launch."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+_KEPT_CHARACTERS = 4000
+
+
+def find() -> list[str]:
+    """The command beside this package, else on PATH. A notebook's kernel often lacks its environment's `bin` there."""
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
+    parents = Path(__file__).resolve().parents
+    beside = parents[min(3, len(parents) - 1)] / "dist" / "cli" / "bin.js"
+    node = shutil.which("node", path=path)
+    if node and beside.exists():
+        return [node, str(beside)]
+    command = shutil.which("regroup", path=path)
+    if command:
+        return [node, command] if node and os.path.realpath(command).endswith(".js") else [command]
+    raise RuntimeError(
+        "regroup.launch needs the regroup command, and found none beside this package or on PATH. "
+        f"{'Run' if node else 'Install Node.js 20 or later, and run'}: npm install -g effect-regroup"
+    )
+
+
+class _Relay:
+    """Copies the supervisor's streams to the caller's, which in a notebook are the cell's."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.last_words = ""
+        self._selector = selectors.PollSelector()
+        for name in ("stdout", "stderr"):
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            self._selector.register(getattr(process, name), selectors.EVENT_READ, (name, decoder))
+
+    def to_the_end(self) -> None:
+        while self._selector.get_map():
+            # The limit lets an interrupt through even if another thread took the signal.
+            for key, _ in self._selector.select(0.25):
+                name, decoder = key.data
+                data = os.read(key.fd, 1 << 16)
+                if not data:
+                    self._selector.unregister(key.fileobj)
+                self._write(name, decoder.decode(data, not data))
+
+    def _write(self, name: str, text: str) -> None:
+        if name == "stderr":
+            self.last_words = (self.last_words + text)[-_KEPT_CHARACTERS:]
+        stream = getattr(sys, name)
+        if stream is not None and text:
+            encoding = getattr(stream, "encoding", None) or "utf-8"
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            stream.flush()
+
+
+def run(command: list[str], variables: dict[str, str], channel: int) -> tuple[int, str]:
+    """Gives the exit status and the end of standard error. However this call ends, the job has ended too."""
+    # Nothing is written to its standard input: the end of that tells it that the caller has died.
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, env=variables, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=[channel], start_new_session=True
+    ) as process:
+        relay = _Relay(process)
+        try:
+            relay.to_the_end()
+        except BaseException:
+            process.terminate()
+            try:
+                relay.to_the_end()
+            except BaseException:
+                # A second interrupt skips the grace period.
+                process.send_signal(signal.SIGINT)
+                process.communicate()
+            process.wait()
+            raise
+        return process.wait(), relay.last_words
