@@ -19,6 +19,11 @@ export interface RunWorkerOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI
   readonly readiness?: Readiness | undefined
 }
 
+/** A worker that has Regroup bundled into it has nothing to gain from a standby. */
+const standbyModule = import.meta.url?.endsWith("/dist/programs/runWorker.js")
+  ? new URL("standby.js", import.meta.url).href
+  : undefined
+
 const place = Config.all({
   socket: Config.string(workerVariables.socket),
   attempt: Config.integer(workerVariables.attempt),
@@ -72,7 +77,7 @@ const supervised = <A, E, AI, EI>(
 ) =>
   Effect.gen(function* () {
     const memory = yield* makeMemory
-    yield* announceLoaded
+    yield* announceLoaded(standbyModule)
     while (true) {
       const ending: Ending = yield* runAttempt(effect, options, memory)
       sigterm.passOn = undefined

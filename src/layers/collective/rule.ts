@@ -21,6 +21,10 @@ const mismatchMillis = 250
 const mismatch = (round: number, operations: CollectiveMismatchError["operations"]) =>
   new CollectiveMismatchError({ ranks: minorityOf(operations), round, operations })
 
+/** A rank that is starting up, or in a section, answers to the deadline of that phase. */
+const isExcused = (state: RankState | undefined) =>
+  state !== undefined && (state.sections > 0 || (state.started?.mustBeReady === true && !state.ready))
+
 /** Serves the ranks' collectives, and names those that hold one up. */
 export const collectives: MakeRule = (watch) =>
   Effect.sync(() => {
@@ -41,17 +45,17 @@ export const collectives: MakeRule = (watch) =>
       }
     }
 
-    /** Time counts only while a rank at the end of the chain is neither in a section nor finishing other rounds. */
+    /** Time counts only while a rank at the end of the chain is neither excused nor finishing other rounds. */
     const lateness = (round: Round) => {
       const now = watch.now()
       const { deadlock, ranks } = holdingUp(round, rounds.pending())
       const stalls = ranks.map((rank) => {
         const state = watch.ranks[rank]
-        const busyAt = state?.sections ? now : Math.max(state?.leftSectionAt ?? 0, waits[rank]?.releasedAt ?? 0)
+        const busyAt = isExcused(state) ? now : Math.max(state?.leftSectionAt ?? 0, waits[rank]?.releasedAt ?? 0)
         return { rank, since: Math.max(round.openedAt, busyAt) }
       })
       const since = stalls.reduce((oldest, stall) => Math.min(oldest, stall.since), now)
-      const stalled = stalls.filter((stall) => stall.since === since || !watch.ranks[stall.rank]?.sections)
+      const stalled = stalls.filter((stall) => stall.since === since || !isExcused(watch.ranks[stall.rank]))
       const culprits = stalled.map(({ rank }) => rank)
       const missingRanks = missingFrom(round)
       const hint = deadlock
@@ -164,6 +168,7 @@ export const collectives: MakeRule = (watch) =>
           checkAt(round, round.openedAt, warnMillis)
           return failIfDeserted(round)
         },
+        Ready: (_, { rank }) => Effect.sync(() => Object.assign(waits[rank] ?? {}, { releasedAt: watch.now() })),
         Done: (_, from) => finish(from)
       },
       on: { Exited: ({ code, rank }) => (code === 0 ? finish(watch.ranks[rank]) : Effect.void) },

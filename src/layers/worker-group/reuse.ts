@@ -1,6 +1,5 @@
 import { createServer, type Socket } from "node:net"
 import { join } from "node:path"
-import { pathToFileURL } from "node:url"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -8,7 +7,6 @@ import * as Fiber from "effect/Fiber"
 import * as Schema from "effect/Schema"
 import type { Attempt } from "../../services/Attempt.js"
 import { type Admission, lobbyVariables, Visit } from "../worker/lobby.js"
-import { pythonFolder } from "./environment.js"
 import { frameParser } from "./frames.js"
 import type { Environment, HostedProcess, Launcher, MakeLauncher, RankProcess, RankSpec } from "./launcher.js"
 import { survives } from "./survivors.js"
@@ -19,8 +17,6 @@ export interface ReuseOptions {
   /** Processes are started ahead of a restart. The ranks' program must be a Node module. */
   readonly standby: boolean
 }
-
-const standbyModule = pathToFileURL(join(pythonFolder, "..", "dist", "programs", "standby.js")).href
 
 /** A process that knows the way to the lobby. */
 interface Guest {
@@ -51,6 +47,7 @@ export const reuseProcesses =
       let standbys: ReadonlyArray<Guest> = []
       let preparing: Fiber.Fiber<void> = Fiber.void
       let tickets = 0
+      let standbyModule: string | undefined
 
       const sockets = new Set<Socket>()
       const welcome = (socket: Socket) => {
@@ -58,10 +55,11 @@ export const reuseProcesses =
         const parse = frameParser((frame) => {
           const guest = Schema.is(Visit)(frame) && guests.get(frame.ticket)
           if (!guest) return "an unknown visitor"
+          standbyModule ??= frame.standby
           if (frame.state === "loaded") Deferred.unsafeDone(guest.loaded, Exit.void)
           else Deferred.unsafeDone(guest.waiting, Exit.succeed(socket))
           return undefined
-        }, 1024)
+        }, 16 * 1024)
         socket.on("data", (chunk) => parse(chunk) === undefined || socket.destroy())
         socket.on("error", () => {}).on("close", () => sockets.delete(socket))
       }
@@ -101,10 +99,10 @@ export const reuseProcesses =
         return guest
       })
 
-      const startStandby = Effect.fnUntraced(function* (spec: RankSpec) {
+      const startStandby = Effect.fnUntraced(function* (module: string, spec: RankSpec) {
         const ticket = `${++tickets}`
         const env = { ...envOf(spec, ticket), [lobbyVariables.standby]: "1" }
-        const args = spec.args.toSpliced(spec.args.length - spec.programArgs.length - 1, 0, "--import", standbyModule)
+        const args = spec.args.toSpliced(spec.args.length - spec.programArgs.length - 1, 0, "--import", module)
         for (const outlet of yield* host.outlets(1)) {
           const guest = yield* register(yield* host.spawn({ command: spec.command, args, env }, outlet), ticket, env)
           guest.unspare = host.spare(guest.process.pid)
@@ -117,8 +115,9 @@ export const reuseProcesses =
         function* (ranks: ReadonlyArray<Guest>, [spec, ...others]: ReadonlyArray<RankSpec>) {
           if (!options.standby || spec === undefined || spec.cpus !== undefined) return
           for (const guest of ranks) yield* guest.loaded
+          if (standbyModule === undefined) return
           const wanted = options.inPlace ? 1 : 1 + others.length
-          for (let have = standbys.length; have < wanted; have++) yield* startStandby(spec)
+          for (let have = standbys.length; have < wanted; have++) yield* startStandby(standbyModule, spec)
         },
         Effect.catchAll((error) => Effect.logWarning(`the next restart will be cold: ${error.cause}`))
       )

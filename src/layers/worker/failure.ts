@@ -24,7 +24,7 @@ const isNoise = /^\s+at (regroup\.\w+$|.*node_modules[\\/]effect[\\/])/
 /** Effect's own rendering, less its run loop and Regroup's spans, and with the function names that it drops. */
 const tracebackOf = (cause: Cause.Cause<unknown>, error: unknown): string => {
   const stack = error instanceof Error ? (error.stack ?? "") : ""
-  const named = stack.matchAll(/at (?:EffectPrimitive\w*\.)?(\w+) \[as effect_\w+\] \((.+)\)/g)
+  const named = stack.matchAll(/at EffectPrimitive\w*\.(?!effect_)(\w+)(?: \[as \w+\])? \((.+)\)/g)
   const frames = new Map([...named].map(([, name, place]) => [`    at ${place}`, `    at ${name} (${place})`]))
   return Cause.pretty(cause, { renderErrorCause: true })
     .split("\n")

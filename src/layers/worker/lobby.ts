@@ -20,7 +20,12 @@ export const lobbyVariables = {
 } as const
 
 /** `loaded` only says that a worker's imports are over. `waiting` is answered with an `Admission`. */
-export const Visit = Schema.Struct({ ticket: Schema.String, state: Schema.Literal("loaded", "waiting") })
+export const Visit = Schema.Struct({
+  ticket: Schema.String,
+  state: Schema.Literal("loaded", "waiting"),
+  /** The URL of the module that makes a standby, in the worker's own copy of Regroup. */
+  standby: Schema.optional(Schema.String)
+})
 export type Visit = typeof Visit.Type
 
 /** The variables that a cold start of the rank would have, where they differ from the last ones given. */
@@ -30,16 +35,17 @@ export const Admission = Schema.Struct({
 })
 export type Admission = typeof Admission.Type
 
-const visit = (state: Visit["state"]) =>
+const visit = (state: Visit["state"], standby?: string) =>
   Effect.gen(function* () {
     const [path, ticket] = [process.env[lobbyVariables.socket], process.env[lobbyVariables.ticket]]
     if (path === undefined || ticket === undefined) return undefined
     const socket = yield* openSocket(path)
-    socket.write(`${JSON.stringify({ ticket, state } satisfies Visit)}\n`)
+    socket.write(`${JSON.stringify({ ticket, state, standby } satisfies Visit)}\n`)
     return socket
   })
 
-export const announceLoaded: Effect.Effect<void> = Effect.scoped(visit("loaded"))
+export const announceLoaded = (standby: string | undefined): Effect.Effect<void> =>
+  Effect.scoped(visit("loaded", standby))
 
 /** Waits for a rank, and takes on its environment. False if the job has no more use for this process. */
 export const awaitAdmission: Effect.Effect<boolean> = Effect.gen(function* () {

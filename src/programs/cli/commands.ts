@@ -12,6 +12,7 @@ interface Entry {
 /** Each command is loaded when it is named, so that none adds to the start-up time or memory of another. */
 export const commands: ReadonlyMap<string, Entry> = new Map<string, Entry>([
   ["run", { summary: "Supervise a job; the word may be left out", load: () => import("./commands/run.js") }],
+  ["demo", { summary: "Watch a job survive a crash and a hang", load: () => import("./commands/demo.js") }],
   ["status", { summary: "Show how a run is doing", load: () => import("./commands/status.js") }],
   [
     "checkpoints",
