@@ -18,7 +18,7 @@ import { readCheckpoints } from "./launch/checkpoints.js"
 import { type Observer, observed } from "./launch/observe.js"
 import { decodeFailure, decodeResult, type LaunchError, type Schemas } from "./launch/outcomes.js"
 import { processGroup, type WorkerProgram } from "./launch/processes.js"
-import { readMaxRestarts, readSettings, readWorldSize, type Timeouts } from "./launch/settings.js"
+import { readMaxRestarts, readRecovery, readSettings, readWorldSize, type Timeouts } from "./launch/settings.js"
 import * as Restart from "./Restart.js"
 import { supervise } from "./supervise.js"
 
@@ -76,7 +76,8 @@ export function launch<R, RS, RO, EZ, RZ>(
     const base = Option.getOrUndefined(yield* Effect.serviceOption(Journal)) ?? (yield* MemoryJournal.make())
     const journal = options.observe === undefined ? base : yield* observed(base, options.observe)
 
-    const { readiness, recovery } = options
+    const { readiness } = options
+    const recovery = yield* readRecovery(options.recovery)
     const { monitorInterval, shutdownTimeout } = settings
     const inFibers = isEffect(worker)
     const group = inFibers

@@ -3,6 +3,7 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { WorkerGroupStartupFailedError } from "../../errors/worker.js"
+import type { RecoveryMode } from "../../layers/worker-group/survivors.js"
 import { defaultSettings, type Settings } from "../../services/Settings.js"
 import { readDuration } from "../readDuration.js"
 
@@ -29,9 +30,15 @@ const maxWorldSize = 100_000
 const refuse = (cause: string) => new WorkerGroupStartupFailedError({ ranks: [], cause })
 
 /** An option's value, else its variable's. `read` gives undefined for what is not `expected`. */
-const setting = <A>(option: string, given: unknown, expected: string, read: (input: unknown) => A | undefined) =>
+const setting = <A>(
+  option: string,
+  given: unknown,
+  expected: string,
+  read: (input: unknown) => A | undefined,
+  name = option
+) =>
   Effect.gen(function* () {
-    const variable = `REGROUP_${option.replace(/[A-Z]/g, "_$&").toUpperCase()}`
+    const variable = `REGROUP_${name.replace(/[A-Z]/g, "_$&").toUpperCase()}`
     const text = Config.string(variable).pipe(Config.withDefault(""))
     const input = given ?? (yield* Effect.mapError(text, (error) => refuse(error.message))).trim()
     if (given === undefined && input === "") return undefined
@@ -71,9 +78,16 @@ export const readWorldSize = (given: number | undefined): Effect.Effect<number, 
     (size) => size ?? 1
   )
 
+export const readRecovery = (
+  given: RecoveryMode | undefined
+): Effect.Effect<RecoveryMode | undefined, WorkerGroupStartupFailedError> =>
+  setting("recovery", given, '"restart" or "in-place"', (input) =>
+    input === "restart" || input === "in-place" ? input : undefined
+  )
+
 /** -1 is no limit. */
 export const readMaxRestarts = (given: number | undefined): Effect.Effect<number, WorkerGroupStartupFailedError> =>
   Effect.map(
-    setting("maxRestarts", given, "a whole number, or -1 for no limit", whole(-1, Number.POSITIVE_INFINITY)),
+    setting("restart", given, "a whole number, or -1 for no limit", whole(-1, Number.POSITIVE_INFINITY), "maxRestarts"),
     (restarts = 0) => (Number.isFinite(restarts) ? restarts : -1)
   )
