@@ -1,23 +1,43 @@
 // Builds the library as plain ESM with types, and the command as a bundle, which starts several times faster.
-import { execFileSync } from "node:child_process"
-import { chmodSync, rmSync, writeFileSync } from "node:fs"
+import { spawnSync } from "node:child_process"
+import { createHash } from "node:crypto"
+import { chmodSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { tmpdir } from "node:os"
+import { join } from "node:path"
 import { build } from "esbuild"
-import { buildInputs, buildStamp, root } from "./support/setup.mjs"
+import { buildInputs, buildStamp, root, step } from "./support/setup.mjs"
 
 process.chdir(root)
 const inputs = buildInputs()
 rmSync("dist", { recursive: true, force: true })
-execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" })
+if (!step(process.execPath, ["node_modules/typescript/bin/tsc"])) process.exit(1)
+
+const forNode = { platform: "node", target: "node20", logLevel: "warning" }
+// One function, for src/bin.ts to call: Node 20 has no code cache for ES modules. What the source loads with a dynamic
+// import is still set up only when it is asked for.
 await build({
-  entryPoints: ["src/bin.ts"],
-  outdir: "dist/cli",
+  ...forNode,
+  entryPoints: ["src/programs/cli/entry.ts"],
+  outfile: "dist/cli/regroup.cjs",
   bundle: true,
-  splitting: true,
-  platform: "node",
-  format: "esm",
-  target: "node20",
-  logLevel: "warning",
-  banner: { js: 'const require = (await import("node:module")).createRequire(import.meta.url);' }
+  format: "cjs",
+  supported: { "dynamic-import": false },
+  define: { "import.meta.url": "binUrl" },
+  banner: { js: '(function (require, binUrl) { "use strict";' },
+  footer: { js: "})" }
+})
+const bundleHash = createHash("sha256").update(readFileSync("dist/cli/regroup.cjs")).digest("hex").slice(0, 12)
+await build({
+  ...forNode,
+  entryPoints: ["src/bin.ts"],
+  outfile: "dist/cli/bin.js",
+  define: { bundleHash: JSON.stringify(bundleHash) }
 })
 chmodSync("dist/cli/bin.js", 0o755)
+
+// A first job leaves the code cache behind.
+const runDir = mkdtempSync(join(tmpdir(), "regroup-build-"))
+const job = ["dist/cli/bin.js", "--run-dir", runDir, "--no-python", "echo"]
+spawnSync(process.execPath, job, { env: { PATH: process.env.PATH }, stdio: "ignore", timeout: 30_000 })
+rmSync(runDir, { recursive: true, force: true })
 writeFileSync(buildStamp, inputs)

@@ -1,10 +1,49 @@
 #!/usr/bin/env node
-import * as Effect from "effect/Effect"
-import { main } from "./programs/cli/main.js"
+/**
+ * Loads the bundled command with V8's code cache, which spares each launch the parsing and compiling. As Python does
+ * with its bytecode, the first job leaves the cache beside the bundle, if it may write there.
+ */
+import { createRequire } from "node:module"
 
-// A reader that has gone away, as `head` does, is no reason to end a job.
-for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {})
 // Unheard, one would open Node's debugger and the other would end the process.
 for (const signal of ["SIGUSR1", "SIGUSR2"]) process.on(signal, () => {})
 
-void Effect.runPromise(main(process.argv.slice(2))).then((status) => process.exit(status))
+/** A hash of the bundle, put in by the build. V8 itself would take the cache of any source of the same length. */
+declare const bundleHash: string
+
+const require = createRequire(import.meta.url)
+// An `import` of a built-in module would load all that it holds, streams and promises included.
+const fs: typeof import("node:fs") = require("node:fs")
+const { Script }: typeof import("node:vm") = require("node:vm")
+
+/** The cache only saves time, so nothing that goes wrong with it matters. */
+const ifPossible = <A>(action: () => A): A | undefined => {
+  try {
+    return action()
+  } catch {
+    return undefined
+  }
+}
+
+const load = () => {
+  const filename = require.resolve("./regroup.cjs")
+  const cache = `${filename}.${bundleHash}-${process.version}-${process.arch}.cache`
+  const cachedData = ifPossible(() => fs.readFileSync(cache))
+  const script = new Script(fs.readFileSync(filename, "utf8"), { filename, ...(cachedData && { cachedData }) })
+  const save = () => {
+    const partial = `${cache}.${Math.random()}`
+    const file = fs.openSync(partial, "wx")
+    try {
+      fs.writeFileSync(file, script.createCachedData())
+      fs.renameSync(partial, cache)
+    } finally {
+      fs.rmSync(partial, { force: true })
+    }
+  }
+  // The cache holds the functions that have run, so `--help` would make a poor one.
+  const ranJob = (status: number) => status === 0 && process.argv.length > 3
+  if (cachedData === undefined) process.once("exit", (status) => ranJob(status) && ifPossible(save))
+  return script.runInThisContext()
+}
+
+load()(require, import.meta.url)

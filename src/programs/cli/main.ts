@@ -2,6 +2,7 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Run from "./commands/run.js"
 import { commands } from "./commands.js"
+import { flushed, flushedOrStalled } from "./flush.js"
 import { safeText } from "./terminal.js"
 
 const complain = (message: string, status: number) =>
@@ -9,13 +10,6 @@ const complain = (message: string, status: number) =>
     if (message !== "") process.stderr.write(`regroup: ${safeText(message)}\n`)
     return status
   })
-
-/** How long a job's last output waits for a reader that has stalled. The run folder has all of it anyway. */
-const patience = "5 seconds"
-
-const flushed = Effect.forEach([process.stdout, process.stderr], (stream) =>
-  Effect.async<void>((resume) => void stream.write("", () => resume(Effect.void)))
-)
 
 /** Runs a command line until its output is written, and succeeds with the exit status. */
 export const main = (args: ReadonlyArray<string>): Effect.Effect<number> => {
@@ -25,6 +19,6 @@ export const main = (args: ReadonlyArray<string>): Effect.Effect<number> => {
     Effect.as(0),
     Effect.catchAll((error) => complain(error.message ?? "", error._tag === "UsageError" ? 2 : error.status)),
     Effect.catchAllCause((cause) => complain(`this is a bug in Regroup: ${Cause.pretty(cause)}`, 1)),
-    Effect.tap(named === undefined || args[0] === "run" ? Effect.timeoutOption(flushed, patience) : flushed)
+    Effect.tap(named === undefined || args[0] === "run" ? flushedOrStalled : flushed)
   )
 }

@@ -17,6 +17,9 @@ export const statusOf = (signal: string): number => (isSignal(signal) ? 128 + co
 export const stopSignals: ReadonlyArray<NodeJS.Signals> = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT"]
 const userSignals: ReadonlyArray<NodeJS.Signals> = ["SIGUSR1", "SIGUSR2"]
 
+/** Under `npx` or `timeout`, one Ctrl-C arrives twice within this time: from the terminal, and passed on. */
+const echoMillis = 40
+
 const listen = (signals: Iterable<NodeJS.Signals>, handle: (signal: NodeJS.Signals) => void) =>
   Effect.forEach(new Set(signals), (signal) =>
     Effect.acquireRelease(
@@ -46,7 +49,8 @@ export const shutdownRequests = (handled: ReadonlyArray<NodeJS.Signals>): Effect
     // Node resets the disposition that `nohup` sets, but `nohup` also takes every stream off the terminal.
     const detached = ![0, 1, 2].some(isatty)
     const ranksHaveIt = slurmSignalsRanks(process.env)
-    let stopping = false
+    const clock = yield* Effect.clock
+    let firstAt: number | undefined
 
     yield* listen([...handled, ...userSignals, ...(detached ? ["SIGHUP" as const] : [])], (signal) => {
       if (signal === "SIGHUP" && detached) return
@@ -55,8 +59,10 @@ export const shutdownRequests = (handled: ReadonlyArray<NodeJS.Signals>): Effect
         return
       }
       // Only a person hurries: schedulers and wrappers repeat SIGTERM, and that must not cost the last checkpoint.
-      if (stopping && (signal === "SIGINT" || signal === "SIGQUIT")) Deferred.unsafeDone(hurried, Effect.void)
-      stopping = true
+      const now = clock.unsafeCurrentTimeMillis()
+      firstAt ??= now
+      const fromKeyboard = signal === "SIGINT" || signal === "SIGQUIT"
+      if (fromKeyboard && now - firstAt > echoMillis) Deferred.unsafeDone(hurried, Effect.void)
       Deferred.unsafeDone(requested, Effect.succeed(signal))
     })
     return {

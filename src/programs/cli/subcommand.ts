@@ -4,6 +4,7 @@ import * as CommandDescriptor from "@effect/cli/CommandDescriptor"
 import * as HelpDoc from "@effect/cli/HelpDoc"
 import type * as Usage from "@effect/cli/Usage"
 import * as NodeContext from "@effect/platform-node/NodeContext"
+import * as Console from "effect/Console"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as HashMap from "effect/HashMap"
@@ -11,8 +12,9 @@ import * as Option from "effect/Option"
 import { didYouMean } from "../../errors/suggest.js"
 import type { Main } from "./commands.js"
 import { type CommandError, UsageError } from "./exit.js"
+import { helpText } from "./helpText.js"
 import { untilSignalled } from "./signals.js"
-import { safeText } from "./terminal.js"
+import { safeLine } from "./terminal.js"
 import { version } from "./version.js"
 
 /** What followed `--`, untouched, in a command that asks for it. */
@@ -75,18 +77,17 @@ export const subcommand =
       const child = HashMap.get(Command.getSubcommands(command), args[0] ?? "")
       const usages = [Command.getUsage(command), ...Option.toArray(Option.map(child, CommandDescriptor.getUsage))]
       yield* checkFlags(name, usages, args)
-      // Parsed once ahead of the run, which would print the error in its own way.
-      yield* CommandDescriptor.parse(command.descriptor, [name, ...args], config).pipe(
-        Effect.flatMap((directive) =>
-          directive._tag === "UserDefined" && directive.leftover.length > 0
-            ? new UsageError({ message: `${name} did not expect "${directive.leftover[0]}".` })
-            : Effect.void
-        ),
-        Effect.mapError((error) => {
-          const cause = error._tag === "UsageError" ? error.message : safeText(HelpDoc.toAnsiText(error.error)).trim()
-          return new UsageError({ message: `${cause}\nSee regroup ${name} --help.` })
-        })
+      // Parsed once ahead of the run, which would print errors and help in its own way.
+      const misuse = (cause: string) => new UsageError({ message: `${cause}\nSee regroup ${name} --help.` })
+      const directive = yield* CommandDescriptor.parse(command.descriptor, [name, ...args], config).pipe(
+        Effect.mapError(({ error }) => misuse(safeLine(HelpDoc.toAnsiText(error))))
       )
+      if (directive._tag === "BuiltIn" && directive.option._tag === "ShowHelp") {
+        return yield* Console.log(helpText(directive.option.usage, directive.option.helpDoc))
+      }
+      if (directive._tag === "UserDefined" && directive.leftover.length > 0) {
+        return yield* misuse(`${name} did not expect "${directive.leftover[0]}".`)
+      }
       yield* Command.run(command, { name: "regroup", version: version() })(["node", "regroup", ...args]).pipe(
         Effect.catchAll((error) =>
           error._tag === "UsageError" || error._tag === "CommandFailed" ? Effect.fail(error) : Effect.die(error)

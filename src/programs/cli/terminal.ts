@@ -24,6 +24,9 @@ export const clip = (text: string, width: number): string =>
 export const safeLine = (text: string, width: number = Number.POSITIVE_INFINITY): string =>
   clip(safeText(text).replace(/\s+/g, " ").trim(), width)
 
+/** A flag or command beside what it means. */
+export const helpRow = (term: string, meaning: string): string => `  ${term.padEnd(36)}  ${meaning}`
+
 export type Style = "bold" | "dim" | "red" | "green" | "yellow"
 export type Paint = (style: Style, text: string) => string
 

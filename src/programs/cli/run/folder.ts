@@ -2,12 +2,13 @@ import { accessSync, constants, lstatSync, mkdirSync, mkdtempSync, writeFileSync
 import { tmpdir } from "node:os"
 import { join, resolve } from "node:path"
 import * as Effect from "effect/Effect"
+import { defaultRunsFolder } from "../../../layers/journal/runs.js"
 import { UsageError } from "../exit.js"
 import type { Flags } from "./flags.js"
 
 /** `.regroup` in the working folder. It keeps itself out of the user's commits. */
 const localRoot = () => {
-  const root = resolve(".regroup")
+  const root = resolve(defaultRunsFolder)
   if (mkdirSync(root, { recursive: true }) !== undefined) writeFileSync(join(root, ".gitignore"), "*\n")
   accessSync(root, constants.W_OK | constants.X_OK)
   return root

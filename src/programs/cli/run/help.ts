@@ -1,12 +1,11 @@
 import { commands } from "../commands.js"
+import { helpRow } from "../terminal.js"
 import { type Described, flagName, regroupFlags, shortFlags, torchrunFlags } from "./flags.js"
-
-const row = (left: string, right: string) => `  ${left.padEnd(36)}  ${right}`
 
 const rows = (flags: Record<string, Described>) =>
   Object.entries(flags).map(([key, { help, takes }]) => {
     const short = [...shortFlags].flatMap(([letter, target]) => (target === key ? [`${letter}, `] : []))
-    return row(`${short.join("")}${flagName(key)} ${takes ?? ""}`, help)
+    return helpRow(`${short.join("")}${flagName(key)} ${takes ?? ""}`, help)
   })
 
 /** One line a flag: the layout of @effect/cli would take ten screens for these. */
@@ -18,15 +17,15 @@ export const help = (): string =>
     "       regroup COMMAND [--help]",
     "",
     "Commands:",
-    ...[...commands].map(([name, { summary }]) => row(name, summary)),
+    ...[...commands].map(([name, { summary }]) => helpRow(name, summary)),
     "",
     "torchrun's options (also with underscores, as a unique prefix, or as PET_<NAME>):",
     ...rows(torchrunFlags),
     "",
     "Regroup's options (also as REGROUP_<NAME>):",
     ...rows(regroupFlags),
-    row("-h, --help", "Show this help"),
-    row("--version", "Show the version"),
+    helpRow("-h, --help", "Show this help"),
+    helpRow("--version", "Show the version"),
     "",
     "A TIME is seconds, or 500ms, 10m or 2h; off or -1 disables it.",
     "Exit status: 0 success, 1 the job failed, 2 bad usage or input, 128 + N stopped by signal N."

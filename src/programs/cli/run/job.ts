@@ -9,6 +9,7 @@ import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
 import { formatDuration } from "../../../errors/format.js"
 import { isJobError, type JobError, JobInterruptedError } from "../../../errors/job.js"
+import { endOpenLine } from "../../../layers/worker-group/output.js"
 import { Journal } from "../../../services/Journal.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import * as Restart from "../../Restart.js"
@@ -30,7 +31,11 @@ import type { Job, Plan } from "./plan.js"
 import { countWorkers } from "./workerCount.js"
 
 const say = (lines: ReadonlyArray<string>) =>
-  Effect.sync(() => void (lines.length > 0 && process.stderr.write(`${lines.join("\n")}\n`)))
+  Effect.sync(() => {
+    if (lines.length === 0) return
+    endOpenLine()
+    process.stderr.write(`${lines.join("\n")}\n`)
+  })
 
 const restartSchedule = ({ maxRestarts, restartBackoff, restartWindow }: Flags) =>
   Schedule.intersect(
