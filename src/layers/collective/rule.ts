@@ -55,7 +55,8 @@ export const collectives: MakeRule = (watch) =>
         return { rank, since: Math.max(round.openedAt, busyAt) }
       })
       const since = stalls.reduce((oldest, stall) => Math.min(oldest, stall.since), now)
-      const stalled = stalls.filter((stall) => stall.since === since || !isExcused(watch.ranks[stall.rank]))
+      // A rank that was still at work late in the wait is not to blame for it.
+      const stalled = stalls.filter((stall) => stall.since <= (since + now) / 2)
       const culprits = stalled.map(({ rank }) => rank)
       const missingRanks = missingFrom(round)
       const hint = deadlock

@@ -52,7 +52,8 @@ const accounts: { readonly [Tag in Fault["_tag"]]: ReadonlyArray<JobError["_tag"
   Fail: ["UserExceptionWithTraceback"],
   Hang: [...lateForCollective, "WorkerHealthCheckTimeoutError"],
   Freeze: ["WorkerHealthCheckTimeoutError", "WorkerGroupStartupTimeoutError"],
-  StuckStream: ["StreamSyncTimeoutError"],
+  // A survivor's stream has a longer deadline after each timeout, so the peers' may come first.
+  StuckStream: ["StreamSyncTimeoutError", ...lateForCollective],
   SlowStart: ["WorkerGroupStartupTimeoutError"],
   SlowStop: []
 }
