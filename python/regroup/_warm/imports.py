@@ -18,6 +18,8 @@ from .template import Template
 #: ranks would inherit that, and only root may undo it.
 _BUSY_SHARE = 0.25
 _SLICE = 0.02
+#: While the ranks have imported within this many seconds they are not training, and the template keeps up with them.
+_IN_STEP = 1
 #: Forks can share these.
 _HARMLESS = ("/dev/urandom", "/dev/random")
 
@@ -40,8 +42,9 @@ def _importer() -> str:
 class Importer:
     """An import cannot be undone. After one that forks cannot share, the template says so and ends."""
 
-    def __init__(self, template: Template, excluded: set[str], watched: set[str]) -> None:
+    def __init__(self, template: Template, lessons: str, excluded: set[str], watched: set[str]) -> None:
         self._template = template
+        self._lessons = lessons
         self.excluded = excluded
         #: Every module that was looked for, found or not.
         self.sought: set[str] = set()
@@ -118,5 +121,6 @@ class Importer:
     def _pace(self) -> None:
         worked = time.process_time() - self._rested
         if worked >= _SLICE and not self._template.awaited:
-            self._template.listen(0 if procfs.has_idle_core() else min(worked * (1 / _BUSY_SHARE - 1), 1))
+            starting = time.time() - os.stat(self._lessons).st_mtime < _IN_STEP
+            self._template.listen(0 if starting or procfs.has_idle_core() else min(worked * (1 / _BUSY_SHARE - 1), 1))
             self._rested = time.process_time()

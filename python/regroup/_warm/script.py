@@ -49,8 +49,8 @@ def _own_folders() -> list[str]:
 class _Packages(Contents):
     def begin(self, template: Template, prepare: Message) -> None:
         self._template = template
-        self._importer = Importer(template, set(prepare["excluded"]), set(prepare["watched"]))
         self._lessons: str = prepare["lessons"]
+        self._importer = Importer(template, self._lessons, set(prepare["excluded"]), set(prepare["watched"]))
         self._read_to = 0
         self._heard: set[bytes] = set()
         self._queue: deque[str] = deque()
