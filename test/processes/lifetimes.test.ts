@@ -13,11 +13,12 @@ pids = [
     subprocess.Popen(nap).pid,
     subprocess.Popen(nap, start_new_session=True).pid,
     subprocess.Popen(["/bin/sleep", "1000"], env={}).pid,
+    int(subprocess.check_output("env -i setsid /bin/sleep 1000 > /dev/null & echo $!", shell=True)),
     int(subprocess.check_output("setsid sleep 1000 > /dev/null 2>&1 & echo $!", shell=True)),
 ]
 if "stubborn" in sys.argv:
     for name in (signal.SIGINT, signal.SIGTERM): signal.signal(name, lambda number, _: print("got", number))
-    pids.append(subprocess.Popen(["/bin/sleep", "1000"], env={}, start_new_session=True).pid)
+    pids.append(subprocess.Popen(["/bin/sleep", "1000"], env={}, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid)
 print("socket", os.environ["REGROUP_SOCKET"])
 print("pids", *pids)
 while not os.path.exists("order"): time.sleep(0.02)

@@ -1,7 +1,6 @@
 import { spawn } from "node:child_process"
-import { closeSync, constants, existsSync, mkdtempSync, openSync, rmSync } from "node:fs"
-import { tmpdir } from "node:os"
-import { join, resolve } from "node:path"
+import { closeSync, constants, existsSync, openSync } from "node:fs"
+import { join } from "node:path"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as FiberId from "effect/FiberId"
@@ -11,19 +10,6 @@ import { makeFamily } from "./family.js"
 import type { Command, ExitStatus, HostedProcess, Launcher, Outlet, ProcessHost } from "./launcher.js"
 import type { ProcessOptions } from "./options.js"
 import { makeOutlets, startupFailure } from "./outlets.js"
-import { tearDown, toTheEnd } from "./teardown.js"
-
-/** A socket's path holds about 100 bytes, and the folder's name and the socket's own need some. */
-const longestTemporaryPath = 64
-
-const privateFolder = Effect.acquireRelease(
-  Effect.firstSuccessOf(
-    [resolve(tmpdir()), "/tmp", "/dev/shm"]
-      .filter((parent) => Buffer.byteLength(parent) <= longestTemporaryPath)
-      .map((parent) => Effect.try(() => mkdtempSync(join(parent, "regroup-"))))
-  ).pipe(Effect.mapError(() => startupFailure("no temporary folder is writable: set TMPDIR to one that is"))),
-  (folder) => Effect.ignore(Effect.try(() => rmSync(folder, { recursive: true, force: true })))
-)
 
 const spawnFailure = (error: unknown, command: string, cwd: string | undefined) => {
   const code = error instanceof Error && "code" in error ? error.code : undefined
@@ -34,13 +20,9 @@ const spawnFailure = (error: unknown, command: string, cwd: string | undefined) 
 
 /** What the job's processes need, for as long as the job lasts. Closing the scope kills any that are left. */
 export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions) {
-  const folder = yield* privateFolder
-  const family = yield* makeFamily(folder)
+  const family = yield* makeFamily
+  const { folder } = family
   const outlets = yield* makeOutlets(folder)
-  yield* Effect.addFinalizer(() => {
-    family.spareNone()
-    return toTheEnd(tearDown(family, { signal: "SIGKILL", graceOver: Effect.void, ranks: [], leaving: [] }))
-  })
 
   const start = ({ args, command, env }: Command, outlet: Outlet) =>
     Effect.async<HostedProcess, WorkerGroupStartupFailedError>((resume) => {

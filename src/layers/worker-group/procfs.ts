@@ -1,4 +1,4 @@
-import { closeSync, openSync, readdirSync, readFileSync, readSync } from "node:fs"
+import { closeSync, openSync, readdirSync, readFileSync, readlinkSync, readSync } from "node:fs"
 
 /* What Linux says about processes. Where there is no /proc, every answer is empty. */
 
@@ -70,6 +70,16 @@ export const allPids = (): Array<number> => {
 /** Whether the process was started with this `NAME=value`. */
 export const startedWith = (pid: number, variable: string): boolean =>
   readText(`/proc/${pid}/environ`)?.includes(variable) ?? false
+
+/** Whether the process's standard output or error is in this folder. */
+export const writesInto = (pid: number, folder: string): boolean =>
+  [1, 2].some((fd) => {
+    try {
+      return readlinkSync(`/proc/${pid}/fd/${fd}`).startsWith(`${folder}/`)
+    } catch {
+      return false
+    }
+  })
 
 /** Sends a signal to a process, or to a group if negative. False if there is none that we may signal. */
 export const signal = (target: number, name: NodeJS.Signals | 0): boolean => {

@@ -30,7 +30,9 @@ collect() {
 for group in $groups; do kill -s STOP -- "-$group"; collect "$group"; done
 for round in 1 2 3 4 5 6 7 8; do
   more=
-  for file in $(grep -lsF "$1" /proc/[0-9]*/environ); do pid=\${file#/proc/}; collect "\${pid%/environ}"; done
+  marked=$(grep -lsF "$1" /proc/[0-9]*/environ)
+  writers=$(ls -ld /proc/[0-9]*/fd/[12] | grep -F " -> $2/" | sed 's| -> .*||; s|.* ||')
+  for file in $marked $writers; do pid=\${file#/proc/}; collect "\${pid%%/*}"; done
   for group in $groups; do kill -s KILL -- "-$group"; done
   kill -s KILL $found
   [ "$more" ] || break
@@ -44,14 +46,17 @@ export interface Reaper {
   readonly remove: (group: number) => void
 }
 
-/** If the supervisor dies, ends the groups added, all that carry `marker` and their descendants, and removes `folder`. */
+/**
+ * If the supervisor dies, ends the groups added, all that carry `marker` or write into `folder`, and their descendants.
+ * Then it removes `folder`.
+ */
 export const makeReaper = (marker: string, folder: string): Effect.Effect<Reaper, never, Scope.Scope> =>
   Effect.gen(function* () {
     const groups = new Set<number>()
     const start = (): ChildProcess => {
       const child = spawn("/bin/sh", ["-c", script, "regroup-reaper", marker, folder], {
         cwd: "/",
-        env: { ...process.env, PATH: `${process.env.PATH}:/usr/bin:/bin` },
+        env: { ...process.env, QUOTING_STYLE: "literal", PATH: `${process.env.PATH}:/usr/bin:/bin` },
         detached: true,
         stdio: ["pipe", "ignore", "ignore"]
       })

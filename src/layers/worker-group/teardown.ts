@@ -23,13 +23,6 @@ export interface Teardown {
   readonly trapping?: ReadonlySet<number>
 }
 
-/**
- * Runs an effect to its end even in a finalizer, yet lets its own races and timeouts work, which they do not in an
- * uninterruptible region.
- */
-export const toTheEnd = <A>(effect: Effect.Effect<A>): Effect.Effect<A> =>
-  Effect.uninterruptible(Effect.flatMap(Effect.forkDaemon(Effect.interruptible(effect)), Fiber.join))
-
 /** Signals each process once: through its group where the leader is among them, as that also reaches a new fork. */
 const signalAll = (members: ReadonlyArray<ProcessInfo>, name: NodeJS.Signals) => {
   const pids = new Set(members.map(({ pid }) => pid))
@@ -90,10 +83,19 @@ export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* (family: Fam
   })
   if (yield* Effect.raceFirst(politely, Effect.as(plan.graceOver, false))) return []
 
-  const killAll = untilNone((members) => signalAll(members, "SIGKILL"))
-  yield* Effect.timeoutOption(Effect.andThen(killAll, ranksExit), killTime)
+  const killed = untilNone((members) => signalAll(members, "SIGKILL"))
+  yield* Effect.timeoutOption(Effect.andThen(killed, ranksExit), killTime)
   return look()
 })
+
+/** It has a fiber of its own, since timeouts do not work in a finalizer, which cannot be interrupted. */
+export const killAll = (family: Family): Effect.Effect<void> =>
+  tearDown(family, { signal: "SIGKILL", graceOver: Effect.void, ranks: [], leaving: [] }).pipe(
+    Effect.interruptible,
+    Effect.forkDaemon,
+    Effect.flatMap(Fiber.join),
+    Effect.asVoid
+  )
 
 export const describeSurvivors = (survivors: ReadonlyArray<ProcessInfo>): string => {
   const names = survivors.map(({ name, pid, state }) => `${pid} (${name}, state ${state})`).join(", ")
