@@ -18,5 +18,6 @@ export const commands: ReadonlyMap<string, Entry> = new Map<string, Entry>([
     "checkpoints",
     { summary: "List a run's checkpoints, or rebuild their index", load: () => import("./commands/checkpoints.js") }
   ],
+  ["chaos", { summary: "Rehearse a job's failures with seeded faults", load: () => import("./commands/chaos.js") }],
   ["rank-table", { summary: "Check or fit an Ascend rank table", load: () => import("./commands/rankTable.js") }]
 ])

@@ -75,6 +75,13 @@ export const countOr = (word: string): Value<number> =>
 export const choice = <const A extends string>(...words: ReadonlyArray<A>): Value<A> =>
   value(`one of ${words.join(", ")}`, (text) => words.find((word) => word === text))
 
+/** A comma list of one or more of the words. */
+export const choices = <const A extends string>(...words: ReadonlyArray<A>): Value<ReadonlyArray<A>> =>
+  value(`a comma list of ${words.join(", ")}`, (text) => {
+    const chosen = listOf(text, (item) => words.find((word) => word === item))
+    return chosen?.length ? chosen : undefined
+  })
+
 const positive = (text: string) => {
   const duration = readDuration(text)
   return duration === undefined || Duration.isZero(duration) ? undefined : duration

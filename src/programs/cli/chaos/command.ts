@@ -1,0 +1,54 @@
+import { basename } from "node:path"
+import * as Duration from "effect/Duration"
+import * as Either from "effect/Either"
+import { UsageError } from "../exit.js"
+import { type Described, flagName, regroupFlags, torchrunFlags } from "../run/flags.js"
+import { makePlan } from "../run/plan.js"
+import { split } from "../run/split.js"
+
+/** Stands for a folder that is new for each job, so that one job does not resume from another's files. */
+export const placeholder = "{out}"
+
+export const fillIn = (text: string, out: string): string => text.replaceAll(placeholder, () => out)
+
+const described: Readonly<Record<string, Described>> = { ...torchrunFlags, ...regroupFlags }
+
+export interface JobCommand {
+  /** The arguments of `regroup` for one job, whose restarts are unlimited and immediate if it is to be disturbed. */
+  readonly args: (job: { readonly runDir: string; readonly out: string; readonly disturbed: boolean }) => Array<string>
+  readonly usesPlaceholder: boolean
+}
+
+const withoutLauncher = (words: ReadonlyArray<string>) => {
+  const rest = ["regroup", "torchrun"].includes(basename(words[0] ?? "")) ? words.slice(1) : words
+  return rest[0] === "run" ? rest.slice(1) : rest
+}
+
+/** Checks the user's command line as `regroup run` would, before anything starts. */
+export const readCommand = (words: ReadonlyArray<string>, now: Date): Either.Either<JobCommand, UsageError> =>
+  Either.gen(function* () {
+    const refuse = (message: string) => Either.left(new UsageError({ message }))
+    if (words.length === 0)
+      return yield* refuse("chaos needs a job: regroup chaos [options] -- [flags] PROGRAM [ARGS...]")
+    const line = yield* split(withoutLauncher(words))
+    const { flags, topology } = yield* makePlan(line, process.env, now)
+    if (topology._tag !== "OneNode") return yield* refuse("chaos runs jobs of one node only.")
+    if (line.given.has("runDir"))
+      return yield* refuse("chaos makes a run folder for each job: use its --dir, not --run-dir.")
+    if (flags.checkpointDir !== undefined && !flags.checkpointDir.includes(placeholder)) {
+      return yield* refuse(
+        `each job needs checkpoints of its own: leave --checkpoint-dir out, or put ${placeholder} in it.`
+      )
+    }
+    // Without a deadline nothing would end an attempt with a frozen rank.
+    const hasDeadline = [flags.healthCheckTimeout, flags.collectiveTimeout].some(Duration.isFinite)
+    const forFaults = { maxRestarts: "-1", restartBackoff: "off", ...(!hasDeadline && { healthCheckTimeout: "5s" }) }
+    return {
+      usesPlaceholder: words.some((word) => word.includes(placeholder)),
+      args: ({ disturbed, out, runDir }) => {
+        const given = new Map([...line.given, ...Object.entries(disturbed ? forFaults : {})])
+        const options = [...given].map(([key, value]) => flagName(key) + (described[key]?.takes ? `=${value}` : ""))
+        return ["run", `--run-dir=${runDir}`, ...[...options, "--", ...line.rest].map((word) => fillIn(word, out))]
+      }
+    }
+  })

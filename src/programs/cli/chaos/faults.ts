@@ -1,0 +1,55 @@
+import * as Chunk from "effect/Chunk"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
+import { formatRanks } from "../../../errors/format.js"
+import type { Outcome } from "../../../services/Attempt.js"
+
+export const faultKinds = ["kill", "freeze", "preempt", "supervisor"] as const
+export type FaultKind = (typeof faultKinds)[number]
+
+export interface Fault {
+  readonly kind: FaultKind
+  /** Chooses the rank: a share of the world size, from 0 up to 1. */
+  readonly where: number
+  /** How long the ranks run before it. */
+  readonly delay: Duration.Duration
+}
+
+export const hitsRank = (kind: FaultKind): boolean => kind === "kill" || kind === "freeze"
+
+export interface Drawing {
+  readonly seed: number
+  readonly faults: number
+  readonly kinds: ReadonlyArray<FaultKind>
+  readonly maxDelay: Duration.Duration
+}
+
+/** The faults that a seed stands for. They come in shuffled rounds, so that a few already cover every kind. */
+export const drawFaults = ({ faults: count, kinds, maxDelay, seed }: Drawing): Effect.Effect<ReadonlyArray<Fault>> =>
+  Effect.gen(function* () {
+    const random = Random.make(seed)
+    const faults: Array<Fault> = []
+    while (faults.length < count) {
+      for (const kind of Chunk.toArray(yield* random.shuffle(kinds))) {
+        faults.push({ kind, where: yield* random.next, delay: Duration.times(maxDelay, yield* random.next) })
+      }
+    }
+    return faults.slice(0, count)
+  })
+
+export interface Problem {
+  readonly kind: "blame" | "stall" | "leak" | "failure" | "output"
+  readonly message: string
+}
+
+export const describeOutcome = (outcome: Outcome): string =>
+  outcome._tag === "Failed" ? `${outcome.error.message} (${outcome.error._tag})` : outcome._tag.toLowerCase()
+
+/** A fault in a rank must be blamed on that rank alone, and a pre-emption on none. */
+export const checkBlame = (rank: number | undefined, outcome: Outcome): Problem | undefined => {
+  const blamed = outcome._tag === "Failed" ? outcome.error.ranks : []
+  if (rank === undefined ? outcome._tag === "Interrupted" : blamed.length === 1 && blamed[0] === rank) return undefined
+  const expected = formatRanks(rank === undefined ? [] : [rank])
+  return { kind: "blame", message: `${expected} was at fault, but the verdict was: ${describeOutcome(outcome)}` }
+}

@@ -1,0 +1,140 @@
+import { spawn } from "node:child_process"
+import { closeSync, mkdirSync, openSync } from "node:fs"
+import { join } from "node:path"
+import * as Clock from "effect/Clock"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Stream from "effect/Stream"
+import { openJournal, type StoredEntry } from "../../../layers/journal/read.js"
+import { makeFamily } from "../../../layers/worker-group/family.js"
+import { type ProcessInfo, signal } from "../../../layers/worker-group/procfs.js"
+import { killAll } from "../../../layers/worker-group/teardown.js"
+import type { Outcome } from "../../../services/Attempt.js"
+import { CommandFailed } from "../exit.js"
+import { statusOf } from "../signals.js"
+import type { JobCommand } from "./command.js"
+
+/** What the journal has said of an attempt so far. Times are milliseconds since the epoch. */
+export interface SeenAttempt {
+  readonly number: number
+  readonly pids: Map<number, number>
+  readonly worldSize: number
+  readonly startedAt: number
+  readyAt?: number
+  decided?: { readonly at: number; readonly outcome: Outcome }
+}
+
+const pollMillis = 20
+const tags = ["AttemptStarted", "RankStarted", "AttemptReady", "AttemptDecided"] as const
+
+export const cannot = (error: unknown): CommandFailed =>
+  new CommandFailed({ status: 1, message: `chaos cannot go on: ${error instanceof Error ? error.message : error}` })
+
+/**
+ * One job of the user's, through all the supervisors that it takes. It is known only by its journal, its exit status
+ * and its processes. Closing the scope ends it.
+ */
+export const startSubject = Effect.fnUntraced(function* (command: JobCommand, folder: string, disturbed: boolean) {
+  const [runDir, out, log] = [join(folder, "run"), join(folder, "out"), join(folder, "console.log")]
+  yield* Effect.try({ try: () => mkdirSync(out, { recursive: true }), catch: cannot })
+  const family = yield* Effect.mapError(makeFamily, cannot)
+  const unread = yield* openJournal(runDir, { tags })
+  const attempts: Array<SeenAttempt> = []
+
+  const take = (entry: StoredEntry) => {
+    if (entry._tag === "AttemptStarted") {
+      attempts.push({ number: entry.attempt, worldSize: entry.worldSize, pids: new Map(), startedAt: entry.at })
+    }
+    const attempt = attempts.at(-1)
+    if (attempt === undefined) return
+    if (entry._tag === "RankStarted" && entry.pid !== undefined) attempt.pids.set(entry.rank, entry.pid)
+    if (entry._tag === "AttemptReady") attempt.readyAt = entry.at
+    if (entry._tag === "AttemptDecided") attempt.decided = { at: entry.at, outcome: entry.verdict.outcome }
+  }
+  const refresh = Stream.runForEach(unread, (entry) => Effect.sync(() => take(entry))).pipe(Effect.mapError(cannot))
+
+  const launch = Effect.try({
+    try: () => {
+      const output = openSync(log, "a")
+      const args = [...process.execArgv, ...process.argv.slice(1, 2), ...command.args({ runDir, out, disturbed })]
+      const env = { ...process.env, ...family.marker }
+      // In its own session, so that Ctrl-C reaches it only through us.
+      const child = spawn(process.execPath, args, { env, detached: true, stdio: ["ignore", output, output] })
+      closeSync(output)
+      return child.on("error", () => {})
+    },
+    catch: cannot
+  })
+  let supervisor = yield* launch
+
+  /** The supervisor's status as a shell would give it, once it has exited. */
+  const status = () => supervisor.exitCode ?? (supervisor.signalCode ? statusOf(supervisor.signalCode) : undefined)
+
+  /** Reads the journal until `look` finds something, the supervisor is gone, or the time is up. */
+  const until = Effect.fnUntraced(function* <A>(limit: Duration.DurationInput, look: (now: number) => A | undefined) {
+    const deadline = (yield* Clock.currentTimeMillis) + Duration.toMillis(limit)
+    for (;;) {
+      const gone = status() !== undefined
+      yield* refresh
+      const now = yield* Clock.currentTimeMillis
+      const found = look(now)
+      if (found !== undefined || gone || now >= deadline) return found
+      yield* Effect.sleep(Math.min(pollMillis, deadline - now))
+    }
+  })
+
+  /** The supervisor's status, unless it outlasts the limit. The journal is then read to its end. */
+  const exit = (limit: Duration.DurationInput) =>
+    Effect.map(
+      until(limit, () => undefined),
+      status
+    )
+
+  /** The processes among these, or among all of the job's, that are still there after `patience`. */
+  const survivors = Effect.fnUntraced(function* (patience: Duration.DurationInput, among?: ReadonlyArray<ProcessInfo>) {
+    const deadline = (yield* Clock.currentTimeMillis) + Duration.toMillis(patience)
+    const look = family.census()
+    const counts = (one: ProcessInfo) =>
+      among?.some(({ pid, startedAt }) => pid === one.pid && startedAt === one.startedAt) ?? true
+    for (;;) {
+      const left = look().filter(counts)
+      if (left.length === 0 || (yield* Clock.currentTimeMillis) >= deadline) return left
+      yield* Effect.sleep(pollMillis)
+    }
+  })
+
+  // Asked first, the supervisor leaves a finished run folder, and nothing in the temporary one.
+  yield* Effect.addFinalizer(() => (supervisor.kill("SIGTERM") ? Effect.ignore(exit("10 seconds")) : Effect.void))
+
+  return {
+    runDir,
+    out,
+    log,
+    attempts,
+    status,
+    until,
+    exit,
+    survivors,
+    signalSupervisor: (name: NodeJS.Signals) => supervisor.kill(name),
+    /** The living processes of an attempt's ranks, with their descendants. */
+    processesOf: ({ pids }: SeenAttempt) => {
+      const members = family.census()()
+      const found = members.filter(({ session }) => [...pids.values()].includes(session))
+      for (const { pid } of found) found.push(...members.filter((one) => one.parent === pid && !found.includes(one)))
+      return found
+    },
+    /** A number from the journal is signalled only while it is a process of this job. */
+    signalRank: (pid: number, name: NodeJS.Signals) =>
+      family
+        .census()()
+        .some((one) => one.pid === pid) && signal(-pid, name),
+    /** Kills all that is left of the job, so that one leak is not counted again and again. */
+    clear: Effect.uninterruptible(killAll(family)),
+    /** Starts a new supervisor in the same run folder. */
+    resume: Effect.map(launch, (child) => {
+      supervisor = child
+    })
+  }
+})
+
+export type Subject = Effect.Effect.Success<ReturnType<typeof startSubject>>
