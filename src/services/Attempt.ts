@@ -23,6 +23,8 @@ export interface Attempt {
   readonly ranks: ReadonlyArray<number>
   /** Where rank 0 hosts PyTorch's store. Workers that are fibers have none. */
   readonly master: { readonly address: string; readonly port: number } | undefined
+  /** The network interface that reaches the other nodes, where gloo would not choose it by itself. */
+  readonly networkInterface?: string | undefined
   /** Across nodes: returns once the attempt is known to be live, and never on a node that was cut off. */
   readonly confirm?: Effect.Effect<void> | undefined
 }

@@ -4,7 +4,7 @@ import type * as Scope from "effect/Scope"
 import type { JobError } from "../errors/job.js"
 import type { Attempt, ChargedFailure, Failed, Outcome, Verdict } from "./Attempt.js"
 import type { Placement } from "./Devices.js"
-import type { Workers } from "./WorkerGroup.js"
+import type { LocalWorkers, Workers } from "./WorkerGroup.js"
 
 /** What the supervisor lends to whichever node has to reach the verdict. */
 export interface Judge {
@@ -17,8 +17,8 @@ export interface Judge {
 /** This node's place in one attempt. */
 export interface Membership {
   readonly attempt: Attempt
-  /** Waits for the attempt's one verdict, given this node's workers. */
-  readonly settle: (workers: Workers, judge: Judge) => Effect.Effect<Verdict, never, Scope.Scope>
+  /** Waits for the attempt's one verdict, given this node's workers. A node that is cut off stops them sooner. */
+  readonly settle: (workers: LocalWorkers, judge: Judge) => Effect.Effect<Verdict, never, Scope.Scope>
 }
 
 /** Agrees with the other nodes, if any, on who takes part in each attempt and on how it ended. */

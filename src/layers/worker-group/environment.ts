@@ -113,6 +113,7 @@ export const rankSpecs = Effect.fnUntraced(function* (
           (numa) => numa.bindRanks(numaBinding, attempt.ranks.length, job.env)
         )
   const shared: Environment = {
+    ...(attempt.networkInterface !== undefined && { GLOO_SOCKET_IFNAME: attempt.networkInterface }),
     ...job.env,
     ...(limitsThreads(job.env, attempt) && { OMP_NUM_THREADS: "1" }),
     ...(attempt.master && { MASTER_ADDR: attempt.master.address, MASTER_PORT: `${attempt.master.port}` }),

@@ -29,7 +29,9 @@ export const RendezvousConf = Schema.Struct({
   ssl_cert: text,
   key: text,
   ssl_cert_key: text,
-  etcd_prefix: text
+  etcd_prefix: text,
+  user: text,
+  store_timeout: seconds
 })
 export type RendezvousConf = typeof RendezvousConf.Type
 

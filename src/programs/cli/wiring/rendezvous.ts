@@ -5,7 +5,7 @@ import type { JobError } from "../../../errors/job.js"
 import * as LocalRendezvous from "../../../layers/rendezvous/LocalRendezvous.js"
 import type { Journal } from "../../../services/Journal.js"
 import type { Rendezvous } from "../../../services/Rendezvous.js"
-import { type CommandError, UsageError } from "../exit.js"
+import type { CommandError } from "../exit.js"
 import type { Plan } from "../run/plan.js"
 
 /** What the nodes settle before there is a run folder. */
@@ -17,7 +17,12 @@ export interface Meeting {
   readonly layer: Layer.Layer<Rendezvous, never, Journal>
 }
 
-export const meet = ({ runName, topology }: Plan): Effect.Effect<Meeting, CommandError | JobError, Scope.Scope> =>
-  topology._tag === "OneNode"
-    ? Effect.succeed({ runName, layer: LocalRendezvous.layer({ master: topology }) })
-    : new UsageError({ message: "this build runs on one node only." })
+export const meet = (plan: Plan): Effect.Effect<Meeting, CommandError | JobError, Scope.Scope> => {
+  const { runName, topology } = plan
+  if (topology._tag === "OneNode")
+    return Effect.succeed({ runName, layer: LocalRendezvous.layer({ master: topology }) })
+  return Effect.flatMap(
+    Effect.promise(() => import("./cluster.js")),
+    ({ meetOthers }) => meetOthers(plan, topology)
+  )
+}

@@ -1,0 +1,38 @@
+import * as Deferred from "effect/Deferred"
+import * as Effect from "effect/Effect"
+import * as FiberId from "effect/FiberId"
+
+/** A value to wait on. Unlike a `SubscriptionRef`, it can be read without a yield, and a waiter skips to the latest. */
+export class Cell<A> {
+  private change = Deferred.unsafeMake<void>(FiberId.none)
+  private current: A
+
+  constructor(initial: A) {
+    this.current = initial
+  }
+
+  get value(): A {
+    return this.current
+  }
+
+  set(value: A): void {
+    const waiting = this.change
+    this.current = value
+    this.change = Deferred.unsafeMake<void>(FiberId.none)
+    Deferred.unsafeDone(waiting, Effect.void)
+  }
+
+  /** Succeeds at the first `set` after this call, even if that comes before the effect runs. */
+  changed(): Effect.Effect<void> {
+    return Deferred.await(this.change)
+  }
+
+  until<B>(look: (value: A) => B | undefined | false): Effect.Effect<B> {
+    return Effect.suspend(() => {
+      const seen = look(this.current)
+      return seen === undefined || seen === false
+        ? Effect.zipRight(this.changed(), this.until(look))
+        : Effect.succeed(seen)
+    })
+  }
+}

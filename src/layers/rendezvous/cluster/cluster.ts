@@ -1,0 +1,186 @@
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type * as Scope from "effect/Scope"
+import { RendezvousRefusedError } from "../../../errors/cluster.js"
+import { formatDuration } from "../../../errors/format.js"
+import type { JobError } from "../../../errors/job.js"
+import type { Attempt } from "../../../services/Attempt.js"
+import type { Placement } from "../../../services/Devices.js"
+import { Journal } from "../../../services/Journal.js"
+import { type Membership, Rendezvous } from "../../../services/Rendezvous.js"
+import { startupTimeout } from "./absence.js"
+import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
+import { enter } from "./entry.js"
+import { follow } from "./follower.js"
+import { lead, openReception, type Reception } from "./leader.js"
+import { end, fatal, isRunning, nodesLost, ranksOf, sharesOf } from "./membership.js"
+import { type Job, stored } from "./records.js"
+import type { Role } from "./role.js"
+import { openSession, type Session, toNodes } from "./session.js"
+import { makeHistory, settle } from "./settle.js"
+import { steward } from "./steward.js"
+import { makeNodeClock, timingOf } from "./time.js"
+
+/** A node that has found its job. What it holds is known before the node needs a journal. */
+export interface Meeting {
+  /** The same on all nodes, and new each time that a job id is used. */
+  readonly instance: string
+  /** The first node's name for the run. */
+  readonly runName: string
+  readonly layer: Layer.Layer<Rendezvous, never, Journal>
+}
+
+const noticeAfter = 5000
+const farewellMillis = 1000
+
+/** Gives up the lease, so that nobody waits for it. The last node out of an attempt frees the job's id too. */
+const leave = Effect.fnUntraced(
+  function* ({ backend: { store }, lease, settings, view }: Session) {
+    yield* store.revoke(lease())
+    const { job, revision } = view.value
+    if (job.phase._tag !== "Running" || !job.members.some(({ id }) => id === settings.id)) return
+    if ((yield* store.list(settings.keys.nodes(job.instance))).length > 0) return
+    const { error } = nodesLost(job, [settings.id], "its agent was stopped")
+    yield* store.put(settings.keys.job, stored.job.encode(end(job, fatal(error))), { ifRevision: revision })
+  },
+  Effect.timeout(farewellMillis),
+  Effect.interruptible,
+  Effect.ignore
+)
+
+const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception: Reception) {
+  const { backend, clock, settings, view } = session
+  const journal = yield* Journal
+  const history = makeHistory(session)
+  const notice = (message: string) => journal.record({ _tag: "Notice", level: "info", topic: "rendezvous", message })
+  let ticket = 0
+  let played: { readonly round: number; readonly role: Role } | undefined
+
+  const ended = view.until(({ job }) => job.phase._tag === "Ended" && job.phase.verdict)
+
+  /** Bounds each wait for other nodes. The first node to tire ends the job for all. */
+  const keepTime = Effect.gen(function* () {
+    const { job } = yield* view.until((now) => now.job.phase._tag !== "Ended" && now.revision !== 0 && now)
+    const movedOn = view.until((now) => now.job.round !== job.round || now.job.phase._tag !== job.phase._tag)
+    const began = clock.now() + Duration.toMillis(job.last?.verdict.restartAfter ?? 0)
+    const asSpare = Effect.gen(function* () {
+      if (job.members.length >= job.terms.maxNodes && !job.members.some(({ id }) => id === settings.id)) {
+        yield* notice(`the job has all its ${job.terms.maxNodes} nodes, so this one waits as a spare`)
+      }
+    })
+    const forOthers = Effect.gen(function* () {
+      if (settings.startupTimeout > noticeAfter) {
+        yield* clock.reach(() => began + noticeAfter)
+        const limit = Number.isFinite(settings.startupTimeout)
+          ? `, for up to ${formatDuration(settings.startupTimeout)}`
+          : ""
+        yield* notice(`waiting at ${backend.endpoint} until ${job.terms.minNodes} nodes are ready${limit}`)
+      }
+      yield* clock.reach(() => began + settings.startupTimeout)
+      const entries = yield* session.persist(backend.store.list(settings.keys.nodes(job.instance)))
+      const seen = view.value
+      if (seen.job.phase._tag !== "Gathering" || seen.job.round !== job.round) return
+      yield* session.replace(seen, end(job, fatal(startupTimeout(job, entries.flatMap(toNodes), settings))))
+    })
+    yield* Effect.raceFirst(movedOn, Effect.zipRight(job.phase._tag === "Running" ? asSpare : forOthers, Effect.never))
+  }).pipe(Effect.forever)
+
+  const takeSeat = Effect.fnUntraced(function* (job: Job, nodeRank: number) {
+    const [leader, self] = [job.members[0], job.members[nodeRank]]
+    const nodes = sharesOf(job.members)
+    const share = nodes[nodeRank]
+    session.useOffer()
+    history.note(job)
+    // The round may be over before this node has heard that it began.
+    if (job.phase._tag !== "Running" || !leader || !self || !share) return undefined
+    const seat: Attempt = {
+      runId: settings.jobId,
+      number: job.attempt,
+      restarts: job.restarts,
+      worldSize: nodes.reduce((sum, { size }) => sum + size, 0),
+      nodes,
+      nodeRank,
+      ranks: ranksOf(share),
+      master: { address: leader.address, port: job.phase.masterPort }
+    }
+    const role = yield* nodeRank === 0
+      ? lead(session, job, seat, self, reception)
+      : follow(session, job, seat, { ...leader, door: job.phase.door }, journal)
+    played = { round: job.round, role }
+    const networkInterface = nodes.length > 1 ? yield* backend.interfaceFor(self.address) : undefined
+    const membership: Membership = {
+      attempt: { ...seat, networkInterface, confirm: role.confirm },
+      settle: (workers, judge) => settle(session, job, role, history, workers, judge)
+    }
+    return membership
+  })
+
+  /** A node whose failed check has cost it its place ends with that failure, but not while it hosts the store. */
+  const retireIfUnfit = Effect.gen(function* () {
+    const [round, fault] = [played?.round, played?.role.failedCheck()]
+    if (round === undefined || fault === undefined) return
+    const { last } = yield* view.until(({ job }) => !isRunning(job, round) && job)
+    if (last?.round === round && !last.leaving.includes(settings.id)) return
+    if (backend.isHere()) {
+      session.offer("withdrawn")
+      yield* notice("this node runs no more workers, and stays only to host the store")
+      yield* ended
+    }
+    return yield* fault
+  })
+
+  const findSeat = Effect.fnUntraced(function* ({ firstRank, workers }: Placement) {
+    yield* retireIfUnfit
+    const masterPort = yield* backend.network.freePort
+    for (;;) {
+      session.offer({
+        ticket: ++ticket,
+        size: workers.length,
+        firstRank,
+        firstAttempt: journal.firstAttempt,
+        masterPort
+      })
+      const isOurs = (held: { readonly id: string; readonly ticket: number }) =>
+        held.id === settings.id && held.ticket === ticket
+      const isAnswer = ({ members, phase, spent }: Job) =>
+        phase._tag === "Ended" || members.some(isOurs) || spent.some(isOurs)
+      const job = yield* Effect.raceFirst(
+        view.until((now) => isAnswer(now.job) && now.job),
+        keepTime
+      )
+      if (job.phase._tag === "Ended") return job.phase.verdict
+      const membership = yield* takeSeat(job, job.members.findIndex(isOurs))
+      if (membership !== undefined) return membership
+    }
+  })
+
+  return Rendezvous.of({
+    join: (placement) =>
+      Effect.raceFirst(findSeat(placement), session.failed).pipe(
+        Effect.withSpan("regroup.rendezvous.join", { captureStackTrace: false })
+      )
+  })
+})
+
+/** Finds or starts the job, and keeps this node in it until the scope closes. */
+export const meet = Effect.fnUntraced(function* (
+  backend: Backend,
+  settings: NodeSettings
+): Effect.fn.Return<Meeting, JobError, Scope.Scope> {
+  const timing = timingOf(settings.terms.nodeTimeout)
+  const agent = { backend, settings, clock: yield* makeNodeClock(timing.beat) }
+  const listener = yield* Effect.mapError(
+    backend.network.listen(0, linkSecret(backend, settings.key)),
+    ({ reason }) => new RendezvousRefusedError({ ranks: [], reason: `it cannot listen for the other nodes: ${reason}` })
+  )
+  const reception = yield* openReception(listener, timing.lost)
+  const admission = yield* enter(agent, { port: listener.port, key: settings.key })
+  // Added first, so that it runs once the session's fibers have ended, which would register again.
+  let session: Session | undefined
+  yield* Effect.addFinalizer(() => (session === undefined ? Effect.void : leave(session)))
+  session = yield* openSession(agent, admission)
+  yield* Effect.forkScoped(steward(session))
+  const { instance, name } = admission.job
+  return { instance, runName: name, layer: Layer.effect(Rendezvous, makeRendezvous(session, reception)) }
+})

@@ -1,0 +1,162 @@
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
+import { RendezvousRefusedError } from "../../../errors/cluster.js"
+import { formatDuration } from "../../../errors/format.js"
+import { WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
+import { protocolVersion } from "../../../services/Protocol.js"
+import { type Entry, StoreError } from "../store/Store.js"
+import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
+import { disagreement, newJob } from "./membership.js"
+import { type Job, type Registration, stored } from "./records.js"
+import { type NodeClock, timingOf } from "./time.js"
+
+/** A node's first steps: it finds the live job with its id, or starts one, and registers in it. */
+
+export interface Agent {
+  readonly backend: Backend
+  readonly settings: NodeSettings
+  readonly clock: NodeClock
+}
+
+export interface Admission {
+  readonly job: Job
+  readonly self: Registration
+  readonly lease: string
+  /** When the lease was asked for. */
+  readonly leasedAt: number
+}
+
+const warnAfter = 10_000
+
+const refused = (reason: string) => new RendezvousRefusedError({ ranks: [], reason })
+const notYet = (reason: string) => new StoreError({ kind: "unavailable", reason })
+
+/** A node rank has one key, so that the store itself refuses a second holder. */
+export const keyOf = ({ keys }: NodeSettings, instance: string, { id, nodeRank }: Registration): string =>
+  `${keys.nodes(instance)}${nodeRank === undefined ? id : `rank-${nodeRank}`}.`
+
+/** Registers under a new lease. A holder of this node's rank that does not answer is waited out: it may be dead. */
+export const register = Effect.fnUntraced(function* (
+  { backend, clock, settings }: Agent,
+  instance: string,
+  self: Registration
+) {
+  const { network, store } = backend
+  const key = keyOf(settings, instance, self)
+  const leasedAt = clock.now()
+  const lease = yield* store.grant(settings.terms.nodeTimeout)
+  const put = (ifRevision: number) => store.put(key, stored.registration.encode(self), { lease, ifRevision })
+  if (yield* put(0)) return { lease, leasedAt }
+
+  const [entry] = yield* store.list(key)
+  const holder = Option.getOrUndefined(stored.registration.decode(entry?.value))
+  // An earlier try may have been applied although it seemed to fail.
+  if ((entry === undefined || holder?.id === self.id) && (yield* put(entry?.revision ?? 0))) return { lease, leasedAt }
+  yield* store.revoke(lease)
+  if (holder === undefined || holder.id === self.id) return yield* notYet("this node's registration was not taken")
+
+  const taken = `node rank ${self.nodeRank} is already held by ${holder.host} (pid ${holder.pid})`
+  const host = holder.address === holder.storeAddress ? (store.route()?.remote ?? holder.address) : holder.address
+  const knock = network.dial({ host, port: holder.door.port }, linkSecret(backend, holder.door.key))
+  if (yield* Effect.isSuccess(Effect.scoped(knock)))
+    return yield* refused(`${taken}. Give each node its own --node-rank`)
+  return yield* notYet(`${taken}, which does not answer`)
+})
+
+export const enter = Effect.fn("regroup.rendezvous.enter")(function* (agent: Agent, door: Registration["door"]) {
+  const { backend, clock, settings } = agent
+  const { store } = backend
+  const { keys, terms } = settings
+  const began = clock.now()
+  let abandoned: { readonly revision: number; readonly since: number } | undefined
+  let obstacle = "it does not answer"
+
+  const describeSelf = (): Registration => ({
+    id: settings.id,
+    host: settings.host,
+    pid: settings.pid,
+    address: settings.address ?? store.route()?.local ?? "127.0.0.1",
+    storeAddress: store.route()?.remote ?? "127.0.0.1",
+    door,
+    nodeRank: settings.nodeRank,
+    hostsStore: backend.isHere() || undefined,
+    offer: "none"
+  })
+
+  const admit = (job: Job) => {
+    const self = describeSelf()
+    return Effect.map(register(agent, job.instance, self), (leased): Admission => ({ job, self, ...leased }))
+  }
+
+  /** Registers first, so that nobody can find the new record with no living node. */
+  const found = Effect.fnUntraced(function* (ifRevision: number) {
+    const admission = yield* admit(newJob(settings.id, settings.runName, terms))
+    if (yield* store.put(keys.job, stored.job.encode(admission.job), { ifRevision })) return admission
+    yield* store.revoke(admission.lease)
+    return undefined
+  })
+
+  const isAlive = (instance: string, entries: ReadonlyArray<Entry>) =>
+    entries.some(({ key }) => key === keys.steward(instance))
+      ? Effect.succeed(true)
+      : Effect.map(store.list(keys.nodes(instance)), (nodes) => nodes.length > 0)
+
+  const tryOnce = Effect.gen(function* () {
+    const entries = yield* store.list(keys.watched)
+    const entry = entries.find(({ key }) => key === keys.job)
+    if (entry === undefined) return yield* found(0)
+    const envelope = Option.getOrUndefined(stored.envelope.decode(entry.value))
+    if (envelope === undefined) return yield* refused(`the key ${keys.job} in the store was not written by Regroup`)
+    const job = envelope.version === protocolVersion ? Option.getOrUndefined(stored.job.decode(entry.value)) : undefined
+
+    if (job?.phase._tag === "Ended") {
+      return yield* backend.durable ? found(entry.revision) : notYet("the job that it served has ended")
+    }
+    if (!(yield* isAlive(envelope.instance, entries))) {
+      if (abandoned?.revision !== entry.revision) abandoned = { revision: entry.revision, since: clock.now() }
+      // Its nodes may be training on, and taking their silence for an outage of the store.
+      const wait = job?.phase._tag === "Running" ? job.terms.storeTimeout : 0
+      if (clock.now() - abandoned.since >= wait) return yield* found(entry.revision)
+      return yield* notYet(
+        `an earlier job with this id never ended, and its nodes get ${formatDuration(wait)} to show up`
+      )
+    }
+    abandoned = undefined
+    if (job === undefined) {
+      const versions = `it speaks protocol version ${protocolVersion}, and the job ${envelope.version}`
+      return yield* refused(`${versions}. Install the same release of Regroup on every node`)
+    }
+    const reason = disagreement(job.terms, terms)
+    return yield* reason === undefined ? admit(job) : refused(reason)
+  })
+
+  const keepTrying = Effect.gen(function* () {
+    for (let pause = 20; ; pause = Math.min(2 * pause, timingOf(terms.nodeTimeout).retry)) {
+      const admission = yield* Effect.catchTag(tryOnce, "StoreError", ({ kind, reason }) => {
+        obstacle = reason
+        if (kind === "denied") return refused(`the store at ${backend.endpoint} cannot be used: ${reason}`)
+        return Effect.as(Effect.sleep(pause), undefined)
+      })
+      if (admission !== undefined) return admission
+    }
+  })
+
+  const giveUp = Effect.gen(function* () {
+    if (settings.startupTimeout > warnAfter) {
+      yield* clock.reach(() => began + warnAfter)
+      yield* settings.warn(`still waiting for the rendezvous store at ${backend.endpoint}: ${obstacle}`)
+    }
+    yield* clock.reach(() => began + settings.startupTimeout)
+    return yield* new WorkerGroupStartupTimeoutError({
+      ranks: [],
+      phase: "startup",
+      numWorkers: 0,
+      missing: `${settings.host} came, but could not join the others through the store at ${backend.endpoint}: ${obstacle}`,
+      likelyCauses: backend.causesOfAbsence,
+      timeout: Duration.millis(settings.startupTimeout)
+    })
+  })
+
+  return yield* Effect.raceFirst(keepTrying, giveUp)
+})

@@ -1,0 +1,190 @@
+import * as Effect from "effect/Effect"
+import * as FiberSet from "effect/FiberSet"
+import * as Mailbox from "effect/Mailbox"
+import * as Schema from "effect/Schema"
+import type * as Scope from "effect/Scope"
+import type { Attempt, Outcome } from "../../../services/Attempt.js"
+import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
+import { drain, type Link, type Listener } from "../network/Network.js"
+import { Cell } from "./cell.js"
+import { canGoOn, type Departures, reconsider } from "./departures.js"
+import { available, listNames, nameOf, nodesLost } from "./membership.js"
+import { Hello, makePeer, type Peer } from "./peer.js"
+import type { Job, Member } from "./records.js"
+import { failedCheckIn, type Role } from "./role.js"
+import type { Session } from "./session.js"
+
+/** Where the links of the round that this node leads are handed in. */
+export type Reception = Cell<{ readonly round: number; readonly peers: ReadonlyMap<string, Peer> }>
+
+/** Takes links for as long as the job lasts. A follower may call before this node knows that it leads. */
+export const openReception = (listener: Listener, patience: number): Effect.Effect<Reception, never, Scope.Scope> =>
+  Effect.gen(function* () {
+    const reception: Reception = new Cell({ round: 0, peers: new Map() })
+    const links = yield* FiberSet.make<void, never>()
+    const findPeer = Effect.fnUntraced(function* (link: Link) {
+      const { id, round } = yield* Effect.flatMap(link.incoming.take, Schema.decodeUnknown(Hello))
+      const open = yield* reception.until((now) => now.round >= round && now)
+      return open.round === round ? open.peers.get(id) : undefined
+    })
+    const receive = (link: Link) =>
+      findPeer(link).pipe(
+        Effect.timeout(2 * patience),
+        Effect.flatMap((peer) => peer?.attach(link) ?? Effect.void),
+        Effect.ignore,
+        Effect.ensuring(Effect.sync(link.close))
+      )
+    yield* Effect.forkScoped(drain(listener.links, (link) => FiberSet.run(links, receive(link))))
+    return reception
+  })
+
+/** Whatever kills a whole node takes its processes one by one, and the agent need not be the first. */
+const killSpreadMillis = 100
+
+const isKill = (outcome: Outcome) =>
+  outcome._tag === "Failed" && outcome.error._tag === "WorkerExitedError" && outcome.error.signal === "SIGKILL"
+
+/** Watches the workers of every node as one group. */
+export const lead = Effect.fnUntraced(function* (
+  session: Session,
+  job: Job,
+  attempt: Attempt,
+  self: Member,
+  reception: Reception
+): Effect.fn.Return<Role, never, Scope.Scope> {
+  const events = yield* Mailbox.make<WorkerEvent>()
+  const nodes = yield* session.watchNodes
+  const unfinished = new Map(job.members.map(({ id, size }) => [id, size]))
+  const departures = { lost: new Map<string, string>(), signalled: new Map<string, string>(), unfit: new Set<string>() }
+  let results: ReadonlyArray<unknown> = []
+  let failedCheck: ReturnType<Role["failedCheck"]>
+  let ending = false
+
+  const spares = () => available(job, nodes.value?.values() ?? []).filter(({ id }) => !unfinished.has(id))
+  const known = (): Departures => ({ ...departures, spares: spares().length })
+  const requestStop = (reason: StopRequested["reason"]) => events.offer({ _tag: "StopRequested", reason })
+
+  const hear = (from: Member, event: WorkerEvent) => {
+    if (event._tag === "Exited") {
+      ending = true
+      if (event.code === 0) unfinished.set(from.id, (unfinished.get(from.id) ?? 0) - 1)
+    }
+    if (from === self) failedCheck ??= failedCheckIn(event)
+    if (failedCheckIn(event) !== undefined) departures.unfit.add(from.id)
+    if (event._tag !== "StopRequested" || event.reason._tag !== "Interrupted") return events.offer(event)
+    const { signal } = event.reason
+    departures.signalled.set(from.id, signal)
+    if (!canGoOn(job, known())) return events.offer(event)
+    return requestStop({ _tag: "Resized", reason: `${nameOf(from, job.members)} got ${signal} and leaves` })
+  }
+
+  const unlinked = () => `it never connected to ${self.address}. If it is alive, see the firewalls and --local-addr`
+  const peers = yield* Effect.forEach(job.members.slice(1), (member) =>
+    makePeer(
+      session,
+      member,
+      (message) => (message._tag === "Event" ? hear(member, message.event) : Effect.void),
+      unlinked
+    )
+  )
+  reception.set({ round: job.round, peers: new Map(peers.map((peer) => [peer.member.id, peer])) })
+
+  const isNeeded = ({ member }: Peer) => unfinished.get(member.id) !== 0
+  const noteLoss = (peer: Peer) =>
+    Effect.flatMap(peer.lost, ({ reason }) => {
+      const { id } = peer.member
+      if (!isNeeded(peer) || departures.lost.has(id)) return Effect.void
+      departures.lost.set(id, reason)
+      // One report ends the attempt, and `reconsider` names the rest.
+      return departures.lost.size > 1
+        ? Effect.void
+        : events.offer({ _tag: "Faulted", error: nodesLost(job, [id], reason).error })
+    })
+  for (const peer of peers) yield* Effect.forkScoped(noteLoss(peer))
+
+  // A node that dies before it has a link is missed by the store first.
+  yield* nodes
+    .until((registered) => {
+      if (registered === undefined) return false
+      const present = new Set([...registered.values()].map(({ id }) => id))
+      const waiting = peers.filter((peer) => !peer.isAttached())
+      for (const peer of waiting) {
+        if (!present.has(peer.member.id)) peer.lose({ closed: false, reason: "it left before the attempt began" })
+      }
+      return waiting.length === 0
+    })
+    .pipe(Effect.forkScoped)
+
+  if (job.members.length < job.terms.maxNodes) {
+    yield* nodes
+      .until(() => (ending || spares().length > 0) && spares())
+      .pipe(
+        Effect.flatMap((newcomers) => {
+          const names = listNames(newcomers.map((node) => nameOf(node, [...job.members, ...newcomers])))
+          return ending ? Effect.void : requestStop({ _tag: "Resized", reason: `${names} joined` })
+        }),
+        Effect.forkScoped
+      )
+  }
+
+  /** Asks all at once, and then waits for each. */
+  const rollCall = (onLoss: (peer: Peer) => Effect.Effect<unknown>) =>
+    Effect.forEach(
+      peers,
+      (peer) =>
+        Effect.raceFirst(
+          peer.confirm,
+          Effect.zipRight(
+            peer.lost,
+            Effect.suspend(() => onLoss(peer))
+          )
+        ),
+      {
+        concurrency: "unbounded",
+        discard: true
+      }
+    )
+
+  const peerOfRank = attempt.nodes.flatMap(({ size }, place) => Array.from({ length: size }, () => peers[place - 1]))
+  const route = (local: Workers) => (command: WorkerCommand) =>
+    Effect.suspend(() => {
+      const shares = new Map<Peer | undefined, Array<number>>()
+      for (const rank of command.ranks) {
+        const share = shares.get(peerOfRank[rank])
+        if (share === undefined) shares.set(peerOfRank[rank], [rank])
+        else share.push(rank)
+      }
+      for (const [peer, ranks] of shares) peer?.send({ _tag: "Command", command: { ...command, ranks } })
+      const ranks = shares.get(undefined)
+      return ranks === undefined ? Effect.void : local.command({ ...command, ranks })
+    })
+
+  return {
+    peers,
+    failedCheck: () => failedCheck,
+    // A member that answers has not left the attempt, and will not for most of a node timeout. A lost one may have.
+    confirm: rollCall((peer) => (isNeeded(peer) ? Effect.never : Effect.void)),
+    propose: Effect.fnUntraced(function* (local, judge) {
+      yield* Effect.forkScoped(drain(local.events, (event) => hear(self, event)))
+      const outcome = yield* judge.watch({ events, command: route(local) })
+      ending = true
+      if (outcome._tag === "Succeeded") results = outcome.results
+      if (isKill(outcome) && peers.length > 0) yield* Effect.sleep(killSpreadMillis)
+      if (outcome._tag === "Failed") yield* rollCall(noteLoss)
+      return reconsider(job, outcome, known())
+    }),
+    verdict: Effect.fnUntraced(function* (stored) {
+      const verdict = yield* stored
+      const succeeded = verdict.outcome._tag === "Succeeded"
+      for (const peer of peers) {
+        if (succeeded)
+          results.forEach((value, rank) => void (value === undefined || peer.send({ _tag: "Result", rank, value })))
+        peer.send({ _tag: "Decided", verdict })
+      }
+      if (!succeeded) return verdict
+      // This process is about to end, and would take what it has not yet sent with it.
+      yield* rollCall(() => Effect.void)
+      return { ...verdict, outcome: { _tag: "Succeeded", results } }
+    })
+  }
+})

@@ -1,0 +1,240 @@
+import * as Duration from "effect/Duration"
+import { NodeLostError, RendezvousRefusedError } from "../../../errors/cluster.js"
+import { formatDuration } from "../../../errors/format.js"
+import type { JobError } from "../../../errors/job.js"
+import type { Failed, NodeShare, Verdict } from "../../../services/Attempt.js"
+import { protocolVersion } from "../../../services/Protocol.js"
+import { isCharged } from "../../../services/Rendezvous.js"
+import { isLoopback } from "../network/address.js"
+import type { Decision, Job, Member, Node, Offer, Terms } from "./records.js"
+
+/*
+ * The membership protocol, as pure functions from a job's record to its next one. Any node may propose any of them:
+ * the store's compare-and-set picks one, and no step depends on who took it.
+ *
+ *     Gathering --form--> Running --conclude--> Gathering | Ended
+ */
+
+export type Ready = Node & { readonly offer: Offer }
+
+export const newJob = (instance: string, name: string, terms: Terms): Job => ({
+  version: protocolVersion,
+  instance,
+  name,
+  terms,
+  clock: 0,
+  round: 0,
+  attempt: -1,
+  members: [],
+  spent: [],
+  restarts: 0,
+  phase: { _tag: "Gathering" }
+})
+
+const settings: ReadonlyArray<readonly [name: string, show: (terms: Terms) => string]> = [
+  ["--nnodes", ({ maxNodes, minNodes }) => (minNodes === maxNodes ? `${minNodes}` : `${minNodes}:${maxNodes}`)],
+  ["restart policy", (terms) => terms.restartPolicy],
+  ["--node-timeout", (terms) => `${terms.nodeTimeout / 1000} s`],
+  ["store_timeout", (terms) => `${terms.storeTimeout / 1000} s`]
+]
+
+/** Why a node with these terms may not join, if it may not. */
+export const disagreement = (job: Terms, ours: Terms): string | undefined => {
+  const found = settings.find(([, show]) => show(job) !== show(ours))
+  return found && `its ${found[0]} is ${found[1](ours)}, and the job's is ${found[1](job)}. Give every node the same`
+}
+
+/** The nodes whose offers no round has used, in their order of preference. */
+export const available = (job: Job, nodes: Iterable<Node>): Array<Ready> => {
+  const used = new Map([...job.spent, ...job.members].map(({ id, ticket }) => [id, ticket]))
+  const isReady = (node: Node): node is Ready =>
+    typeof node.offer === "object" && node.offer.ticket > (used.get(node.id) ?? 0)
+  const unranked = Number.MAX_SAFE_INTEGER
+  return [...nodes]
+    .filter(isReady)
+    .sort((a, b) => (a.nodeRank ?? unranked) - (b.nodeRank ?? unranked) || a.arrived - b.arrived)
+}
+
+/** Chooses the next members and their order. Survivors keep their places, and others fill the gaps. */
+export const arrange = (job: Job, ready: ReadonlyArray<Ready>): Array<Ready> => {
+  const before = new Map(job.members.map(({ id }, place) => [id, place]))
+  const chosen = [...ready.filter(({ id }) => before.has(id)), ...ready.filter(({ id }) => !before.has(id))].slice(
+    0,
+    job.terms.maxNodes
+  )
+  // Rank 0 must be on the first node, so those without workers come last.
+  const idle = chosen.filter(({ offer }) => offer.size === 0)
+  const working = chosen.filter(({ offer }) => offer.size > 0)
+  if (working.every(({ offer }) => offer.firstRank !== undefined)) {
+    return [...working.sort((a, b) => (a.offer.firstRank ?? 0) - (b.offer.firstRank ?? 0)), ...idle]
+  }
+  const places: Array<Ready | undefined> = working.map(() => undefined)
+  const rest = working.filter((node) => {
+    const wanted = before.get(node.id) ?? node.nodeRank ?? places.length
+    const fits = wanted < places.length && places[wanted] === undefined
+    if (fits) places[wanted] = node
+    return !fits
+  })
+  return [...places.flatMap((node) => node ?? rest.shift() ?? []), ...idle]
+}
+
+export const sharesOf = (members: ReadonlyArray<Pick<Member, "host" | "size">>): Array<NodeShare> => {
+  let next = 0
+  return members.map(({ host, size }) => {
+    next += size
+    return { host, firstRank: next - size, size }
+  })
+}
+
+export const ranksOf = ({ firstRank, size }: NodeShare): Array<number> =>
+  Array.from({ length: size }, (_, i) => firstRank + i)
+
+/** A node's name in messages: its host, and its agent's process where a host has several. */
+export const nameOf = (
+  node: Pick<Member, "id" | "host" | "pid">,
+  among: ReadonlyArray<Pick<Member, "id" | "host">>
+): string =>
+  among.some(({ host, id }) => host === node.host && id !== node.id) ? `${node.host} (pid ${node.pid})` : node.host
+
+const failure = (error: JobError, retry: Failed["retry"], casualties: ReadonlyArray<number> = []): Failed => ({
+  _tag: "Failed",
+  error,
+  casualties,
+  retry,
+  stacks: [],
+  notes: []
+})
+
+/** A verdict that ends the job. */
+export const fatal = (error: JobError): Verdict => ({ outcome: failure(error, "never"), restartAfter: null })
+
+/** The outcome of a round that lost these members. The first is the one named. */
+export const nodesLost = (job: Job, ids: ReadonlyArray<string>, reason: string): Failed => {
+  const shares = sharesOf(job.members)
+  const named = job.members.find(({ id }) => id === ids[0])
+  const ranksOn = (wanted: (member: Member) => boolean) =>
+    shares.filter((_, place) => job.members[place] && wanted(job.members[place])).flatMap(ranksOf)
+  const node = named === undefined ? "unknown" : nameOf(named, job.members)
+  const error = new NodeLostError({ ranks: ranksOn((member) => member === named), node, reason })
+  const others = job.members.filter((member) => member !== named && ids.includes(member.id))
+  const notes =
+    others.length === 0 ? [] : [`Also lost: ${listNames(others.map((other) => nameOf(other, job.members)))}.`]
+  return {
+    ...failure(
+      error,
+      "policy",
+      ranksOn((member) => member !== named)
+    ),
+    notes
+  }
+}
+
+export const listNames = (names: ReadonlyArray<string>, most = 32): string =>
+  names.length <= most ? names.join(", ") : `${names.slice(0, most).join(", ")} and ${names.length - most} more`
+
+export const isRunning = (job: Job, round: number): boolean => job.phase._tag === "Running" && job.round === round
+
+/** Records a round's verdict, unless it has one. `now` is on the job's clock. */
+export const conclude = (job: Job, decision: Omit<Decision, "chargedAt">, now: number): Job | undefined => {
+  if (!isRunning(job, decision.round)) return undefined
+  const { verdict } = decision
+  const charged = isCharged(verdict.outcome)
+  return {
+    ...job,
+    clock: now,
+    restarts: job.restarts + (charged ? 1 : 0),
+    last: charged ? { ...decision, chargedAt: now } : decision,
+    phase: verdict.restartAfter === null ? { _tag: "Ended", verdict } : { _tag: "Gathering" }
+  }
+}
+
+export const end = (job: Job, verdict: Verdict): Job => ({ ...job, phase: { _tag: "Ended", verdict } })
+
+const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: ReadonlyArray<Node>, now: number): Job => {
+  // A node that reached the store over loopback is on the store's machine, at the address that the others used.
+  const storeAddress = chosen.find((node) => !isLoopback(node.storeAddress))?.storeAddress
+  const members = chosen.map(({ address, host, hostsStore, id, offer, pid }) => ({
+    id,
+    host,
+    pid,
+    address: isLoopback(address) ? (storeAddress ?? address) : address,
+    ...(hostsStore && { hostsStore }),
+    ticket: offer.ticket,
+    size: offer.size
+  }))
+  const standing = new Map(nodes.map(({ id, offer }) => [id, typeof offer === "object" ? offer.ticket : 0]))
+  const spent = [...job.spent, ...job.members].flatMap(({ id, ticket }) =>
+    standing.get(id) === ticket ? [{ id, ticket }] : []
+  )
+  return {
+    ...job,
+    clock: now,
+    round: job.round + 1,
+    attempt: Math.max(job.attempt + 1, ...chosen.map(({ offer }) => offer.firstAttempt)),
+    members,
+    spent,
+    phase: { _tag: "Running", door: chosen[0].door, masterPort: chosen[0].offer.masterPort }
+  }
+}
+
+/** The first node whose place differs from the one that its rank table gives it. */
+export const misplaced = (chosen: ReadonlyArray<Ready>): string | undefined => {
+  let next = 0
+  for (const node of chosen) {
+    const { firstRank = next, size } = node.offer
+    if (size > 0 && firstRank !== next) {
+      const fault = firstRank > next ? `no node has rank ${next}` : "another node has that rank too"
+      return `the rank table starts ${nameOf(node, chosen)} at rank ${firstRank}, but ${fault}`
+    }
+    next += size
+  }
+  return undefined
+}
+
+export interface Moment {
+  /** On the job's clock. */
+  readonly now: number
+  /** For how long neither the record nor any registration has changed. */
+  readonly calmFor: number
+  /** How long the first attempt waits for more than the least number of nodes. */
+  readonly lastCall: number
+}
+
+/** The record to write, or for how many milliseconds there is nothing to do unless something changes. */
+export const advance = (job: Job, nodes: ReadonlyArray<Node>, { calmFor, lastCall, now }: Moment): Job | number => {
+  const { maxNodes, minNodes, nodeTimeout, storeTimeout } = job.terms
+  const present = new Map(nodes.map((node) => [node.id, node]))
+  if (job.phase._tag === "Ended") return Number.POSITIVE_INFINITY
+
+  if (job.phase._tag === "Running") {
+    if (job.members.some(({ id }) => present.has(id))) return Number.POSITIVE_INFINITY
+    // The members may be training on together, and taking their silence for an outage of the store.
+    if (calmFor < storeTimeout) return storeTimeout - calmFor
+    const ids = job.members.map(({ id }) => id)
+    const reason = `no node of the attempt has reached the store for ${formatDuration(nodeTimeout + storeTimeout)}`
+    const outcome: Failed = { ...nodesLost(job, ids, reason), retry: "free" }
+    const verdict = { outcome, restartAfter: Duration.zero }
+    return conclude(job, { round: job.round, verdict, dead: ids, leaving: [] }, now) ?? Number.POSITIVE_INFINITY
+  }
+
+  const ready = available(job, nodes)
+  const accounted = new Set([...ready.map(({ id }) => id), ...(job.last?.dead ?? [])])
+  const away = job.members.filter(({ id }) => !accounted.has(id) && present.get(id)?.offer !== "withdrawn")
+  if (ready.length < minNodes || away.some(({ id }) => present.has(id))) return Number.POSITIVE_INFINITY
+
+  // A member may outlive its lease for as long as it hears its leader, unless no outage is ridden out at all.
+  const unexplained = away.some(({ id }) => !job.last?.leaving.includes(id))
+  const patience = Math.max(
+    unexplained ? Math.min(nodeTimeout, storeTimeout - nodeTimeout) : 0,
+    job.round === 0 && ready.length < maxNodes ? lastCall : 0
+  )
+  if (calmFor < patience) return patience - calmFor
+
+  const [first, ...others] = arrange(job, ready)
+  if (first === undefined) return Number.POSITIVE_INFINITY
+  const fault = first.offer.size === 0 ? "no node has a worker" : misplaced([first, ...others])
+  if (fault === undefined) return form(job, [first, ...others], nodes, now)
+  return ready.length < maxNodes
+    ? Number.POSITIVE_INFINITY
+    : end(job, fatal(new RendezvousRefusedError({ ranks: [], reason: fault })))
+}

@@ -1,0 +1,144 @@
+import * as Deferred from "effect/Deferred"
+import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import type * as Scope from "effect/Scope"
+import { AnyValue, Rank } from "../../../errors/fields.js"
+import { formatDuration } from "../../../errors/format.js"
+import { Verdict } from "../../../services/Attempt.js"
+import { WorkerCommand, WorkerEvent } from "../../../services/WorkerGroup.js"
+import { drain, type Link } from "../network/Network.js"
+import { Cell } from "./cell.js"
+import type { Member } from "./records.js"
+import type { Session } from "./session.js"
+
+/* The link between an attempt's leader and one other member. It lasts for one attempt and is never made again. */
+
+/** The first frame of a link. */
+export const Hello = Schema.Struct({ round: Schema.Int, id: Schema.String })
+
+/** `sent` is on the sender's clock, and comes back as `echo`. So each end knows when the other last heard it. */
+const Beat = Schema.TaggedStruct("Beat", { sent: Schema.Number, echo: Schema.Number, answer: Schema.Boolean })
+
+const Relayed = Schema.Union(
+  Schema.TaggedStruct("Event", { event: WorkerEvent }),
+  Schema.TaggedStruct("Command", { command: WorkerCommand }),
+  Schema.TaggedStruct("Result", { rank: Rank, value: AnyValue }),
+  Schema.TaggedStruct("Decided", { verdict: Verdict })
+)
+export type Relayed = typeof Relayed.Type
+
+const encode = Schema.encodeSync(Relayed)
+const decode = Schema.decodeUnknown(Schema.Union(Beat, ...Relayed.members))
+
+export interface Loss {
+  /** A closed link proves that the node has stopped. A silent one does not. */
+  readonly closed: boolean
+  readonly reason: string
+}
+
+export interface Peer {
+  readonly member: Member
+  /** What is sent before there is a link waits for one. */
+  readonly send: (message: Relayed) => void
+  /** Carries the messages until the link closes. */
+  readonly attach: (link: Link) => Effect.Effect<void>
+  readonly isAttached: () => boolean
+  /** Waits for the loss. The node is lost for good, even if it is heard from again. */
+  readonly lost: Effect.Effect<Loss>
+  readonly loss: () => Loss | undefined
+  readonly lose: (loss: Loss) => void
+  /** Whether the other end may have given this node up. */
+  readonly hasLapsed: () => boolean
+  /** Whether the other end knows that this node may have given it up. */
+  readonly hasLapsedThere: () => boolean
+  /** Returns once the other end has answered a beat sent after this began. */
+  readonly confirm: Effect.Effect<void>
+  readonly close: () => void
+}
+
+/** `unlinked` says why there is no link, should there never be one. */
+export const makePeer = (
+  { clock, timing }: Session,
+  member: Member,
+  receive: (message: Relayed) => Effect.Effect<unknown>,
+  unlinked: () => string
+): Effect.Effect<Peer, never, Scope.Scope> =>
+  Effect.gen(function* () {
+    const lost = yield* Deferred.make<Loss>()
+    const began = clock.now()
+    const confirmedAt = new Cell(-1)
+    const backlog: Array<unknown> = []
+    let heardAt = began
+    let echo = -1
+    let link: Link | undefined
+    let loss: Loss | undefined
+    let closed = false
+
+    const post = (frame: unknown) => void (link === undefined ? backlog.push(frame) : link.send(frame))
+    const beat = (answer: boolean): typeof Beat.Type => ({ _tag: "Beat", sent: clock.now(), echo, answer })
+    const lose = (how: Loss) => {
+      loss ??= how
+      Deferred.unsafeDone(lost, Effect.succeed(loss))
+    }
+    const close = () => {
+      closed = true
+      link?.close()
+    }
+
+    const hear = (message: Relayed | typeof Beat.Type) => {
+      heardAt = clock.now()
+      if (message._tag !== "Beat") return receive(message)
+      echo = message.sent
+      if (message.answer) post(beat(false))
+      return Effect.sync(() => confirmedAt.set(message.echo))
+    }
+
+    const silence = () =>
+      link === undefined
+        ? unlinked()
+        : `nothing was heard from it for ${formatDuration(timing.lost)} (see --node-timeout)`
+    yield* Effect.addFinalizer(() => Effect.sync(close))
+    yield* clock
+      .reach(() => heardAt + timing.lost)
+      .pipe(
+        Effect.andThen(() => lose({ closed: false, reason: silence() })),
+        Effect.forkScoped
+      )
+
+    const attach = (to: Link) =>
+      Effect.suspend(() => {
+        if (link !== undefined || closed) return Effect.sync(to.close)
+        link = to
+        for (const frame of backlog.splice(0)) to.send(frame)
+        const beating = Effect.sync(() => post(beat(false))).pipe(
+          Effect.zipRight(Effect.sleep(timing.beat)),
+          Effect.forever
+        )
+        return drain(to.incoming, (frame) => Effect.flatMap(decode(frame), hear)).pipe(
+          Effect.raceFirst(beating),
+          Effect.match({
+            onSuccess: () =>
+              closed ? undefined : lose({ closed: true, reason: "its agent ended, or closed its connection" }),
+            onFailure: () => lose({ closed: false, reason: "it sent a message that was not understood" })
+          })
+        )
+      })
+
+    return {
+      member,
+      attach,
+      lost,
+      lose,
+      close,
+      loss: () => loss,
+      isAttached: () => link !== undefined,
+      send: (message) => post(encode(message)),
+      hasLapsed: () => loss !== undefined || clock.now() - Math.max(began, confirmedAt.value) >= timing.lapse,
+      hasLapsedThere: () => clock.now() - heardAt >= timing.lapsedThere,
+      confirm: Effect.suspend(() => {
+        const question = beat(true)
+        post(question)
+        return Effect.asVoid(confirmedAt.until((at) => at >= question.sent))
+      })
+    }
+  })

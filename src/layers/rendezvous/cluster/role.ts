@@ -1,0 +1,30 @@
+import type * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import type { WorkerHealthCheckFailedError } from "../../../errors/worker.js"
+import type { Outcome, Verdict } from "../../../services/Attempt.js"
+import type { Judge } from "../../../services/Rendezvous.js"
+import type { WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
+import type { Peer } from "./peer.js"
+
+/** An outcome that one node wants to be the attempt's. */
+export interface Proposal {
+  readonly outcome: Outcome
+  /** Members that are alive, and will not come back. */
+  readonly leaving: ReadonlyArray<string>
+}
+
+/** A node's part in one attempt: it leads, or it follows. */
+export interface Role {
+  readonly peers: ReadonlyArray<Peer>
+  /** Returns once the attempt is sure to be the job's current one. */
+  readonly confirm: Effect.Effect<void>
+  /** The failure of this node's own device check, if it failed. */
+  readonly failedCheck: () => WorkerHealthCheckFailedError | undefined
+  /** Plays the part, for as long as the scope lasts. It returns if this node has an outcome to propose. */
+  readonly propose: (workers: Workers, judge: Judge) => Effect.Effect<Proposal, never, Scope.Scope>
+  /** The verdict with the ranks' results, which the store does not hold, given a wait for the stored one. */
+  readonly verdict: (stored: Effect.Effect<Verdict>) => Effect.Effect<Verdict>
+}
+
+export const failedCheckIn = (event: WorkerEvent): WorkerHealthCheckFailedError | undefined =>
+  event._tag === "Faulted" && event.error._tag === "WorkerHealthCheckFailedError" ? event.error : undefined

@@ -1,0 +1,55 @@
+import { createSecureContext } from "node:tls"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import { RendezvousRefusedError } from "../../errors/cluster.js"
+import type { JobError } from "../../errors/job.js"
+import { type Meeting, meet } from "./cluster/cluster.js"
+import { glooInterface, listenAddress } from "./network/address.js"
+import { formatEndpoint } from "./network/Network.js"
+import { tcpNetwork } from "./network/tcp.js"
+import { type ClusterOptions, finiteMillis, type MeetingOptions, nodeSettings } from "./options.js"
+import { tokenVariable } from "./secret.js"
+import { etcdStore } from "./store/etcd.js"
+import type { GatewayOptions } from "./store/gateway.js"
+
+export interface EtcdOptions extends ClusterOptions, GatewayOptions {
+  /** Where the job's keys go. `/regroup` by default. */
+  readonly prefix?: string | undefined
+  /** The longest outage of etcd that the job rides out. By default three node timeouts, and at least 15 seconds. */
+  readonly storeTimeout?: Duration.DurationInput | undefined
+}
+
+/** Meets the other nodes at etcd. */
+export const meetAtEtcd = Effect.fnUntraced(function* (
+  options: EtcdOptions & MeetingOptions
+): Effect.fn.Return<Meeting, JobError, Scope.Scope> {
+  const { address, endpoints, prefix, storeTimeout, tls } = options
+  const timeout = (nodeTimeout: number) =>
+    storeTimeout === undefined ? Math.max(3 * nodeTimeout, 15_000) : finiteMillis(storeTimeout)
+  const settings = yield* nodeSettings(options, { prefix, timeout })
+  if (tls !== undefined) {
+    yield* Effect.try({
+      try: () => createSecureContext(tls),
+      catch: (error) =>
+        new RendezvousRefusedError({ ranks: [], reason: `its TLS certificate or key cannot be used: ${error}` })
+    })
+  }
+  const hosts = endpoints.map(({ host }) => host)
+  return yield* meet(
+    {
+      store: yield* etcdStore(options),
+      network: tcpNetwork(listenAddress(address === undefined ? hosts : [address, ...hosts])),
+      endpoint: endpoints.map(formatEndpoint).join(","),
+      // Whoever may read the job's keys in etcd may join it; a token narrows that further.
+      secret: yield* tokenVariable,
+      durable: true,
+      isHere: () => false,
+      interfaceFor: glooInterface,
+      adviceOnLoss:
+        "Check etcd and this node's network. To ride out longer outages, raise store_timeout in --rdzv-conf",
+      causesOfAbsence: ["etcd is not running there, or has no quorum", "a firewall is in the way"]
+    },
+    settings
+  )
+})

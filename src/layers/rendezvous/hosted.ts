@@ -1,0 +1,104 @@
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import * as ExecutionStrategy from "effect/ExecutionStrategy"
+import * as Redacted from "effect/Redacted"
+import * as Scope from "effect/Scope"
+import type { JobError } from "../../errors/job.js"
+import { type Meeting, meet } from "./cluster/cluster.js"
+import { glooInterface, isOwnName, listenAddress, ownAddress } from "./network/address.js"
+import { wrongSecret } from "./network/handshake.js"
+import { type Endpoint, formatEndpoint, LinkError } from "./network/Network.js"
+import { tcpNetwork } from "./network/tcp.js"
+import { type ClusterOptions, type MeetingOptions, nodeSettings } from "./options.js"
+import { findSecret, type Secret } from "./secret.js"
+import { hostedStore, serveStore } from "./store/hosted.js"
+import { makeMemoryStore } from "./store/memory.js"
+
+export interface HostedOptions extends ClusterOptions {
+  /** Where the nodes meet. */
+  readonly endpoint: Endpoint
+  /**
+   * Whether this node hosts the store. By default node rank 0 does; without node ranks, the first agent on the machine
+   * that the endpoint names.
+   */
+  readonly isHost?: boolean | undefined
+  /** By default `REGROUP_TOKEN`, else a private file in the user's config folder. `false` lets anyone join. */
+  readonly secret?: Redacted.Redacted | false | undefined
+}
+
+/** How long the host stays for the others to read the job's last verdict. */
+const lingerMillis = 1000
+/** A host that is just leaving also fails to answer, but not this often. */
+const foreignTries = 4
+
+const chooseSecret = (given: HostedOptions["secret"]) =>
+  given === undefined
+    ? findSecret
+    : Effect.succeed<Secret>({ value: given ? Redacted.value(given) : "", source: "the secret option" })
+
+/** Meets the other nodes at a store that one of them hosts. */
+export const meetHosted = Effect.fnUntraced(function* (
+  options: HostedOptions & MeetingOptions
+): Effect.fn.Return<Meeting, JobError, Scope.Scope> {
+  const { address, endpoint, nodeRank } = options
+  const settings = yield* nodeSettings(options, { timeout: (nodeTimeout) => nodeTimeout })
+  const secret = yield* chooseSecret(options.secret)
+  const network = tcpNetwork(listenAddress(address === undefined ? [endpoint.host] : [endpoint.host, address]))
+  const isHost = options.isHost ?? (nodeRank === undefined ? undefined : nodeRank === 0)
+  // It is made first so that it closes last, after this node's own use of the store.
+  const hosting = yield* Scope.fork(yield* Effect.scope, ExecutionStrategy.sequential)
+  let isHere = false
+  let admitted = false
+  let foreign = 0
+
+  const host = Effect.gen(function* () {
+    const listener = yield* network.listen(endpoint.port, secret.value)
+    const deserted = yield* serveStore(yield* makeMemoryStore, listener)
+    yield* Effect.addFinalizer(() => Effect.interruptible(Effect.timeoutOption(deserted, lingerMillis)))
+    isHere = true
+  }).pipe(Scope.extend(hosting))
+
+  /** The host's own agent is a client like any other, so a second would-be host finds the first and is told off. */
+  const dial = Effect.gen(function* () {
+    // A name may begin to resolve only later, as a pod's does.
+    const own = yield* ownAddress(endpoint.host)
+    const shouldHost = !isHere && !admitted && (isHost ?? (own !== undefined || isOwnName(endpoint.host)))
+    const busy = shouldHost ? Either.getOrUndefined(Either.flip(yield* Effect.either(host))) : undefined
+    if (busy?.kind === "unreachable")
+      return yield* new LinkError({ kind: "denied", reason: `it cannot be hosted here: ${busy.reason}` })
+    const explain = ({ kind, reason }: LinkError) => {
+      if (reason === wrongSecret) {
+        const fix = `Set REGROUP_TOKEN to one value on every node, or copy the host's ~/.config/regroup/token to each, or give all --no-auth`
+        return new LinkError({ kind, reason: `${reason}, which comes from ${secret.source}. ${fix}` })
+      }
+      if (busy === undefined || kind === "denied" || ++foreign < foreignTries) return new LinkError({ kind, reason })
+      return new LinkError({ kind: "denied", reason: `its port is in use, and ${reason}. Choose another port` })
+    }
+    return yield* Effect.mapError(
+      network.dial({ ...endpoint, host: (isHere && own) || endpoint.host }, secret.value),
+      explain
+    )
+  })
+
+  const meeting = yield* meet(
+    {
+      store: yield* hostedStore(dial),
+      network,
+      endpoint: formatEndpoint(endpoint),
+      secret: secret.value,
+      durable: false,
+      isHere: () => isHere,
+      interfaceFor: glooInterface,
+      adviceOnLoss:
+        "One node hosts this store, so the job ends when that node is lost or out of reach for --node-timeout. With --rdzv-backend etcd, a job can lose any node",
+      causesOfAbsence: [
+        `the node that hosts the store${nodeRank === undefined ? "" : ", node rank 0,"} was not started`,
+        "no node knows the endpoint as its own address (give one --rdzv-conf is_host=1)",
+        `a firewall blocks port ${endpoint.port}`
+      ]
+    },
+    settings
+  )
+  admitted = true
+  return meeting
+})
