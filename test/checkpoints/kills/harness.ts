@@ -7,7 +7,13 @@ import { python } from "../../support/tools.js"
 
 const near = (path: string) => fileURLToPath(new URL(path, import.meta.url))
 
-const stages = ["before the save", "on entering", "in the middle of its file", "with its file written", "after the commit"]
+const stages = [
+  "before the save",
+  "on entering",
+  "in the middle of its file",
+  "with its file written",
+  "after the commit"
+]
 const ranks = 2
 
 export interface Tally {
