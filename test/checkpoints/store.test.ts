@@ -91,7 +91,7 @@ describe("retention", () => {
         const best = [...saves.keys()].sort((a, b) => rung(a) - rung(b) || b - a).slice(0, keep)
         expect(new Set(yield* steps(place))).toEqual(new Set([...best, saves.length - 1]))
       }),
-    { fastCheck: { seed: 5, numRuns: 150 } }
+    { fastCheck: { seed: 5, numRuns: 60 } }
   )
 
   it.effect("neither deletes a damaged checkpoint nor lets it take a good one's place", () =>

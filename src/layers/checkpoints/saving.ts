@@ -90,7 +90,7 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
     )
     if (save.busy.size > 0 || !saves.has(save.key)) return refuse
     forget(save)
-    return staged === undefined ? refuse : watch.aside(staged.writer.discard(staged.path), () => refuse)
+    return staged === undefined ? refuse : watch.aside(session.exclusive(staged.writer.discard(staged.path)), () => refuse)
   }
 
   const carriedOn = (rank: number) =>
@@ -132,7 +132,7 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
       const checkpoint = session.infoOf(result.right.entry)
       return Effect.zipRight(
         release(save, (id) => ({ _tag: "SaveCommitted", id, checkpoint })),
-        watch.aside(result.right.purge, () => Effect.void)
+        watch.aside(session.exclusive(result.right.purge), () => Effect.void)
       )
     })
   }

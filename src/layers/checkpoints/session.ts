@@ -22,7 +22,7 @@ export interface Session {
   /** Makes `work`, if any rank is on another node. */
   readonly showWitness: Effect.Effect<void, CheckpointManagerInitializationError>
   readonly witnessFor: (rank: number) => string | undefined
-  /** Keeps resuming and opening the writer from running into each other. */
+  /** One at a time: resuming, getting the writer, and freeing the space that the next save may need. */
   readonly exclusive: <A, E>(effect: Effect.Effect<A, E>) => Effect.Effect<A, E>
   readonly damaged: Map<string, string>
   /** The last commit of this attempt. */
