@@ -1,6 +1,7 @@
 // npm run simulate -- [COUNT [FIRST_SEED]]. With a count of 1, the seed's transcript is printed too.
+// Every tenth seed also runs its checkpoint scenario, which takes longer.
 import * as Effect from "effect/Effect"
-import { simulate } from "../src/testing.js"
+import { simulate, simulateCheckpoints } from "../src/testing.js"
 
 const [count = 10_000, first = 0] = process.argv.slice(2).map(Number)
 if (!Number.isSafeInteger(count) || !Number.isSafeInteger(first) || count < 1) {
@@ -10,7 +11,8 @@ if (!Number.isSafeInteger(count) || !Number.isSafeInteger(first) || count < 1) {
 
 let failed = 0
 for (let seed = first; seed < first + count; seed++) {
-  const { transcript, violations } = await Effect.runPromise(simulate(seed))
+  const runs = await Effect.runPromise(Effect.all([simulate(seed), ...(seed % 10 ? [] : [simulateCheckpoints(seed)])]))
+  const [transcript, violations] = [runs.flatMap((run) => run.transcript), runs.flatMap((run) => run.violations)]
   if (count === 1) console.log(transcript.join("\n"))
   for (const violation of violations) console.log(`seed ${seed}: ${violation}`)
   if (violations.length > 0) failed++

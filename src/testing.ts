@@ -1,2 +1,3 @@
 export * as Faults from "./programs/testing/Faults.js"
 export { type Simulation, simulate } from "./programs/testing/simulate.js"
+export { simulateCheckpoints } from "./programs/testing/simulateCheckpoints.js"

@@ -19,6 +19,8 @@ export interface When extends Target {
   readonly after?: Duration.DurationInput | undefined
   /** Just before the rank joins its nth collective of the attempt, counting from 1. */
   readonly beforeCollective?: number | undefined
+  /** In the rank's nth save of the attempt, with its files written but not yet handed over. */
+  readonly duringSave?: number | undefined
   /** As the rank is being stopped. */
   readonly inTeardown?: boolean | undefined
 }
@@ -32,8 +34,8 @@ export type Fault =
 
 const killed: RankExit = { code: null, signal: "SIGKILL" }
 
-const isTimeless = ({ after, beforeCollective, inTeardown }: When) =>
-  after === undefined && beforeCollective === undefined && !inTeardown
+const isTimeless = ({ after, beforeCollective, duringSave, inTeardown }: When) =>
+  after === undefined && beforeCollective === undefined && duringSave === undefined && !inTeardown
 
 /** What a rank that makes no progress still says. */
 const signsOfLife: ReadonlySet<WorkerMessage["_tag"]> = new Set(["Hello", "Ready", "Alive", "Stack"] as const)
@@ -53,6 +55,7 @@ export const inject =
       const death = yield* Deferred.make<RankExit>()
       const failure = yield* Deferred.make<never, unknown>()
       let collectives = 0
+      let saves = 0
 
       const strike = (due: (fault: Sudden) => boolean) => {
         for (const fault of armed) {
@@ -74,11 +77,13 @@ export const inject =
         struck.has("Crash") ||
         struck.has("Freeze") ||
         (struck.has("Hang") && !signsOfLife.has(_tag)) ||
-        (struck.has("Fail") && _tag === "Join")
+        (struck.has("Fail") && (_tag === "Join" || _tag === "EndSave"))
       const send = (message: WorkerMessage) =>
         Effect.suspend(() => {
           if (message._tag === "Join") collectives++
           strike(({ beforeCollective }) => beforeCollective === collectives)
+          if (message._tag === "BeginSave") saves++
+          if (message._tag === "EndSave") strike(({ duringSave }) => duringSave === saves)
           return isMuted(message) ? Effect.void : session.link.send(message)
         })
 

@@ -30,9 +30,9 @@ export const deadlines = {
 export const maxStepMillis = 2000
 export const collectivesPerStep = 3
 
-const between = (least: number, most: number) => Random.nextIntBetween(least, most + 1)
-const oneOf = <const A>(...choices: readonly [A, ...Array<A>]) => Random.choice(choices)
-const chance = (probability: number) => Effect.map(Random.next, (draw) => draw < probability)
+export const between = (least: number, most: number) => Random.nextIntBetween(least, most + 1)
+export const oneOf = <const A>(...choices: readonly [A, ...Array<A>]) => Random.choice(choices)
+export const chance = (probability: number) => Effect.map(Random.next, (draw) => draw < probability)
 
 const drawFault = Effect.fnUntraced(function* (attempt: number, worldSize: number, steps: number) {
   const target = { attempt, rank: yield* between(0, worldSize - 1) }

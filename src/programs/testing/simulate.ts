@@ -81,7 +81,7 @@ const runScenario = (scenario: Scenario, trace: Array<Observation>) =>
     )
   })
 
-const describe = (entry: Observation): string => {
+export const describe = (entry: Observation): string => {
   const about = ["attempt" in entry && `attempt ${entry.attempt}`, "rank" in entry && `rank ${entry.rank}`].filter(
     Boolean
   )
