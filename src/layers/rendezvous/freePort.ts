@@ -17,6 +17,10 @@ const listen = (where: { readonly port: number; readonly host: string } | { read
     (server) => Effect.sync(() => server.close())
   )
 
+/** Fails if the port cannot be bound just now. */
+export const checkPort = (port: number): Effect.Effect<void, Error> =>
+  Effect.asVoid(Effect.scoped(listen({ port, host: "127.0.0.1" })))
+
 /**
  * A port for rank 0's store. Rank 0 binds it only seconds later, once it has imported torch, so finding it free is not
  * enough. The port is one that the kernel gives to nobody, and an abstract socket named after it keeps other Regroup
@@ -25,7 +29,7 @@ const listen = (where: { readonly port: number; readonly host: string } | { read
 export const freePort = Effect.gen(function* () {
   const port = yield* Random.nextIntBetween(range.first, range.last)
   if (process.platform === "linux") yield* listen({ path: `\0regroup-port-${port}` })
-  yield* Effect.scoped(listen({ port, host: "127.0.0.1" }))
+  yield* checkPort(port)
   return port
 }).pipe(
   Effect.retry(Schedule.recurs(100)),

@@ -19,5 +19,6 @@ export const commands: ReadonlyMap<string, Entry> = new Map<string, Entry>([
     { summary: "List a run's checkpoints, or rebuild their index", load: () => import("./commands/checkpoints.js") }
   ],
   ["chaos", { summary: "Rehearse a job's failures with seeded faults", load: () => import("./commands/chaos.js") }],
-  ["rank-table", { summary: "Check or fit an Ascend rank table", load: () => import("./commands/rankTable.js") }]
+  ["rank-table", { summary: "Check or fit an Ascend rank table", load: () => import("./commands/rankTable.js") }],
+  ["doctor", { summary: "Say what a job would find here, and what to fix", load: () => import("./commands/doctor.js") }]
 ])

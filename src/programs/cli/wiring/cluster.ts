@@ -53,7 +53,7 @@ const readPem = (key: string, file: string | undefined) =>
       })
   })
 
-const etcdOptions = Effect.fnUntraced(function* (
+export const etcdOptions = Effect.fnUntraced(function* (
   conf: Plan["rendezvousConf"],
   { endpoints }: Extract<Topology, { _tag: "Etcd" }>
 ) {
