@@ -25,6 +25,7 @@ export class ConsoleView {
   private attempts = 0
   private readonly timeline = new Timeline()
   private restarts = 0
+  private ended = false
   private nodes: Entry<"AttemptStarted">["nodes"] = []
   private readonly ownRanks = new Set<number>()
   private last: Entry<"AttemptDecided"> | undefined
@@ -46,6 +47,9 @@ export class ConsoleView {
       case "AttemptDecided":
         this.last = entry
         return this.decided(entry.attempt, entry.verdict)
+      case "AttemptEnded":
+        this.ended = true
+        return []
       case "Notice": {
         const { level, message, ranks = [], stacks = [] } = entry
         const line =
@@ -68,6 +72,18 @@ export class ConsoleView {
   /** What the restarts cost, if there were any. */
   goodput(): Lines {
     return this.attempts > 1 ? [`regroup: ${describeGoodput(goodputOf(this.timeline))}`] : []
+  }
+
+  /** The cause in brief, while the last attempt's workers are slow to stop. */
+  stillStopping(): Lines {
+    const outcome = this.last?.verdict.outcome
+    if (this.ended || this.last === undefined || outcome?._tag !== "Failed") return []
+    const { shutdownTimeout } = this.job.flags
+    const limit = Duration.isFinite(shutdownTimeout) ? `for up to ${formatDuration(shutdownTimeout)}` : "with no limit"
+    return [
+      this.failed(this.last.attempt, outcome.error),
+      `regroup: waiting for the other ranks to stop, ${limit}: see --shutdown-timeout`
+    ]
   }
 
   /** What is said last. A job that simply succeeded says nothing. */
@@ -97,6 +113,7 @@ export class ConsoleView {
     const resumed = this.attempts === 0 && attempt > 0
     const wasSpread = this.nodes.length > 1
     this.attempts++
+    this.ended = false
     this.nodes = nodes
     this.ownRanks.clear()
     if (nodes.length > 1 || wasSpread) {
@@ -114,9 +131,13 @@ export class ConsoleView {
       outcome.casualties.length === 0 ? "" : ` Casualties: ${safeLine(formatRanks(outcome.casualties), 80)}.`
     const logs = displayPath(this.logs(attempt, outcome.error))
     return [
-      `regroup: ${this.paint("yellow", `attempt ${attempt} failed:`)} ${renderCause(outcome.error)}`,
+      this.failed(attempt, outcome.error),
       `regroup: restarting ${when} (${outcome.retry === "free" ? "no restart is spent" : this.spend()}).${casualties} Logs: ${logs}`
     ]
+  }
+
+  private failed(attempt: number, error: JobError): string {
+    return `regroup: ${this.paint("yellow", `attempt ${attempt} failed:`)} ${renderCause(error)}`
   }
 
   private spend(): string {

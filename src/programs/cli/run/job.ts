@@ -51,12 +51,23 @@ const announceStop = Effect.fnUntraced(function* ({ shutdownTimeout }: Flags) {
   ])
 })
 
+/** The verdict is printed after teardown. If that is slow, the cause is not kept from the user meanwhile. */
+const announceSlowTeardown = Effect.fnUntraced(function* (view: ConsoleView) {
+  yield* Effect.sleep("2 seconds")
+  yield* say(view.stillStopping())
+})
+
 const superviseOnConsole = (job: Job, meeting: Meeting, view: ConsoleView) =>
   Effect.gen(function* () {
     const { events } = yield* Journal
     const shown = yield* events.pipe(
       Stream.takeUntil((entry) => entry._tag === "JobEnded"),
-      Stream.runForEachChunk((entries) => say([...entries].flatMap((entry) => view.show(entry)))),
+      Stream.filter((entry) => entry._tag !== "Reported"),
+      Stream.runForEach((entry) =>
+        entry._tag === "AttemptDecided" && entry.verdict.restartAfter === null
+          ? Effect.zipRight(say(view.show(entry)), Effect.forkScoped(announceSlowTeardown(view)))
+          : say(view.show(entry))
+      ),
       Effect.forkScoped
     )
     yield* Effect.forkScoped(announceStop(job.flags))

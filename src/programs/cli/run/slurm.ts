@@ -62,8 +62,8 @@ export const slurmDefaults = (
     }
     if ((given.nnodes ?? hosts.length) === 1) return defaults
 
-    // Below the ephemeral range, and different for jobs and steps that may share a first node.
-    const port = 20_000 + ((step.job * 31 + step.step) % 9973)
+    // Between the ports of the workers' store and the ephemeral range, and different for jobs and steps that may share a first node.
+    const port = 30_000 + ((step.job * 31 + step.step) % 2749)
     const requeues = count(env.SLURM_RESTART_COUNT) ?? 0
     defaults.set("nnodes", `${hosts.length}`)
     // A store that outlives the job may still hold the members from before a requeue.
