@@ -13,6 +13,13 @@ rmSync("dist", { recursive: true, force: true })
 if (!step(process.execPath, ["node_modules/typescript/bin/tsc"])) process.exit(1)
 
 const forNode = { platform: "node", target: "node20", logLevel: "warning" }
+await build({
+  ...forNode,
+  entryPoints: ["src/programs/demo/worker.ts"],
+  outfile: "dist/cli/demo-worker.js",
+  bundle: true,
+  format: "esm"
+})
 // One function, for src/bin.ts to call: Node 20 has no code cache for ES modules. What the source loads with a dynamic
 // import is still set up only when it is asked for.
 await build({

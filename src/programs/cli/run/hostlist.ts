@@ -13,13 +13,18 @@ const expandRanges = (ranges: string): ReadonlyArray<string> | undefined => {
   return numbers
 }
 
-/** `r[1-2]n[01-02]` as its product, with the last bracket counting fastest. */
+/** `r[1-2]n[01-02]` as its product. In Slurm's order the last bracket counts fastest, and then the first. */
 const expandPattern = (pattern: string): ReadonlyArray<string> | undefined => {
   let hosts = [""]
-  for (const [index, part] of pattern.split(/\[([^[\]]*)\]/).entries()) {
+  const parts = pattern.split(/\[([^[\]]*)\]/)
+  for (const [index, part] of parts.entries()) {
     const choices = index % 2 === 1 ? expandRanges(part) : /[[\]]/.test(part) ? undefined : [part]
     if (choices === undefined || hosts.length * choices.length > maxHosts) return undefined
-    hosts = hosts.flatMap((host) => choices.map((choice) => host + choice))
+    const before = hosts
+    hosts =
+      index === parts.length - 2
+        ? before.flatMap((host) => choices.map((choice) => host + choice))
+        : choices.flatMap((choice) => before.map((host) => host + choice))
   }
   return hosts
 }
