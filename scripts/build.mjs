@@ -40,6 +40,17 @@ await build({
   outfile: "dist/cli/bin.js",
   define: { bundleHash: JSON.stringify(bundleHash) }
 })
+// Every report holds a copy of uPlot, so its licence goes with it.
+await build({
+  entryPoints: ["src/page/main.ts", "src/page/style.css"],
+  outdir: "dist/page",
+  bundle: true,
+  minify: true,
+  logLevel: "warning",
+  banner: {
+    js: `/* This script includes uPlot.\n\n${readFileSync("node_modules/uplot/LICENSE", "utf8").replaceAll("\r", "")}*/`
+  }
+})
 chmodSync("dist/cli/bin.js", 0o755)
 
 // A first job leaves the code cache behind.

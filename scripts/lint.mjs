@@ -8,6 +8,7 @@ if (missing) tell(missing)
 const checks = [
   ["node_modules/.bin/biome", "ci", "--error-on-warnings", "."],
   ["node_modules/.bin/tsc", "--noEmit"],
+  ["node_modules/.bin/tsc", "-p", "src/page"],
   [".tools/python/bin/ruff", "check", "."],
   [".tools/python/bin/ruff", "format", "--check", "."],
   [".tools/python/bin/mypy", "--strict", "--config-file", "python/pyproject.toml", "python/regroup"]

@@ -2,6 +2,7 @@ import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import type { JobError } from "../../src/errors/job.js"
 import { UserExceptionWithTraceback } from "../../src/errors/worker.js"
 import * as FileJournal from "../../src/layers/journal/FileJournal.js"
 import { type JobEvent, Journal } from "../../src/services/Journal.js"
@@ -16,7 +17,7 @@ export const started = (attempt: number, worldSize = 2): JobEvent => ({
   nodes: [{ host: "a", firstRank: 0, size: worldSize }]
 })
 
-export const failed = (attempt: number, error = raised(1), last = false): JobEvent => ({
+export const failed = (attempt: number, error: JobError = raised(1), last = false): JobEvent => ({
   _tag: "AttemptDecided",
   attempt,
   verdict: {

@@ -14,6 +14,7 @@ export const commands: ReadonlyMap<string, Entry> = new Map<string, Entry>([
   ["run", { summary: "Supervise a job; the word may be left out", load: () => import("./commands/run.js") }],
   ["demo", { summary: "Watch a job survive a crash and a hang", load: () => import("./commands/demo.js") }],
   ["status", { summary: "Show how a run is doing", load: () => import("./commands/status.js") }],
+  ["report", { summary: "Write a run as one HTML page", load: () => import("./commands/report.js") }],
   [
     "checkpoints",
     { summary: "List a run's checkpoints, or rebuild their index", load: () => import("./commands/checkpoints.js") }

@@ -24,15 +24,21 @@ const stackExcerpt = (stack: string, limit: number) =>
 
 const titled = (title: string, lines: ReadonlyArray<string>) => (lines.length === 0 ? [] : [`  ${title}`, ...lines])
 
+export const blamedFirst = (
+  stacks: ReadonlyArray<SharedStack>,
+  blamed: ReadonlyArray<number>
+): ReadonlyArray<SharedStack> => {
+  const isBlamed = ({ ranks }: SharedStack) => Number(ranks.some((rank) => blamed.includes(rank)))
+  return stacks.toSorted((a, b) => isBlamed(b) - isBlamed(a))
+}
+
 /** Stacks that ranks share, the blamed ranks' first. */
 export const renderStacks = (
   stacks: ReadonlyArray<SharedStack>,
   blamed: ReadonlyArray<number>
 ): ReadonlyArray<string> => {
-  const isBlamed = ({ ranks }: SharedStack) => Number(ranks.some((rank) => blamed.includes(rank)))
   const others = stacks.length - most.stacks
-  return stacks
-    .toSorted((a, b) => isBlamed(b) - isBlamed(a))
+  return blamedFirst(stacks, blamed)
     .slice(0, most.stacks)
     .flatMap(({ ranks, stack }) =>
       titled(`Stack of ${clip(formatRanks(ranks), most.width)}:`, stackExcerpt(stack, most.stack))

@@ -13,7 +13,7 @@ const number = (value: number | bigint) =>
 const escaped = (text: string) => text.replace(/["\\]/g, "\\$&").replace(/\n/g, "\\n")
 
 const sample = (name: string, labels: Labels, value: number | bigint) => {
-  const pairs = labels.map(({ key, value }) => `${key}="${escaped(value)}"`)
+  const pairs = labels.map(({ key, value }) => `${key}="${escaped(value)}"`).sort()
   return `${name}${pairs.length === 0 ? "" : `{${pairs.join(",")}}`} ${number(value)}`
 }
 

@@ -1,0 +1,72 @@
+import uPlot from "uplot"
+import type { Chart, PageData } from "../programs/views/report/data.js"
+import { addPlot, axis, colour } from "./plot.js"
+
+const figure = (value: number, digits: number) => {
+  const size = Math.abs(value)
+  if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(digits - 1).replace(/\.?0*e/, "e")
+  return String(Number.isInteger(value) ? value : Number(value.toPrecision(digits)))
+}
+
+/** One metric: its mean as a line, its range as a band, and each fault as a dashed rule. */
+export const drawChart = (data: PageData, chart: Chart, host: HTMLElement, readout: HTMLElement): void => {
+  const faults = data.marks.filter(({ kind }) => kind === "fault")
+  const drawFaults = (plot: uPlot) => {
+    const { bbox, ctx } = plot
+    const shown = faults
+      .map(({ at }) => plot.valToPos(at, "x", true))
+      .filter((x) => x >= bbox.left && x <= bbox.left + bbox.width)
+    ctx.save()
+    // Hundreds of them would hide the curve.
+    Object.assign(ctx, {
+      strokeStyle: colour("fault"),
+      lineWidth: uPlot.pxRatio,
+      globalAlpha: Math.min(0.7, 8 / shown.length)
+    })
+    ctx.setLineDash([3 * uPlot.pxRatio, 3 * uPlot.pxRatio])
+    ctx.beginPath()
+    for (const x of shown) {
+      ctx.moveTo(x, bbox.top)
+      ctx.lineTo(x, bbox.top + bbox.height)
+    }
+    ctx.stroke()
+    ctx.restore()
+  }
+
+  const read = ({ cursor }: uPlot) => {
+    const index = cursor.idx ?? chart.mean.findLastIndex((value) => value !== null)
+    const [value, step] = [chart.mean[index] ?? null, chart.step[index] ?? null]
+    readout.textContent =
+      value === null ? "" : `${figure(value, 4)}${step === null || step === value ? "" : ` at step ${step}`}`
+  }
+
+  /** A value with a gap on both sides has no line to show it. */
+  const alone = chart.mean.flatMap((value, n) =>
+    value !== null && (chart.mean[n - 1] ?? chart.mean[n + 1] ?? null) === null ? [n] : []
+  )
+  const edge: uPlot.Series = { stroke: "transparent", width: 0.01, points: { show: false } }
+  const curve = () => colour("curve")
+  const plot = addPlot(
+    data,
+    host,
+    {
+      height: 170,
+      padding: [8, 16, 0, 0],
+      yAxis: { ...axis(), size: 56, values: (_plot, splits) => splits.map((value) => figure(value, 5)) },
+      series: [
+        {},
+        edge,
+        edge,
+        {
+          stroke: curve,
+          width: 1.5,
+          points: { size: 4, fill: curve, filter: (_plot, _series, show) => (show ? null : alone) }
+        }
+      ],
+      bands: [{ series: [1, 2], fill: () => colour("range") }],
+      hooks: { draw: [drawFaults], setCursor: [read] }
+    },
+    [chart.at, chart.high, chart.low, chart.mean]
+  )
+  read(plot)
+}

@@ -1,0 +1,18 @@
+/** The script of `regroup report`. It runs in the reader's browser, and puts workers' text only into text nodes. */
+import type { PageData } from "../programs/views/report/data.js"
+import { drawChart } from "./chart.js"
+import { drawTimeline } from "./timeline.js"
+
+const data: PageData = JSON.parse(document.getElementById("data")?.textContent ?? "")
+
+for (const time of document.querySelectorAll("time")) {
+  time.textContent = new Date(time.dateTime).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" })
+}
+
+const [lanes, tip] = [document.getElementById("lanes"), document.getElementById("tip")]
+if (lanes && tip) drawTimeline(data, lanes, tip)
+
+document.querySelectorAll("figure").forEach((figure, n) => {
+  const [chart, host, readout] = [data.charts[n], figure.querySelector("div"), figure.querySelector("output")]
+  if (chart && host && readout) drawChart(data, chart, host, readout)
+})

@@ -1,0 +1,63 @@
+import { createRequire } from "node:module"
+import { basename, dirname, join, resolve } from "node:path"
+import * as Args from "@effect/cli/Args"
+import * as Command from "@effect/cli/Command"
+import * as Options from "@effect/cli/Options"
+import { FileSystem } from "@effect/platform/FileSystem"
+import * as Console from "effect/Console"
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
+import { describeCause, refusal } from "../../../layers/journal/files.js"
+import { findRun } from "../../../layers/journal/runs.js"
+import { Details } from "../../views/report/details.js"
+import { renderPage } from "../../views/report/page.js"
+import { openRun } from "../../views/run.js"
+import { UsageError } from "../exit.js"
+import { subcommand } from "../subcommand.js"
+import { safeLine } from "../terminal.js"
+import { displayPath } from "../verdict.js"
+
+/** The build bundles the page's script with its chart library. */
+const assets = Effect.gen(function* () {
+  const fs = yield* FileSystem
+  const folder = join(dirname(createRequire(import.meta.url).resolve("effect-regroup/package.json")), "dist", "page")
+  const [script, style] = yield* Effect.all([
+    fs.readFileString(join(folder, "main.js")),
+    fs.readFileString(join(folder, "style.css"))
+  ])
+  return { script, style }
+}).pipe(Effect.orDie)
+
+const report = Command.make(
+  "report",
+  {
+    folder: Args.text({ name: "RUN_DIR" }).pipe(Args.withDescription("By default, the newest run."), Args.optional),
+    output: Options.text("output").pipe(
+      Options.withAlias("o"),
+      Options.withPseudoName("FILE"),
+      Options.withDescription("By default, report.html in the run folder."),
+      Options.optional
+    )
+  },
+  Effect.fnUntraced(
+    function* ({ folder, output }) {
+      const directory = resolve(yield* findRun(Option.getOrUndefined(folder)))
+      const file = resolve(Option.getOrElse(output, () => join(directory, "report.html")))
+      if (file === join(directory, "result.json") || dirname(file) === join(directory, "events")) {
+        return yield* refusal(file, "is part of the run's own record. Name another file.")
+      }
+      const details = new Details()
+      const run = yield* Effect.flatten(openRun(directory, details.apply))
+      const page = renderPage(run, details, basename(directory), yield* assets)
+      const fs = yield* FileSystem
+      yield* fs.makeDirectory(dirname(file), { recursive: true }).pipe(
+        Effect.zipRight(fs.writeFileString(file, page)),
+        Effect.mapError(({ cause }) => refusal(file, `cannot be written: ${describeCause(cause)}`))
+      )
+      yield* Console.error(`regroup: wrote ${displayPath(file)}`)
+    },
+    Effect.mapError(({ message }) => new UsageError({ message: safeLine(message) }))
+  )
+).pipe(Command.withDescription("Write a run's timeline, goodput, metrics and verdicts as one HTML file."))
+
+export const main = subcommand(report)
