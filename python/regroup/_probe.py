@@ -1,7 +1,7 @@
 """
 The thread that speaks for a rank: it gives signs of life, answers the supervisor and reports an uncaught exception.
 
-It imports nothing once the script runs: an import would race with the script's own, and with its forks.
+It imports nothing while the script runs: an import would race with the script's own, and with its forks.
 """
 
 from __future__ import annotations
@@ -13,36 +13,43 @@ import os
 import sys
 import time
 
-from . import _stacks, _uncaught
+from . import _stacks, _torch, _uncaught
 from ._link import Link
+from ._position import Tracker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ._wire import Message
 
 #: Names the process that speaks for the rank, so that its children do not.
 _OWNER = "REGROUP_PROBE_PID"
+#: Seconds between looks, and between looks at a rank whose first collective is due.
 _TICK = 0.1
 _EAGER_TICK = 0.02
 
 _current: _Probe | None = None
+#: In a child of a process that may only be a wrapper: this process, and its main thread.
+_understudy: tuple[int, int] | None = None
+_starting = _thread.allocate_lock()
 
 
 def start() -> None:
     """Makes this process the rank that its environment names. Call it on the main thread. It never raises."""
-    global _current
+    global _understudy
     if _current is not None or not os.environ.get("REGROUP_SOCKET"):
         return
-    if os.environ.setdefault(_OWNER, str(os.getpid())) != str(os.getpid()):
-        return
-    try:
-        _current = _Probe()
-    except Exception as error:
-        os.write(2, f"regroup: the probe did not start ({error!r}); the script runs on without it\n".encode())
+    if os.environ.setdefault(_OWNER, str(os.getpid())) == str(os.getpid()):
+        _connect(_thread.get_ident())
+    elif "--multiprocessing-fork" not in sys.argv and not _owner_has_torch():
+        _understudy = (os.getpid(), _thread.get_ident())
+        _spawn(_stand_by)
 
 
 def link() -> Link | None:
-    """The link to the supervisor. There is none outside the launcher, or in a child of the rank."""
+    """The link to the supervisor. There is none outside the launcher, or in a child that the rank forked."""
+    _take_over()
     return None if _current is None else _current.link
 
 
@@ -50,6 +57,50 @@ def raised(error: BaseException) -> None:
     """For code that runs the script itself: this exception has been printed, and is ending the process."""
     if _current is not None:
         _current.raised(error)
+
+
+def _connect(main: int) -> None:
+    global _current
+    try:
+        _current = _Probe(main)
+    except Exception as error:
+        os.write(2, f"regroup: the probe did not start ({error!r}); the script runs on without it\n".encode())
+
+
+def _spawn(run: Callable[[], None]) -> None:
+    # The thread inherits this mask, so the script's signals still go where they would have gone.
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    try:
+        _thread.start_new_thread(run, ())
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _owner_has_torch() -> bool:
+    """Then it is the rank itself and this is its helper, rather than a wrapper such as `conda run` and its script."""
+    try:
+        with open(f"/proc/{os.environ[_OWNER]}/maps", "rb") as maps:
+            return any(b"libtorch" in line for line in maps)
+    except (OSError, KeyError):
+        return True
+
+
+def _stand_by() -> None:
+    while _understudy is not None:
+        time.sleep(_TICK)
+        if _torch.loaded() is not None:
+            _take_over()
+
+
+def _take_over() -> None:
+    """A wrapper's child shows itself to be the rank by loading torch, or by calling the API."""
+    global _understudy
+    if _understudy is not None and _understudy[0] == os.getpid():
+        with _starting:
+            if _understudy is not None and not _owner_has_torch():
+                os.environ[_OWNER] = str(os.getpid())
+                _connect(_understudy[1])
+            _understudy = None
 
 
 def _leave_to_parent() -> None:
@@ -60,56 +111,150 @@ def _leave_to_parent() -> None:
 
 
 class _Probe:
-    def __init__(self) -> None:
+    def __init__(self, main: int) -> None:
         env = os.environ
         if "REGROUP_STACK_FILE" in env:
             _stacks.dump_into(env["REGROUP_STACK_FILE"])
         self.link = Link(env["REGROUP_SOCKET"], int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["REGROUP_ATTEMPT"]))
-        self._main = _thread.get_ident()
-        self._heartbeat: float | None = None
-        self._raised = False
+        self._main = main
+        self._heartbeat = float("inf")
+        self._beat_at = self._read_at = time.monotonic()
+        self._eager_until = 0.0
+        self._tracker: Tracker | None = None
+        self._tracking = _thread.RLock()
+        self._can_track = True
+        self._told_of_wait = False
+        self._raised = self._warned = self._hooked = self._exiting = False
         self.link.on("Welcome", self._welcome)
-        self.link.on("StackRequest", lambda _: self.link.send("Stack", text=_stacks.describe(self._main)))
+        self.link.on("StackRequest", self._answer)
         os.register_at_fork(after_in_child=_leave_to_parent)
-        atexit.register(self._exiting)
-        # The thread inherits this mask, so the script's signals still go where they would have gone.
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        try:
-            _thread.start_new_thread(self._run, ())
-        finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        atexit.register(self._at_exit)
+        _spawn(self._run)
 
     def raised(self, error: BaseException) -> None:
         if not self._raised:
-            self._raised = True
-            self._look()
-            self.link.send("Raised", pid=os.getpid(), **_uncaught.describe(error))
-            self.link.flush(2)
+            self._track(self._tell)
+            described = _uncaught.describe(error)
+            # Either thread may get here, and the main one must not exit while the other is still formatting.
+            if not self._raised:
+                self._raised = True
+                self.link.send("Raised", pid=os.getpid(), **described)
+        self.link.flush(2)
 
     def _welcome(self, message: Message) -> None:
-        self._heartbeat = None if message["heartbeat"] is None else message["heartbeat"] / 1000
+        if message["heartbeat"] is not None:
+            self._heartbeat = message["heartbeat"] / 1000
 
-    def _look(self) -> None:
-        c10d = sys.modules.get("torch.distributed.distributed_c10d")
+    def _answer(self, _: Message) -> None:
+        def tell(tracker: Tracker) -> None:
+            error = _uncaught.being_handled(self._main)
+            self._tell(tracker, True, **({} if error is None else {"handling": _uncaught.describe(error)}))
+
+        self._track(tell)
+        self.link.send("Stack", text=_stacks.describe(self._main))
+
+    def _degrade(self, reason: str) -> None:
+        if not self._warned:
+            self._warned = True
+            self.link.send("Degraded", reason=reason[:500])
+
+    def _track(self, action: Callable[[Tracker], None]) -> None:
+        """Whatever goes wrong in reading torch costs the diagnosis alone."""
+        if not self._can_track or not self._tracking.acquire(timeout=1):
+            return
         try:
-            if c10d and any(group._get_sequence_number_for_group() for group in list(c10d._world.pg_map)):
-                self.link.ready()
-        except AttributeError:
+            c10d = _torch.loaded() if self._tracker is None else None
+            if c10d is not None:
+                self._tracker = Tracker(_torch.Torch(c10d, self.link.rank, self.link.world_size), self._main)
+                self._eager_until = time.monotonic() + 30
+                if self._tracker.torch.lacks_recorder():
+                    self._degrade("torch's flight recorder was not found, so collectives are read from stacks alone")
+            if self._tracker is not None:
+                action(self._tracker)
+        except Exception as error:
+            self._can_track = False
+            self._tracker = None
+            self.link.send("Position", groups=[], still=0, samples=0, waited=0)
+            self._degrade(f"torch's process groups cannot be read ({error!r}), so their hangs are not diagnosed")
+            # Nothing else will say so, and a rank that is never ready would keep a warm start on trial.
+            self.link.ready()
+        finally:
+            self._tracking.release()
+
+    def _look(self, tracker: Tracker, thorough: bool) -> None:
+        tracker.look(thorough or not tracker.reached)
+        if tracker.reached:
+            self.link.ready()
+
+    def _tell(self, tracker: Tracker, full: bool = False, **more: object) -> None:
+        self._look(tracker, True)
+        fields = tracker.position(full)
+        self._told_of_wait = full and tracker.waiting and not tracker.changed
+        self._beat_at = time.monotonic()
+        if self._exiting:
+            fields.setdefault("phase", "exiting")
+        self.link.offer("Position", **fields, **more)
+
+    def _follow(self, tracker: Tracker, due: bool) -> None:
+        now = time.monotonic()
+        patience = min(self._heartbeat, 1)
+        thorough = due or now - self._read_at >= patience
+        if thorough:
+            self._read_at = now
+        self._look(tracker, thorough)
+        if tracker.changed and (due or self._told_of_wait):
+            self._tell(tracker)
+        elif tracker.waiting and tracker.still >= max(patience, 2 * _TICK) and not self._told_of_wait:
+            self._tell(tracker, full=True)
+
+    def _hook_exit(self) -> None:
+        """The last handler registered runs first, and `threading`'s run before threads are joined."""
+        self._hooked = True
+        atexit.register(self._at_exit)
+        try:
+            sys.modules["threading"]._register_atexit(self._report_uncaught)
+        except (KeyError, AttributeError, RuntimeError):
             pass
 
-    def _exiting(self) -> None:
+    def _report_uncaught(self) -> None:
+        error = _uncaught.find() if _current is self else None
+        if error is not None:
+            self.raised(error)
+
+    def _at_exit(self) -> None:
         if _current is self:
-            error = _uncaught.find()
-            if error is not None:
-                self.raised(error)
-            self._look()
-            self.link.flush(2)
+            try:
+                self._report_uncaught()
+                self._exiting = True
+                self._track(self._tell)
+                self.link.flush(2)
+            except Exception:
+                # The supervisor still has the exit code and the output.
+                pass
+
+    def _tick(self) -> None:
+        tracker = self._tracker
+        eager = tracker is not None and not tracker.reached and time.monotonic() < self._eager_until
+        self.link.pump(min(self._heartbeat, _EAGER_TICK if eager else _TICK))
+        due = time.monotonic() - self._beat_at >= self._heartbeat
+        self._track(lambda tracker: self._follow(tracker, due))
+        if tracker is not None and tracker.waiting:
+            self._eager_until = time.monotonic() + 30
+        if tracker is not None and tracker.reached and not self._hooked:
+            self._hook_exit()
+        if due and time.monotonic() - self._beat_at >= self._heartbeat:
+            self._beat_at = time.monotonic()
+            self.link.offer("Alive")
+        error = None if self._raised else _uncaught.find()
+        if error is not None and _uncaught.is_printed(
+            error, _stacks.frames_of(_stacks.current_frames().get(self._main))
+        ):
+            self.raised(error)
 
     def _run(self) -> None:
-        beat = time.monotonic()
         while not self.link.closed:
-            self.link.pump(_EAGER_TICK if not self.link._ready and "torch" in sys.modules else _TICK)
-            self._look()
-            if self._heartbeat is not None and time.monotonic() - beat >= self._heartbeat:
-                beat = time.monotonic()
-                self.link.offer("Alive")
+            try:
+                self._tick()
+            except Exception as error:
+                self._degrade(f"the probe met an error ({error!r})")
+                time.sleep(_TICK)

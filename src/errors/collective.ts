@@ -12,7 +12,9 @@ const timeoutFields = {
   elapsed: Millis,
   timeout: Millis,
   /** What is known beyond who is missing: where they are, or a chain of waits. */
-  hint: Schema.optional(Schema.String)
+  hint: Schema.optional(Schema.String),
+  /** The limit that ran out, where it is not Regroup's. */
+  setting: Schema.optional(Schema.String)
 }
 
 export interface Lateness {
@@ -32,8 +34,10 @@ export const describeLateness = ({ elapsed, hint, missingRanks, operation, waiti
   return hint === undefined ? text : `${text}; ${hint}`
 }
 
-const describeTimeout = (error: Lateness & { readonly timeout: Duration.Duration }) =>
-  `${describeLateness(error)}. ${formatLimit("--collective-timeout (collectiveTimeout)", error.timeout)}`
+const describeTimeout = (
+  error: Lateness & { readonly timeout: Duration.Duration; readonly setting?: string | undefined }
+) =>
+  `${describeLateness(error)}. ${formatLimit(error.setting ?? "--collective-timeout (collectiveTimeout)", error.timeout)}`
 
 /** Ranks did not join a collective in time. */
 export class CollectiveTimeoutError extends Schema.TaggedError<CollectiveTimeoutError>()(

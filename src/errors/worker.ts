@@ -113,12 +113,14 @@ export class WorkerGroupStartupTimeoutError extends Schema.TaggedError<WorkerGro
     /** Who is missing, in words. */
     missing: Schema.String,
     likelyCauses: Schema.Array(Schema.String),
-    timeout: Millis
+    timeout: Millis,
+    /** The limit that ran out, where it is not Regroup's. */
+    setting: Schema.optional(Schema.String)
   }
 ) {
   override get message(): string {
     const causes = this.likelyCauses.length === 0 ? "" : ` Likely causes: ${this.likelyCauses.join("; ")}.`
-    const limit = formatLimit(startupSettings[this.phase], this.timeout)
+    const limit = formatLimit(this.setting ?? startupSettings[this.phase], this.timeout)
     return `the group did not start: ${this.missing}. ${limit}${causes}`
   }
 }

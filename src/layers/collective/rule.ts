@@ -170,6 +170,12 @@ export const collectives: MakeRule = (watch) =>
           return failIfDeserted(round)
         },
         Ready: (_, { rank }) => Effect.sync(() => Object.assign(waits[rank] ?? {}, { releasedAt: watch.now() })),
+        // Collectives in the rank's own engine, such as PyTorch, are progress too.
+        Position: ({ still }, { rank }) =>
+          Effect.sync(() => {
+            const wait = waits[rank]
+            if (wait !== undefined) wait.releasedAt = Math.max(wait.releasedAt, watch.now() - still)
+          }),
         Done: (_, from) => finish(from)
       },
       on: { Exited: ({ code, rank }) => (code === 0 ? finish(watch.ranks[rank]) : Effect.void) },

@@ -10,6 +10,7 @@ import { collectives } from "../collective/rule.js"
 import { blame } from "./blame.js"
 import { liveness, output, progress, sections, startup } from "./deadlines.js"
 import { ending } from "./ending.js"
+import { makeHangs } from "./hangs/rule.js"
 import { positions } from "./positions.js"
 import type { MakeRule } from "./rule.js"
 import { stragglers } from "./stragglers.js"
@@ -24,6 +25,7 @@ const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
   output,
   sections,
   collectives,
+  makeHangs(),
   positions,
   stragglers,
   stopping,

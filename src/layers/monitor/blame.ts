@@ -24,6 +24,12 @@ export const blame: MakeRule = (watch) =>
     const wrapped = new Map<number, Exception>()
     const unheard = new Set(rankNumbers(watch.ranks))
     let cause: Evidence | undefined
+    let firstAt = 0
+    let timeout: Evidence["timeout"]
+    /** The casualties' own patience is over, and the verdict waits only for a rank that closed its group. */
+    let overtime = false
+    /** The survivors have said where they are. */
+    let inspected = false
 
     const fail = (error: JobError, options?: FailOptions) => {
       const code = exitCodeOf(error)
@@ -35,9 +41,12 @@ export const blame: MakeRule = (watch) =>
       })
     }
 
+    const explanation = () => watch.explain({ ranks: [...failures.keys()], since: firstAt, timeout })
+
+    /** A peer that is late will not speak for itself, so there is no point in waiting for it. */
     const failIfExplained = Effect.suspend(() => {
-      const explanation = cause === undefined ? watch.explain([...failures.keys()]) : undefined
-      return explanation === undefined ? Effect.void : fail(explanation.error, explanation)
+      const found = cause === undefined && inspected && timeout !== undefined ? explanation() : undefined
+      return found === undefined || found.patience !== undefined ? Effect.void : fail(found.error, found)
     })
 
     const survivors = () => living(watch.ranks).filter(({ rank }) => !failures.has(rank))
@@ -49,23 +58,32 @@ export const blame: MakeRule = (watch) =>
         const evidence = exception && ofException(rank, exception, 1)
         if (evidence?.casualty === false) return fail(evidence.error)
       }
+      const found = explanation()
+      if (found !== undefined) {
+        const until = firstAt + (found.patience ?? 0)
+        if (unheard.size === 0 || watch.now() >= until) return fail(found.error, found)
+        overtime = true
+        return Effect.sync(() => watch.alarm("blame", until, conclude))
+      }
       const finished = watch.ranks.find(({ exit, rank }) => exit?.code === 0 && !failures.has(rank))
       if (finished !== undefined && first.error._tag !== "CollectiveAbortedError") return fail(leftEarly(finished))
       const notes = ["This error follows from a peer that was gone or late, but no peer reported a cause."]
       return fail(first.error, { notes, withStacks: () => first.error })
     }
 
-    const conclude = Effect.suspend(() => {
+    const conclude: Effect.Effect<void> = Effect.suspend(() => {
       if (cause !== undefined) return fail(mergeAlike(cause, failures.values()))
       const [first] = failures.values()
-      return first === undefined ? Effect.void : Effect.zipRight(failIfExplained, failWithoutCause(first))
+      return first === undefined ? Effect.void : failWithoutCause(first)
     })
 
-    const heardFrom = (rank: number) => (unheard.delete(rank) && unheard.size === 0 ? conclude : Effect.void)
+    const heardFrom = (rank: number) =>
+      unheard.delete(rank) && (unheard.size === 0 || overtime) ? conclude : failIfExplained
 
     const weigh = Effect.fnUntraced(function* (evidence: Evidence) {
       if (failures.has(evidence.rank)) return
       failures.set(evidence.rank, evidence)
+      timeout ??= evidence.timeout
       if (cause === undefined && !evidence.casualty) {
         cause = evidence
         const settling = watch.ranks[evidence.rank]?.started?.pid === undefined ? 0 : settlingMillis(evidence.error)
@@ -73,8 +91,12 @@ export const blame: MakeRule = (watch) =>
         watch.alarm("blame", watch.now() + settling, conclude)
         if (evidence.error._tag === "WorkerExitedError") return
       } else if (failures.size === 1) {
-        watch.alarm("blame", watch.now() + patienceMillis, conclude)
-        yield* watch.inspect(rankNumbers(survivors()), () => failIfExplained)
+        firstAt = watch.now()
+        watch.alarm("blame", firstAt + patienceMillis, conclude)
+        yield* watch.inspect(rankNumbers(survivors()), () => {
+          inspected = true
+          return failIfExplained
+        })
       }
       if (cause?.error._tag !== "WorkerExitedError") yield* heardFrom(evidence.rank)
     })

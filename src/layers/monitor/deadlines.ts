@@ -6,6 +6,7 @@ import {
   WorkerGroupStartupTimeoutError,
   WorkerHealthCheckTimeoutError
 } from "../../errors/worker.js"
+import type { Settings } from "../../services/Settings.js"
 import type { Inspected } from "../../services/WorkerGroup.js"
 import { living, rankNumbers, shareStacks } from "./ranks.js"
 import type { MakeRule, RankState, Watch } from "./rule.js"
@@ -84,10 +85,17 @@ export const startup: MakeRule = (watch) =>
     return {}
   })
 
+/** The milliseconds between a process's heartbeats: four fit into every limit that they bear on. */
+export const heartbeatOf = (settings: Settings): number => {
+  const { collectiveTimeout, hangWarn, healthCheckTimeout, initTimeout, monitorInterval, progressTimeout } = settings
+  const limits = [collectiveTimeout, hangWarn, healthCheckTimeout, initTimeout, progressTimeout]
+  return Math.min(Duration.toMillis(monitorInterval), ...limits.map((limit) => Duration.toMillis(limit) / 4))
+}
+
 /** Ranks with a connection must give signs of life. */
 export const liveness: MakeRule = (watch) =>
   Effect.sync(() => {
-    const { hangWarn, healthCheckTimeout, monitorInterval } = watch.settings
+    const { hangWarn, healthCheckTimeout } = watch.settings
     const warnedAt = new Map<number, number>()
     let watching = false
 
@@ -119,9 +127,7 @@ export const liveness: MakeRule = (watch) =>
       said: {
         Hello: ({ pid }, { rank }) => {
           // A fiber lives as long as its supervisor does, so it is asked for heartbeats only to meet a deadline.
-          const limits = pid === undefined ? [healthCheckTimeout] : [healthCheckTimeout, hangWarn]
-          const needed = Math.min(...limits.map((limit) => Duration.toMillis(limit) / 4))
-          const every = pid === undefined ? needed : Math.min(needed, Duration.toMillis(monitorInterval))
+          const every = pid === undefined ? Duration.toMillis(healthCheckTimeout) / 4 : heartbeatOf(watch.settings)
           if (!watching) {
             watching = true
             keepDeadline(

@@ -1,7 +1,8 @@
 import type { JobError } from "../../errors/job.js"
 import { UserExceptionWithTraceback, WorkerExitedError } from "../../errors/worker.js"
 import type { Exited } from "../../services/WorkerGroup.js"
-import { type Exception, exceptionIn, finalWords, hintFor, isCasualtyText } from "./signatures.js"
+import type { Casualties } from "./rule.js"
+import { type Exception, exceptionIn, finalWords, hintFor, isCasualtyText, timeoutIn } from "./signatures.js"
 
 /** One rank's failure, before it is known whether it is the cause. */
 export interface Evidence {
@@ -9,6 +10,8 @@ export interface Evidence {
   readonly error: JobError
   /** The rank seems to have failed only because of a peer. */
   readonly casualty: boolean
+  /** It gave up waiting for that peer. */
+  readonly timeout?: Casualties["timeout"]
 }
 
 interface Place {
@@ -27,7 +30,7 @@ export const ofException = ({ host, rank }: Place, exception: Exception, exitCod
     exitCode,
     hint: hintFor(words)
   })
-  return { rank, error, casualty: isCasualtyText(words) }
+  return { rank, error, casualty: isCasualtyText(words), timeout: timeoutIn(words) }
 }
 
 /** `raised` is what a process behind the rank's wrapper reported, if any did. */
@@ -39,7 +42,8 @@ export const ofExit = (place: Place, exit: Exited, raised: Exception | undefined
   const words = signal === "SIGKILL" ? "" : lastOutput.slice(-4000)
   const hint = exit.outOfMemory ? "out of memory: the kernel's count of such kills rose" : hintFor(words)
   const error = new WorkerExitedError({ ranks: [place.rank], host: place.host, code, signal, lastOutput, stack, hint })
-  return { rank: place.rank, error, casualty: hint === undefined && isCasualtyText(words) }
+  const casualty = hint === undefined && isCasualtyText(words)
+  return { rank: place.rank, error, casualty, timeout: timeoutIn(words) }
 }
 
 /** A rank that finished, or left its group, while others still needed it. */

@@ -62,7 +62,7 @@ export interface Watch {
     then: (inspections: ReadonlyArray<Inspected>) => Effect.Effect<void>
   ) => Effect.Effect<void>
   /** Asks each rule's `explain`, in order. */
-  readonly explain: (casualties: ReadonlyArray<number>) => Explanation | undefined
+  readonly explain: (casualties: Casualties) => Explanation | undefined
   /** The latest of all rules' `progressAt`, and of the end of the rank's last section; `now` while it is in one. */
   readonly progressAt: (rank: RankState) => number
   /** Whether any rule's `savesOnStop` holds. */
@@ -72,8 +72,19 @@ export interface Watch {
   readonly end: (outcome: Exclude<Outcome, Failed>) => Effect.Effect<void>
 }
 
+/** Ranks that failed only because a peer was gone or late. */
+export interface Casualties {
+  readonly ranks: ReadonlyArray<number>
+  /** When the first of them failed. */
+  readonly since: number
+  /** One of them gave up waiting, so the peer is late rather than gone. It may have named its limit. */
+  readonly timeout: { readonly millis: number | undefined } | undefined
+}
+
 export interface Explanation extends FailOptions {
   readonly error: JobError
+  /** How long after the first casualty the peer may still speak for itself, which would be better evidence. */
+  readonly patience?: number
 }
 
 type Handlers<Union extends { readonly _tag: string }, Rest extends ReadonlyArray<unknown>> = {
@@ -85,7 +96,7 @@ export interface Rule {
   readonly said?: Handlers<WorkerMessage, [from: RankState]>
   readonly on?: Handlers<Exclude<WorkerEvent, { _tag: "Said" }>, []>
   /** These ranks failed only because they were waiting for a peer. Names that peer, if the rule knows it. */
-  readonly explain?: (casualties: ReadonlyArray<number>) => Explanation | undefined
+  readonly explain?: (casualties: Casualties) => Explanation | undefined
   /** When the rule last saw this rank get on with its work; `now` while the rank waits for others. */
   readonly progressAt?: (rank: RankState) => number
   /** Whether the workers will stop by themselves, so that the grace period should be spent waiting for them. */

@@ -2,6 +2,10 @@
 
 const casualtySigns = [
   /gloo[\s\S]*(Connection closed by peer|Connection reset by peer|Read error|Timed out waiting|Broken pipe|connectFullMesh)/i,
+  // A timeout closes all of a rank's pairs, and so fails its other operations too.
+  /Application timeout caused pair closure|failed to pass monitoredBarrier/,
+  // Before torch 2.2, the store's errors had no classes of their own.
+  /^(RuntimeError|TimeoutError): (Socket Timeout|Timed out (initializing process group|after \d+ seconds waiting for clients)|The client socket has timed out)/,
   /Watchdog caught collective operation timeout|NCCL communicator was aborted|ncclRemoteError/,
   /DistStoreError|DistNetworkError(?![\s\S]*(failed to listen|EADDRINUSE))/,
   /CollectiveAbortedError/
@@ -9,6 +13,18 @@ const casualtySigns = [
 
 /** Whether the rank failed only because a peer was gone or late. A lost download's "Connection reset" is no such case. */
 export const isCasualtyText = (text: string): boolean => casualtySigns.some((sign) => sign.test(text))
+
+const timeoutSigns =
+  /Timed out|collective operation timeout|wait timeout|Socket Timeout|failed to pass monitoredBarrier/i
+
+const limitSigns = /(?:Timed out waiting |Timeout\(ms\)=|timeout after )(\d+)|after (\d+) seconds/
+
+/** Defined if a casualty gave up waiting, rather than lost its peer. */
+export const timeoutIn = (text: string): { readonly millis: number | undefined } | undefined => {
+  if (!timeoutSigns.test(text)) return undefined
+  const [, millis, seconds] = limitSigns.exec(text) ?? []
+  return { millis: millis !== undefined ? Number(millis) : seconds === undefined ? undefined : 1000 * Number(seconds) }
+}
 
 const hints: ReadonlyArray<readonly [RegExp, string]> = [
   [

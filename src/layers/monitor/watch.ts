@@ -150,7 +150,8 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
 
 /** A suspension is measured to within one tick, which must be well below every deadline. */
 const suspensionTick = (settings: Settings): number => {
-  const limits = [settings.hangWarn, settings.collectiveTimeout, settings.healthCheckTimeout, settings.progressTimeout]
+  const { collectiveTimeout, hangWarn, healthCheckTimeout, initTimeout, outputTimeout, progressTimeout } = settings
+  const limits = [collectiveTimeout, hangWarn, healthCheckTimeout, initTimeout, outputTimeout, progressTimeout]
   return Math.max(50, Math.min(2000, ...limits.map((limit) => Duration.toMillis(limit) / 4)))
 }
 

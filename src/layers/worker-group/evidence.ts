@@ -3,6 +3,7 @@ import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import type { Exited } from "../../services/WorkerGroup.js"
 import type { RankFiles } from "./environment.js"
+import { fatalStack } from "./faulthandler.js"
 import type { ExitStatus } from "./launcher.js"
 
 const maxEvidenceBytes = 1024 * 1024
@@ -53,16 +54,6 @@ const lastLines = (text: string): string =>
     .map((line) => line.slice(line.lastIndexOf("\r") + 1))
     .join("\n")
     .slice(-lastOutputLength)
-
-const fatalStack = (text: string): string | undefined => {
-  const start = text.lastIndexOf("Fatal Python error")
-  return start === -1
-    ? undefined
-    : text
-        .slice(start)
-        .replace(/^Extension modules:.*/m, "")
-        .trimEnd()
-}
 
 /** What an ended rank left behind. */
 export const gatherEvidence = (

@@ -3,7 +3,9 @@ import * as Effect from "effect/Effect"
 import type { WorkerMessage } from "../../services/Protocol.js"
 import type { Inspected } from "../../services/WorkerGroup.js"
 import type { Links } from "./control.js"
-import { processInfo } from "./procfs.js"
+import { readEvidence } from "./evidence.js"
+import { requestedStack } from "./faulthandler.js"
+import { processInfo, readText, signal, startedWith } from "./procfs.js"
 import type { Rank } from "./rank.js"
 
 const answerTime = Duration.seconds(1)
@@ -25,9 +27,9 @@ const stateOf = (rank: Rank, links: Links): Inspected["state"] => {
 }
 
 /** Asks each of the rank's connected processes where it is. */
-const askStack = Effect.fnUntraced(function* (rank: Rank, links: Links) {
+const askStacks = Effect.fnUntraced(function* (rank: Rank, links: Links) {
   const asked = links.pids(rank.rank).length
-  if (asked === 0) return undefined
+  if (asked === 0) return []
   const answers: Array<{ readonly pid: number | undefined; readonly text: string }> = []
   const answered = yield* Effect.makeLatch()
   const listener = (message: WorkerMessage, pid: number | undefined) => {
@@ -37,13 +39,57 @@ const askStack = Effect.fnUntraced(function* (rank: Rank, links: Links) {
   links.send([rank.rank], { _tag: "StackRequest" })
   yield* Effect.raceAll([answered.await, rank.process.exit, Effect.sleep(answerTime)])
   rank.listeners.delete(listener)
-  return answers.length > 1 ? answers.map(({ pid, text }) => `Process ${pid}:\n${text}`).join("\n") : answers[0]?.text
+  return answers
 })
 
-/** Looks at a rank, within two seconds. */
-export const inspect = Effect.fnUntraced(function* (rank: Rank, links: Links, _last: boolean) {
+/** The probe has faulthandler answer this signal, SIGRTMAX - 3, which needs no GIL but interrupts system calls. */
+const dumpSignal = 61
+
+/** A worker may name any process in its `Hello`, as one in another namespace does. */
+const isOwn = (rank: Rank, pid: number) =>
+  pid === rank.process.pid || startedWith(pid, `REGROUP_STACK_FILE=${rank.files.fault}\0`)
+
+const catchesDumpSignal = (pid: number) => {
+  const caught = /^SigCgt:\s*([0-9a-f]+)$/m.exec(readText(`/proc/${pid}/status`) ?? "")?.[1] ?? "0"
+  return ((BigInt(`0x${caught}`) >> BigInt(dumpSignal - 1)) & 1n) === 1n
+}
+
+/** The stack of a rank that cannot answer, and that is about to be ended anyway. */
+const forceStack = Effect.fnUntraced(function* (rank: Rank, pids: ReadonlyArray<number | undefined>, stopped: boolean) {
+  const pid = pids.findLast((one) => one !== undefined && isOwn(rank, one) && catchesDumpSignal(one))
+  if (pid === undefined) return undefined
+  // Once it runs again it may release the other ranks, which are saying where they are just now.
+  if (stopped) yield* Effect.sleep(100)
+  const before = readEvidence(rank.files.fault).length
+  signal(pid, dumpSignal)
+  if (stopped) signal(pid, "SIGCONT")
+  // Nothing marks the end of a dump but that the file stops growing.
+  let dump = ""
+  for (let look = 0; look < 25; look++) {
+    yield* Effect.sleep(25)
+    const text = readEvidence(rank.files.fault).slice(before)
+    if (text !== "" && text === dump) break
+    dump = text
+  }
+  return requestedStack(dump)
+})
+
+/** Looks at a rank, within two seconds. `threads` is all of its stacks, of which the answer has the one that matters. */
+export const inspect = Effect.fnUntraced(function* (rank: Rank, links: Links, last: boolean) {
   const state = stateOf(rank, links)
-  const stack = state === "stopped" || state === "gone" ? undefined : yield* askStack(rank, links)
-  const inspected: Inspected = { _tag: "Inspected", rank: rank.rank, state, ...(stack && { stack }) }
-  return inspected
+  const pids = links.pids(rank.rank)
+  const answers = state === "stopped" || state === "gone" ? [] : yield* askStacks(rank, links)
+  const unheard = pids.filter((pid) => !answers.some((answer) => answer.pid === pid))
+  const forced = last && !rank.exited ? yield* forceStack(rank, unheard, state === "stopped") : undefined
+  // Behind a wrapper that is itself Python, the newest process is the script.
+  const heard = pids.toReversed().flatMap((pid) => answers.find((answer) => answer.pid === pid)?.text ?? [])
+  const texts = forced === undefined ? heard : [forced, ...heard]
+  const stack = unheard.includes(pids.at(-1)) ? forced : texts[0]
+  const inspected: Inspected = {
+    _tag: "Inspected",
+    rank: rank.rank,
+    state,
+    ...(stack && { stack: stack.split(/\n\n(?=Thread )/, 1).join("") })
+  }
+  return { inspected, threads: texts.length === 0 ? undefined : texts.join("\n\nIts wrapper:\n") }
 })

@@ -82,7 +82,7 @@ export const writesInto = (pid: number, folder: string): boolean =>
   })
 
 /** Sends a signal to a process, or to a group if negative. False if there is none that we may signal. */
-export const signal = (target: number, name: NodeJS.Signals | 0): boolean => {
+export const signal = (target: number, name: NodeJS.Signals | number): boolean => {
   try {
     return process.kill(target, name)
   } catch {

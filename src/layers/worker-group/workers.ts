@@ -21,6 +21,7 @@ import { startupFailure } from "./outlets.js"
 import { captureOutput, endOpenLine, type WarnOnce } from "./output.js"
 import { outOfMemoryKills, signal } from "./procfs.js"
 import { type Rank, saveStack } from "./rank.js"
+import { answerStackRequests } from "./stackRequests.js"
 import { describeSurvivors, tearDown } from "./teardown.js"
 
 /** What outlives an attempt. */
@@ -195,11 +196,13 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
   }
   yield* aside(Stream.runForEach(job.shutdown.forwarded, (name) => Effect.sync(() => forward(name))))
 
-  const report = (rank: Rank, last: boolean) =>
-    Effect.map(inspect(rank, connections, last), (inspected) => {
-      if (inspected.stack !== undefined) saveStack(rank, inspected.stack, job.warnOnce)
-      emit(inspected)
-    })
+  const look = (rank: Rank, last: boolean) =>
+    Effect.tap(inspect(rank, connections, last), ({ threads }) => threads && saveStack(rank, threads, job.warnOnce))
+  const report = (rank: Rank, last: boolean) => Effect.map(look(rank, last), ({ inspected }) => emit(inspected))
+  if (options.runDir !== undefined) {
+    const lookAtAll = Effect.forEach([...ranks.values()], (rank) => look(rank, false), { concurrency: "unbounded" })
+    yield* aside(Effect.scoped(answerStackRequests(options.runDir, attempt, lookAtAll)))
+  }
 
   const workers: LocalWorkers = {
     events,

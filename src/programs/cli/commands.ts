@@ -13,6 +13,7 @@ interface Entry {
 export const commands: ReadonlyMap<string, Entry> = new Map<string, Entry>([
   ["run", { summary: "Supervise a job; the word may be left out", load: () => import("./commands/run.js") }],
   ["demo", { summary: "Watch a job survive a crash and a hang", load: () => import("./commands/demo.js") }],
+  ["stacks", { summary: "Show where a live job's ranks are", load: () => import("./commands/stacks.js") }],
   ["status", { summary: "Show how a run is doing", load: () => import("./commands/status.js") }],
   ["report", { summary: "Write a run as one HTML page", load: () => import("./commands/report.js") }],
   [

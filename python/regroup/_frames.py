@@ -1,0 +1,90 @@
+"""Reads from a thread's frames which call of torch.distributed it is blocked in."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, FrameType
+
+_C10D = "torch/distributed/distributed_c10d.py"
+
+#: Functions that block in C++ themselves, and the name under which they are compared with the other ranks' calls.
+COLLECTIVES = {
+    name: name
+    for name in "all_reduce broadcast reduce all_gather gather scatter reduce_scatter all_to_all barrier".split()
+}
+for _name in ("all_gather", "reduce_scatter", "all_to_all", "all_reduce"):
+    for _form in ("{}_single", "{}_tensor", "{}_into_tensor", "{}_coalesced", "_{}_base"):
+        COLLECTIVES[_form.format(_name)] = _name
+
+_TRANSFERS = ("send", "recv", "monitored_barrier")
+#: The parts of torch that wait for collectives which they started in C++.
+_WAITING_PARTS = ("torch/autograd/", "torch/nn/parallel/", "torch/distributed/", "torch/_ops.py")
+
+_call_spans: dict[tuple[CodeType, str], list[range]] = {}
+
+
+def _is_calling(frame: FrameType, name: str) -> bool:
+    """Whether the frame is inside a call of a C function with this name, which has no frame of its own."""
+    code = frame.f_code
+    dis = sys.modules.get("dis")
+    if name not in code.co_names or dis is None:
+        return False
+    if (code, name) not in _call_spans:
+        if len(_call_spans) > 1000:
+            _call_spans.clear()
+        spans, start, previous = [], None, None
+        for step in dis.get_instructions(code):
+            if step.argval == name and step.opname.startswith("LOAD_") and previous != "os":
+                start = step.offset
+            elif start is not None and step.opname.startswith("CALL"):
+                spans.append(range(start, step.offset + 1))
+                start = None
+            previous = step.argval if isinstance(step.argval, str) else None
+        _call_spans[code, name] = spans
+    return any(frame.f_lasti in span for span in _call_spans[code, name])
+
+
+def classify(frame: FrameType) -> tuple[str, FrameType]:
+    """
+    What the thread whose innermost frame this is may be waiting for, and the frame that knows the details.
+
+    `call` and `meeting` are waits for certain. `handle` is the `wait()` of an asynchronous operation. `inside` is
+    torch's code, which waits if a collective is pending. `idle` never waits for a rank; `other` only on a device.
+    """
+    path = frame.f_code.co_filename
+    if path.endswith(_C10D) and (frame.f_code.co_name in COLLECTIVES or frame.f_code.co_name in _TRANSFERS):
+        return "call", frame
+    if "torch/distributed/" in path:
+        outer: FrameType | None = frame
+        while outer is not None:
+            if outer.f_code.co_name in ("init_process_group", "new_group") and outer.f_code.co_filename.endswith(_C10D):
+                return "meeting", outer
+            outer = outer.f_back
+    if _is_calling(frame, "wait"):
+        return "handle", frame
+    if any(part in path for part in _WAITING_PARTS) or path.endswith("torch/futures/__init__.py"):
+        return "inside", frame
+    return "idle" if path.endswith(("/threading.py", "/selectors.py")) or _is_calling(
+        frame, "sleep"
+    ) else "other", frame
+
+
+def is_joining(frame: FrameType | None) -> bool:
+    """Whether the thread only waits for another, as in a script that trains on a thread of its own."""
+    while frame is not None and frame.f_code.co_filename.endswith(("/threading.py", "/futures/_base.py")):
+        if frame.f_code.co_name in ("join", "_shutdown", "result"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def innermost_local(frame: FrameType | None, up_to: FrameType, name: str) -> object:
+    """A variable of torch's own frames. `env://` fills in the world's size only in the inner ones."""
+    while frame is not None:
+        if name in frame.f_locals:
+            return frame.f_locals[name]
+        frame = None if frame is up_to else frame.f_back
+    return None

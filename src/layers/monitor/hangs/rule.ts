@@ -1,0 +1,140 @@
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { formatRanks } from "../../../errors/format.js"
+import type { Inspected } from "../../../services/WorkerGroup.js"
+import { heartbeatOf } from "../deadlines.js"
+import { living, rankNumbers, shareStacks } from "../ranks.js"
+import type { MakeRule, RankState } from "../rule.js"
+import { type Facts, isInit } from "./blockages.js"
+import { describeStall, desertionError, mismatchError, mismatchNotes, type Scene, stallError } from "./describe.js"
+import { type Diagnosis, diagnose, type Stall } from "./diagnose.js"
+import { explain } from "./explain.js"
+import { makePositions } from "./positions.js"
+
+/** Ranks report at different moments, so a proof must be this old, and seen twice, before it ends the attempt. */
+const proofMillis = 1500
+
+/**
+ * Finds hangs in collectives that the supervisor does not serve itself, such as PyTorch's. It sleeps until a rank says
+ * that it is blocked, and asks every rank afresh before it warns or fails. One of these serves all of a job's attempts.
+ */
+export const makeHangs = (): MakeRule => {
+  let warnedOfProbe = false
+
+  return (watch) =>
+    Effect.sync(() => {
+      const { collectiveTimeout, hangWarn, initTimeout } = watch.settings
+      const attempt = watch.attempt.number
+      const interval = Math.max(50, Math.min(400, heartbeatOf(watch.settings) / 2))
+      const positions = makePositions(watch)
+      /** When the ranks of each stall were last warned about. */
+      const warnedAt = new Map<string, number>()
+      let checking = false
+      let fallen = false
+      let provenBefore = false
+
+      const limitOf = (stall: Stall) => (isInit(stall.blockage.wait) ? initTimeout : collectiveTimeout)
+
+      const isFatal = (one: Diagnosis) => {
+        const age = watch.now() - one.since
+        if (one._tag === "Stall") return age >= Duration.toMillis(limitOf(one))
+        // A member that is about to arrive may show which of two calls is the odd one.
+        const awaited = one._tag === "Mismatch" && one.blockage.missing.length > 0
+        return provenBefore && age >= (awaited ? 2 : 1) * proofMillis
+      }
+
+      /** A warning comes at `hangWarn`, and again each time that the stall has doubled. */
+      const isNews = (one: Diagnosis): one is Stall => {
+        const warnedAfter = (warnedAt.get(one.ranks.join()) ?? one.since) - one.since
+        return (
+          one._tag === "Stall" && watch.now() - one.since >= Math.max(Duration.toMillis(hangWarn), 2 * warnedAfter, 1)
+        )
+      }
+
+      const fail = (one: Diagnosis, scene: Scene) => {
+        const withStacks = (seen: ReadonlyArray<Inspected>) => {
+          if (one._tag === "Mismatch") return mismatchError(one)
+          if (one._tag === "Desertion") return desertionError(one, watch.ranks, scene)
+          return stallError(one, { ...scene, seen }, limitOf(one))
+        }
+        const notes = one._tag === "Mismatch" ? mismatchNotes(one, scene) : []
+        return watch.fail(withStacks(scene.seen), { withStacks, notes })
+      }
+
+      const warn = (stall: Stall, scene: Scene) => {
+        warnedAt.set(stall.ranks.join(), watch.now())
+        const { ranks } = stall
+        const message = describeStall(stall, scene)
+        const stacks = shareStacks(scene.seen)
+        return watch.record({ _tag: "Notice", level: "warning", topic: "hang", message, attempt, ranks, stacks })
+      }
+
+      const act = (facts: Facts, seen: ReadonlyArray<Inspected>) => {
+        // Once a rank has failed, the blame rule finds the cause.
+        if (fallen) return Effect.void
+        const scene: Scene = { facts, seen, now: watch.now(), positionOf: positions.of }
+        const found = diagnose(facts, scene.now)
+        const fatal = found.find(isFatal)
+        if (fatal !== undefined) return fail(fatal, scene)
+        return Effect.forEach(found, (one) => (isNews(one) ? warn(one, scene) : Effect.void), { discard: true })
+      }
+
+      const checkLater = (after: number) => {
+        checking = positions.waiting.size > 0
+        provenBefore &&= checking
+        if (checking) watch.alarm("hangs", watch.now() + after, check)
+      }
+
+      const check: Effect.Effect<void> = Effect.suspend(() => {
+        const found = diagnose(positions.facts(), watch.now())
+        if (!found.some((one) => isFatal(one) || isNews(one))) {
+          provenBefore = found.some((one) => one._tag !== "Stall")
+          return Effect.sync(() => checkLater(interval))
+        }
+        const unanswered = positions.mark()
+        return watch.inspect(rankNumbers(living(watch.ranks)), (seen) => {
+          checkLater(2 * interval)
+          return act(positions.facts(unanswered()), seen)
+        })
+      })
+
+      const moved = (_: unknown, { rank }: RankState) => Effect.sync(() => positions.moved(rank))
+
+      return {
+        said: {
+          Position: (position, { rank }) =>
+            Effect.sync(() => {
+              positions.update(rank, position)
+              if (!checking) checkLater(0)
+            }),
+          Raised: ({ pid }, from) =>
+            Effect.sync(() => {
+              fallen ||= pid === from.started?.pid
+            }),
+          Report: moved,
+          Join: moved,
+          Degraded: ({ reason }, { rank }) => {
+            if (warnedOfProbe) return Effect.void
+            warnedOfProbe = true
+            const message = `in ${formatRanks([rank])}, ${reason.slice(0, 500)}; the job runs on`
+            return watch.record({ _tag: "Notice", level: "warning", topic: "probe", message, attempt })
+          }
+        },
+        on: {
+          Disconnected: ({ rank }) => Effect.sync(() => positions.forget(rank)),
+          Exited: ({ code, rank }) =>
+            Effect.sync(() => {
+              fallen ||= code !== 0
+              positions.forget(rank)
+              positions.moved(rank)
+            })
+        },
+        explain: (casualties) => explain(watch, positions, casualties),
+        // Where every rank waits, waiting is no excuse.
+        progressAt: ({ rank }) =>
+          positions.waiting.has(rank) && positions.waiting.size < watch.ranks.length
+            ? watch.now()
+            : positions.movedAt(rank)
+      }
+    })
+}

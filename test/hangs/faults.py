@@ -1,0 +1,227 @@
+"""Plays one fault in each attempt, in the order of its arguments, and then a clean attempt. It needs three ranks."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+rank = int(os.environ["RANK"])
+fault = [*sys.argv[1:], "none"][int(os.environ["TORCHELASTIC_RESTART_COUNT"])]
+tensor = torch.ones(4)
+
+
+def next_batch():
+    time.sleep(600)
+
+
+def start(steps=5):
+    dist.init_process_group("gloo")
+    for _ in range(steps):
+        dist.all_reduce(tensor)
+
+
+def on_rank(culprit, action):
+    if rank == culprit:
+        action()
+    dist.all_reduce(tensor)
+
+
+def none():
+    start()
+
+
+def sleep():
+    start()
+    on_rank(2, next_batch)
+
+
+def lock():
+    start()
+    held = threading.Lock()
+    held.acquire()
+    on_rank(0, held.acquire)
+
+
+def ddp():
+    start(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    for step in range(9):
+        if step == 4 and rank == 1:
+            next_batch()
+        model(tensor).sum().backward()
+
+
+def after_sends():
+    start()
+    for _ in range(7):
+        if rank == 1:
+            dist.send(tensor, 2)
+        if rank == 2:
+            dist.recv(tensor, 1)
+    on_rank(2, next_batch)
+
+
+def handle():
+    start()
+    if rank == 1:
+        next_batch()
+    dist.all_reduce(tensor, async_op=True).wait()
+
+
+def threaded():
+    thread = threading.Thread(target=sleep)
+    thread.start()
+    thread.join()
+
+
+def torch_timeout():
+    start()
+    group = dist.new_group(timeout=timedelta(seconds=3))
+    if rank == 1:
+        next_batch()
+    dist.all_reduce(tensor, group=group)
+
+
+def brief_torch_timeout():
+    start()
+    group = dist.new_group(timeout=timedelta(seconds=60))
+    dist.barrier(group)
+    if rank == 2:
+        next_batch()
+    options = dist.AllreduceOptions()
+    options.timeout = timedelta(seconds=0.5)
+    group.allreduce([tensor], options).wait()
+
+
+def stopped():
+    def freeze():
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    start()
+    on_rank(1, freeze)
+
+
+def gil():
+    def hold_gil():
+        ctypes.PyDLL(None).sleep(600)
+
+    start()
+    on_rank(2, hold_gil)
+
+
+def no_init():
+    if rank == 1:
+        next_batch()
+    start()
+
+
+def no_store():
+    if rank == 0:
+        next_batch()
+    start()
+
+
+def torch_init_timeout():
+    if rank == 2:
+        next_batch()
+    dist.init_process_group("gloo", timeout=timedelta(seconds=4))
+
+
+def exit_before_init():
+    if rank != 2:
+        start()
+
+
+def exit_early():
+    start()
+    on_rank(1, sys.exit)
+
+
+def exit_unnoticed():
+    def leave_sockets_open():
+        if os.fork() == 0:
+            time.sleep(600)
+        os._exit(0)
+
+    start()
+    on_rank(2, leave_sockets_open)
+
+
+def mismatch():
+    start()
+    if rank == 1:
+        dist.broadcast(tensor, 0)
+    else:
+        dist.all_reduce(tensor)
+
+
+def chain():
+    start()
+    first, second = dist.new_group([0, 1]), dist.new_group([1, 2])
+    if rank == 2:
+        next_batch()
+    dist.all_reduce(tensor, group=second if rank == 1 else first)
+
+
+def cycle():
+    start()
+    groups = [dist.new_group(sorted([first, (first + 1) % 3])) for first in range(3)]
+    dist.barrier(groups[rank])
+
+
+def pipeline():
+    start()
+    if rank == 0:
+        next_batch()
+    dist.recv(tensor, rank - 1)
+
+
+def all_inside():
+    start()
+    dist.broadcast(tensor, (rank + 1) % 3)
+
+
+def lingers_in_finally():
+    start()
+    try:
+        on_rank(1, lambda: int("a bad batch"))
+    finally:
+        dist.destroy_process_group()
+        if rank == 1:
+            time.sleep(600)
+
+
+def lingers_then_raises():
+    def leave():
+        dist.destroy_process_group()
+        time.sleep(4)
+        raise ValueError("a late word")
+
+    start()
+    on_rank(2, leave)
+
+
+def lingers():
+    def leave():
+        dist.destroy_process_group()
+        next_batch()
+
+    start()
+    on_rank(1, leave)
+
+
+def segfault():
+    def read_null():
+        ctypes.string_at(0)
+
+    start()
+    on_rank(1, read_null)
+
+
+globals()[fault]()

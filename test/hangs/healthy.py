@@ -1,0 +1,83 @@
+"""Healthy patterns that look like hangs. Each lasts longer than the limit, its one argument. It needs four ranks."""
+
+import sys
+import time
+
+import regroup
+import torch
+import torch.distributed as dist
+
+limit = float(sys.argv[1])
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+pair = dist.new_group([0, 1])
+tensor = torch.ones(4)
+steps, pause = 15, limit / 10
+
+
+def busy_pair():
+    for _ in range(steps if rank < 2 else 0):
+        time.sleep(pause)
+        dist.all_reduce(tensor, group=pair)
+
+
+def pipeline():
+    """The last stage waits for three that are each well within the limit, and the counters drift apart."""
+    if rank > 0:
+        dist.recv(tensor, rank - 1)
+    if rank < 3:
+        time.sleep(limit / 2)
+        dist.send(tensor, rank + 1)
+
+
+def busy_sends():
+    for _ in range(steps if rank < 2 else 0):
+        time.sleep(pause)
+        (dist.isend(tensor, 1) if rank == 0 else dist.irecv(tensor, 0)).wait()
+
+
+def busy_pair_and_regroups_barrier():
+    busy_pair()
+    regroup.barrier()
+
+
+def asynchronous():
+    early = dist.all_reduce(tensor, async_op=True) if rank > 0 else None
+    time.sleep(1.5 * limit)
+    (early or dist.all_reduce(tensor, async_op=True)).wait()
+
+
+def pause_together():
+    time.sleep(1.5 * limit)
+
+
+def declared():
+    if rank == 0:
+        with regroup.section("eval"):
+            time.sleep(1.5 * limit)
+
+
+for pattern in (
+    pipeline,
+    busy_sends,
+    busy_pair,
+    busy_pair_and_regroups_barrier,
+    asynchronous,
+    pause_together,
+    declared,
+):
+    dist.barrier()
+    pattern()
+    dist.barrier()
+
+# The test suspends the job here, twice, while the others wait for rank 0.
+for turn in range(2):
+    if rank == 0:
+        time.sleep(limit / 3)
+        print(f"suspend {turn}")
+        time.sleep(limit / 4)
+    dist.barrier()
+
+if rank == 0:
+    time.sleep(1.5 * limit)
+    print("worked on alone")
