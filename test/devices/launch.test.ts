@@ -2,6 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
 import { readResult, regroup, workspace } from "../support/job.js"
+import { exitCodes, nodes, reservePort } from "../support/nodes.js"
 import { serverList } from "./tables.js"
 
 const table = JSON.stringify(serverList(8))
@@ -77,6 +78,25 @@ describe("launching from a rank table", () => {
       stdout: "",
       stderr: expect.stringMatching(message)
     })
+  })
+})
+
+describe("a rank table of several servers", () => {
+  it("gives the nodes the table's ranks, and goes on without a server whose devices are all dropped", async () => {
+    const meeting = ["--nnodes", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", `127.0.0.1:${await reservePort()}`]
+    const devices = ["--rank-table", "hccl.json", "--fault-file", "fault-npus", "--replica-size", "2"]
+    const job = nodes([...meeting, ...devices, "--max-restarts", "1"], {
+      "hccl.json": JSON.stringify(serverList(2, 2))
+    })
+    const second = job.agent(["--server-id", "server-1", "--rdzv-conf", "is_host=1"])
+    const first = job.agent(["--server-id", "server-0", "--rdzv-conf", "is_host=0"])
+    await Promise.all([first.waitFor(/attempt=0 rank=1 world=4/), second.waitFor(/attempt=0 rank=3 world=4/)])
+    writeFileSync(join(job.cwd, "fault-npus"), '{"FaultRankIds":["1"]}')
+    job.touch("fail.0.1")
+    await second.waitFor(/attempt=1 rank=1 world=2/)
+    job.touch("finish")
+    expect(await exitCodes([first, second])).toEqual([0, 0])
+    expect(first.output()).not.toMatch(/up attempt=1/)
   })
 })
 

@@ -106,7 +106,8 @@ const fitTable = Command.make(
         message: `the output would overwrite the input ${overwritten}: name another file.`
       })
 
-    yield* warn(warnings)
+    const absent = faultFile !== undefined && identity(faultFile) === undefined
+    yield* warn(absent ? [...warnings, `${faultFile} does not exist, so it names no faulty rank`] : warnings)
     const renumbered = yield* Either.mapLeft(fit(table, need, faulty), ({ _tag, message }) => {
       const stale =
         output !== undefined && identity(output) ? `\n${output} is from an earlier fit, and was left as it was.` : ""
