@@ -60,7 +60,8 @@ const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duratio
     const [group, watchdog, rendezvous, devices, journal, shutdown] = yield* services
 
     const placement = yield* unlessStopped(devices.place, stop)
-    const membership = yield* unlessStopped(rendezvous.join(placement), stop).pipe(span("join"))
+    const prepare = Effect.suspend(() => group.prepare?.(placement) ?? Effect.void)
+    const membership = yield* unlessStopped(rendezvous.join(placement, prepare), stop).pipe(span("join"))
     if (!("attempt" in membership)) return membership
     const { attempt } = membership
     const { nodes, number, worldSize } = attempt

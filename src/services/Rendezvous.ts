@@ -27,9 +27,12 @@ export class Rendezvous extends Context.Tag("effect-regroup/Rendezvous")<
   {
     /**
      * Waits for a place in the next attempt. A spare that was never needed gets the job's last verdict instead.
-     * A failure ends the job on this node.
+     * A failure ends the job on this node. A newcomer to a running job runs `prepare` first, while the others train on.
      */
-    readonly join: (placement: Placement) => Effect.Effect<Membership | Verdict, JobError, Scope.Scope>
+    readonly join: (
+      placement: Placement,
+      prepare: Effect.Effect<void>
+    ) => Effect.Effect<Membership | Verdict, JobError, Scope.Scope>
   }
 >() {}
 

@@ -104,5 +104,7 @@ export class WorkerGroup extends Context.Tag("effect-regroup/WorkerGroup")<
       attempt: Attempt,
       placement: Placement
     ) => Effect.Effect<LocalWorkers, WorkerGroupStartupFailedError, Scope.Scope>
+    /** Does ahead of time what makes a first `start` slow, and returns when that is done or has taken too long. */
+    readonly prepare?: ((placement: Placement) => Effect.Effect<void>) | undefined
   }
 >() {}

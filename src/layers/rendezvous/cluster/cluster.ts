@@ -130,8 +130,11 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
     return yield* fault
   })
 
-  const findSeat = Effect.fnUntraced(function* ({ firstRank, workers }: Placement) {
+  const findSeat = Effect.fnUntraced(function* ({ firstRank, workers }: Placement, prepare: Effect.Effect<void>) {
     yield* retireIfUnfit
+    // Once the others have stopped, they are better off if this node is counted in at once.
+    const stopped = view.until(({ job }) => job.phase._tag !== "Running")
+    if (ticket === 0 && view.value.job.phase._tag === "Running") yield* Effect.raceFirst(prepare, stopped)
     const masterPort = yield* backend.network.freePort
     for (;;) {
       session.offer({
@@ -156,8 +159,8 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
   })
 
   return Rendezvous.of({
-    join: (placement) =>
-      Effect.raceFirst(findSeat(placement), session.failed).pipe(
+    join: (placement, prepare) =>
+      Effect.raceFirst(findSeat(placement, prepare), session.failed).pipe(
         Effect.withSpan("regroup.rendezvous.join", { captureStackTrace: false })
       )
   })

@@ -1,5 +1,5 @@
-import type { Failed, Outcome } from "../../../services/Attempt.js"
-import { nodesLost, ranksOf, sharesOf } from "./membership.js"
+import type { Failed, Outcome, Resized } from "../../../services/Attempt.js"
+import { listNames, nameOf, nodesLost, ranksOf, sharesOf } from "./membership.js"
 import type { Job } from "./records.js"
 import type { Proposal } from "./role.js"
 
@@ -22,6 +22,14 @@ export const canGoOn = (job: Job, { lost, signalled, spares, unfit }: Departures
   return !losesStore && staying.length + spares >= job.terms.minNodes
 }
 
+export const makingWay = (job: Job, signalled: Departures["signalled"]): typeof Resized.Type => {
+  const names = job.members.flatMap((member) => (signalled.has(member.id) ? [nameOf(member, job.members)] : []))
+  return {
+    _tag: "Resized",
+    reason: `${listNames(names)} got ${[...new Set(signalled.values())].join(", ")} and will leave`
+  }
+}
+
 /** The ranks of a dying node, and their peers, often fail before its agent is missed. The node is the cause. */
 const blameLoss = (job: Job, outcome: Failed, lost: Departures["lost"]): Failed => {
   const [reason] = lost.values()
@@ -36,11 +44,14 @@ export const reconsider = (job: Job, watched: Outcome, departures: Departures): 
   const { lost, signalled, unfit } = departures
   const outcome = watched._tag === "Failed" ? blameLoss(job, watched, lost) : watched
   const [signal] = signalled.values()
-  if (outcome._tag === "Succeeded" || outcome._tag === "Interrupted") return { outcome, leaving: [] }
+  if (outcome._tag === "Succeeded" || (outcome._tag === "Interrupted" && signal === undefined))
+    return { outcome, leaving: [] }
   if (!canGoOn(job, departures)) {
     return { outcome: signal === undefined ? outcome : { _tag: "Interrupted", signal }, leaving: [] }
   }
   const leaving = [...signalled.keys(), ...unfit]
+  // A scheduler signals a node's ranks too, and the watchdog takes that for the end of the whole job.
+  if (outcome._tag === "Interrupted") return { outcome: makingWay(job, signalled), leaving }
   if (outcome._tag === "Resized" || outcome.retry !== "policy") return { outcome, leaving }
   // A failure that leaves with its node cannot come again, so it spends no restart.
   const shares = sharesOf(job.members).filter((_, place) => leaving.includes(job.members[place]?.id ?? ""))

@@ -50,6 +50,8 @@ export const follow = Effect.fnUntraced(function* (
     Effect.tapError(({ kind, reason }) =>
       Effect.sync(() => {
         obstacle = kind === "denied" ? `${reason} (see REGROUP_TOKEN)` : reason
+        // It listened before it registered, so there is no point in waiting for it to begin.
+        if (kind === "refused") peer.lose({ closed: true, reason: unlinked() })
       })
     ),
     Effect.retry(Schedule.spaced(timing.retry)),

@@ -7,7 +7,7 @@ import type { Attempt, Outcome } from "../../../services/Attempt.js"
 import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import { drain, type Link, type Listener } from "../network/Network.js"
 import { Cell } from "./cell.js"
-import { canGoOn, type Departures, reconsider } from "./departures.js"
+import { canGoOn, type Departures, makingWay, reconsider } from "./departures.js"
 import { available, listNames, nameOf, nodesLost } from "./membership.js"
 import { Hello, makePeer, type Peer } from "./peer.js"
 import type { Job, Member } from "./records.js"
@@ -72,10 +72,8 @@ export const lead = Effect.fnUntraced(function* (
     if (from === self) failedCheck ??= failedCheckIn(event)
     if (failedCheckIn(event) !== undefined) departures.unfit.add(from.id)
     if (event._tag !== "StopRequested" || event.reason._tag !== "Interrupted") return events.offer(event)
-    const { signal } = event.reason
-    departures.signalled.set(from.id, signal)
-    if (!canGoOn(job, known())) return events.offer(event)
-    return requestStop({ _tag: "Resized", reason: `${nameOf(from, job.members)} got ${signal} and leaves` })
+    departures.signalled.set(from.id, event.reason.signal)
+    return requestStop(canGoOn(job, known()) ? makingWay(job, departures.signalled) : event.reason)
   }
 
   const unlinked = () => `it never connected to ${self.address}. If it is alive, see the firewalls and --local-addr`
