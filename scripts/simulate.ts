@@ -1,11 +1,12 @@
-// npm run simulate -- [COUNT [FIRST_SEED]]. With a count of 1, the seed's transcript is printed too.
+// npm run simulate -- [--nodes] [COUNT [FIRST_SEED]]. With a count of 1, the seed's transcript is printed too.
 // Every tenth seed also runs its checkpoint scenario, which takes longer.
 import * as Effect from "effect/Effect"
 import { simulate, simulateCheckpoints } from "../src/testing.js"
 
-const [count = 10_000, first = 0] = process.argv.slice(2).map(Number)
+const acrossNodes = process.argv[2] === "--nodes"
+const [count = acrossNodes ? 1000 : 10_000, first = 0] = process.argv.slice(acrossNodes ? 3 : 2).map(Number)
 if (!Number.isSafeInteger(count) || !Number.isSafeInteger(first) || count < 1) {
-  console.error("Usage: npm run simulate -- [COUNT [FIRST_SEED]]")
+  console.error("Usage: npm run simulate -- [--nodes] [COUNT [FIRST_SEED]]")
   process.exit(2)
 }
 

@@ -1,0 +1,124 @@
+import * as Cause from "effect/Cause"
+import * as Exit from "effect/Exit"
+import type { JobError } from "../../../errors/job.js"
+import { stored } from "../../../layers/rendezvous/cluster/records.js"
+import { isCharged } from "../../../services/Rendezvous.js"
+import type { VirtualRun } from "../virtualTime.js"
+import { hostName, type NodeObservation } from "./run.js"
+import { etcdOutageLimit, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
+
+interface Record {
+  readonly scenario: NodeScenario
+  readonly trace: ReadonlyArray<NodeObservation>
+  readonly run: VirtualRun<ReadonlyArray<Exit.Exit<ReadonlyArray<unknown>, JobError>>, never>
+}
+type Breaches = Generator<string, void, void>
+
+function* oneLiveAttempt({ trace }: Record): Breaches {
+  const live = new Map<number, number>()
+  let latest = -1
+  for (const entry of trace) {
+    if (entry._tag === "Fenced" && entry.attempt < latest)
+      yield `attempt ${entry.attempt} could commit after attempt ${latest} began`
+    if (entry._tag === "RankEnded") live.set(entry.attempt, (live.get(entry.attempt) ?? 0) - 1)
+    if (entry._tag !== "RankBegan") continue
+    for (const [attempt, ranks] of live) {
+      if (attempt !== entry.attempt && ranks > 0)
+        yield `attempt ${entry.attempt} began while attempt ${attempt} was live`
+    }
+    live.set(entry.attempt, (live.get(entry.attempt) ?? 0) + 1)
+    latest = Math.max(latest, entry.attempt)
+  }
+}
+
+function* noRankHeldTwice({ trace }: Record): Breaches {
+  const held = new Set<string>()
+  for (const entry of trace) {
+    if (entry._tag !== "RankBegan") continue
+    const seat = `rank ${entry.rank} of attempt ${entry.attempt}`
+    if (held.has(seat)) yield `${seat} was held twice`
+    held.add(seat)
+  }
+}
+
+/** Those that came from the store. A node that lost it, or missed a verdict while cut off, can only speak for itself. */
+const verdicts = (trace: Record["trace"]) =>
+  trace.flatMap((entry) => {
+    if (entry._tag !== "AttemptDecided") return []
+    const error = entry.verdict.outcome._tag === "Failed" ? entry.verdict.outcome.error : undefined
+    const ownWord =
+      error?._tag === "NodeLostError" && error.node === hostName(entry.node) && error.reason.includes("cut off")
+    return error?._tag === "StoreLostError" || ownWord ? [] : [entry]
+  })
+
+function* oneVerdictAndBudget({ scenario, trace }: Record): Breaches {
+  const first = new Map<number, string>()
+  let spent = 0
+  for (const { attempt, node, verdict } of verdicts(trace)) {
+    const text = stored.verdict.encode(verdict)
+    if ((first.get(attempt) ?? text) !== text) yield `${hostName(node)} has another verdict for attempt ${attempt}`
+    if (first.has(attempt)) continue
+    first.set(attempt, text)
+    if (isCharged(verdict.outcome) && verdict.restartAfter !== null && ++spent > scenario.maxRestarts) {
+      yield `attempt ${attempt} was restarted with the budget spent`
+    }
+  }
+}
+
+/** A fault that is too short to matter, alone. */
+const isHarmless = (fault: NodeFault, { faults }: NodeScenario) =>
+  "lasts" in fault &&
+  faults.length === 1 &&
+  fault.lasts < (fault._tag === "StoreOutage" ? etcdOutageLimit - nodeTimeout / 2 : nodeTimeout / 2)
+
+function* blameIsTrue({ scenario, trace }: Record): Breaches {
+  for (const { at, attempt, verdict } of verdicts(trace)) {
+    if (verdict.outcome._tag !== "Failed" || verdict.outcome.error._tag !== "NodeLostError") continue
+    const { node } = verdict.outcome.error
+    const touches = (fault: NodeFault) =>
+      "node" in fault
+        ? fault._tag !== "CrashRank" && hostName(fault.node) === node
+        : fault._tag === "StoreOutage" ||
+          fault.nodes.some((each) => hostName(each) === node || (scenario.store === "hosted" && each === 0))
+    // A node that comes back from a partition may be the first to speak, and cannot know which side was cut off.
+    const confusing = (fault: NodeFault) => fault._tag === "Partition" && fault.at + fault.lasts <= at
+    const excuses = scenario.faults.filter((fault) => fault.at <= at && !isHarmless(fault, scenario))
+    if (!excuses.some((fault) => touches(fault) || confusing(fault)))
+      yield `attempt ${attempt} blames ${node}, to which nothing happened`
+  }
+}
+
+function* jobEnds({ run, scenario }: Record): Breaches {
+  if (run.exit === undefined || Exit.isFailure(run.exit)) return yield "the nodes did not all end"
+  if (run.leftFibers + run.leftTimers > 0) yield `${run.leftFibers} fibers and ${run.leftTimers} timers were left`
+  const { faults, maxRestarts, minNodes, starts, store } = scenario
+  const serious = faults.filter((fault) => !isHarmless(fault, scenario))
+  const struck = new Set(
+    serious.flatMap((fault) => ("node" in fault ? [fault.node] : "nodes" in fault ? fault.nodes : []))
+  )
+  const canFinish =
+    starts.length - struck.size >= minNodes &&
+    (serious.length === 0 || maxRestarts >= 100) &&
+    !(store === "hosted" && struck.has(0)) &&
+    // Either may rightly end a job that has nodes enough: they need not have come yet.
+    !serious.some(({ _tag }) => _tag === "StoreOutage" || _tag === "Signal" || _tag === "BreakDevice")
+  for (const [node, exit] of run.exit.value.entries()) {
+    if (Exit.isFailure(exit) && Cause.isDie(exit.cause)) yield `${hostName(node)} died of ${Cause.pretty(exit.cause)}`
+    if (Exit.isFailure(exit) && canFinish && !struck.has(node))
+      yield `${hostName(node)} failed, though the job could finish`
+    if (
+      Exit.isSuccess(exit) &&
+      exit.value.some((result, rank) => result !== undefined && result !== rank + exit.value.length)
+    ) {
+      yield `${hostName(node)} has wrong results`
+    }
+  }
+}
+
+export const nodeViolationsIn = (record: Record): Array<string> => [
+  ...new Set(
+    [oneLiveAttempt, noRankHeldTwice, oneVerdictAndBudget, blameIsTrue, jobEnds].flatMap((invariant) => [
+      ...invariant(record)
+    ])
+  )
+]
