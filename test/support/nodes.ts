@@ -3,7 +3,7 @@ import { join } from "node:path"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Scope from "effect/Scope"
-import { onTestFinished } from "vitest"
+import { onTestFailed, onTestFinished } from "vitest"
 import { freePort } from "../../src/layers/rendezvous/freePort.js"
 import { type Running, readResult, regroup, workspace } from "./job.js"
 
@@ -48,6 +48,7 @@ export const nodes = (common: ReadonlyArray<string>, files: Record<string, strin
     const env = { XDG_CONFIG_HOME: join(cwd, "config"), REGROUP_TOKEN: "", ...options.env }
     const folder = runDir === null ? [] : ["--run-dir", runDir]
     const running = start(["--restart-backoff", "off", ...common, ...flags, ...folder, ...program], { cwd, env })
+    onTestFailed(() => console.error(`Agent ${running.pid} (${flags.join(" ")}):\n${running.output()}`))
     const result = () => readResult(join(cwd, runDir ?? ""))
     return {
       ...running,
