@@ -90,7 +90,9 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
     )
     if (save.busy.size > 0 || !saves.has(save.key)) return refuse
     forget(save)
-    return staged === undefined ? refuse : watch.aside(session.exclusive(staged.writer.discard(staged.path)), () => refuse)
+    return staged === undefined
+      ? refuse
+      : watch.aside(session.exclusive(staged.writer.discard(staged.path)), () => refuse)
   }
 
   const carriedOn = (rank: number) =>

@@ -1,7 +1,5 @@
-import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as FiberId from "effect/FiberId"
 import * as Schema from "effect/Schema"
 import { CollectiveAbortedError, type CollectiveError, CollectiveUsageError } from "../../errors/collective.js"
 import type { JobError } from "../../errors/job.js"
@@ -18,21 +16,21 @@ import { fromText, toText } from "./payload.js"
 import { arrayTypes, fromPayload, toPayload } from "./reduce.js"
 
 type Payloads = ReadonlyArray<string>
+type Answer = Exit.Exit<Payloads, CollectiveError>
 
 /** This rank's side of one group. */
 interface Rounds {
   readonly name: string
-  readonly waiting: Map<number, Deferred.Deferred<Payloads, CollectiveError>>
+  readonly waiting: Map<number, (answer: Answer) => void>
   last: number
   closed: CollectiveAbortedError | undefined
 }
 
 const close = (rounds: Rounds, error: CollectiveAbortedError) =>
-  Effect.suspend(() => {
+  Effect.sync(() => {
     rounds.closed ??= error
-    const waiters = [...rounds.waiting.values()]
+    for (const resume of rounds.waiting.values()) resume(Exit.fail(error))
     rounds.waiting.clear()
-    return Effect.forEach(waiters, Deferred.fail<CollectiveError>(error), { discard: true })
   })
 
 const isReduceOp = Schema.is(ReduceOp)
@@ -51,9 +49,16 @@ const makeGroup = (link: WorkerLink["Type"], rounds: Rounds, lowest: number, has
         )
       }
       const round = ++rounds.last
-      const answer = Deferred.unsafeMake<Payloads, CollectiveError>(FiberId.none)
-      rounds.waiting.set(round, answer)
-      return Effect.zipRight(link.send({ _tag: "Join", group: rounds.name, round, operation, payload }), answer)
+      // A Deferred would do, but making one is among the dearest steps of a round.
+      let early: Answer | undefined
+      rounds.waiting.set(round, (answer) => {
+        early = answer
+      })
+      const answer = Effect.async<Payloads, CollectiveError>((resume) => {
+        if (early === undefined) rounds.waiting.set(round, resume)
+        else resume(early)
+      })
+      return Effect.flatMap(link.send({ _tag: "Join", group: rounds.name, round, operation, payload }), () => answer)
     })
 
   const encode = <A, I, R>(operation: string, schema: Schema.Schema<A, I, R>, value: unknown) =>
@@ -124,12 +129,12 @@ export const makeCollective = (link: WorkerLink["Type"]): Effect.Effect<Collecti
     const world = open(worldGroup, undefined)
     const inWorld = (member: number) => Number.isInteger(member) && member >= 0 && member < worldSize
 
-    const answer = (group: string, round: number, exit: Exit.Exit<Payloads, CollectiveError>) => {
-      const waiting = groups.get(group)?.waiting
-      const waiter = waiting?.get(round)
-      waiting?.delete(round)
-      return waiter === undefined ? Effect.void : Deferred.done(waiter, exit)
-    }
+    const answer = (group: string, round: number, exit: Answer) =>
+      Effect.sync(() => {
+        const waiting = groups.get(group)?.waiting
+        waiting?.get(round)?.(exit)
+        waiting?.delete(round)
+      })
     const closeAll = (reason: string) =>
       Effect.suspend(() => {
         const error = new CollectiveAbortedError({ ranks: [], reason })

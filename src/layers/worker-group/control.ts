@@ -3,12 +3,9 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
-import { maxFrameBytes, protocolVersion, SupervisorMessage, WorkerMessage } from "../../services/Protocol.js"
-import { frameCodec, frameParser } from "./frames.js"
+import { maxFrameBytes, protocolVersion, type SupervisorMessage, type WorkerMessage } from "../../services/Protocol.js"
+import { frameParser, fromWorker, toWorker } from "./frames.js"
 import { startupFailure } from "./outlets.js"
-
-const fromWorker = frameCodec(WorkerMessage)
-const toWorker = frameCodec(SupervisorMessage)
 
 /** Workers are read no further while this much awaits the watchdog. */
 const maxQueued = { events: 4096, bytes: 16 * 1024 * 1024 }

@@ -55,15 +55,14 @@ const spansOf = (span: Tracer.AnySpan | undefined): ReadonlyArray<string> =>
     : [...spansOf(Option.getOrUndefined(span.parent)), `  in ${span.name}`]
 
 const makeRouter = () => {
-  const handlers = new Map<string, ReadonlyArray<Handler>>()
+  const handlers = new Map<string, Handler>()
   // A handler is stored under its own tag, so it only ever gets that kind of message.
   const on: WorkerLink["Type"]["on"] = (tag, handler) =>
-    Effect.sync(() => handlers.set(tag, [...(handlers.get(tag) ?? []), handler as Handler]))
-  const route: Handler = (message) =>
-    (handlers.get(message._tag) ?? []).reduce<Effect.Effect<void>>(
-      (before, handler) => Effect.flatMap(before, () => handler(message)),
-      Effect.void
-    )
+    Effect.sync(() => {
+      const [before, added] = [handlers.get(tag), handler as Handler]
+      handlers.set(tag, before ? (message) => Effect.flatMap(before(message), () => added(message)) : added)
+    })
+  const route: Handler = (message) => handlers.get(message._tag)?.(message) ?? Effect.void
   return { on, route }
 }
 
@@ -88,8 +87,9 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
       if (message._tag === "Welcome") return Effect.zipRight(Deferred.succeed(welcomed, message), listening.await)
       return route(message)
     }
-    yield* Effect.flatMap(link.inbox.take, hear).pipe(
-      Effect.forever,
+    const next = Effect.flatMap(link.inbox.take, hear)
+    // Not `forever`, which would yield after each message.
+    yield* Effect.whileLoop({ while: () => true, body: () => next, step: () => {} }).pipe(
       Effect.catchTag("NoSuchElementException", () => stop("the supervisor has gone")),
       Effect.forkScoped
     )

@@ -4,12 +4,9 @@ import * as Either from "effect/Either"
 import * as Exit from "effect/Exit"
 import * as Mailbox from "effect/Mailbox"
 import type * as Scope from "effect/Scope"
-import { SupervisorMessage, WorkerMessage } from "../../services/Protocol.js"
+import type { SupervisorMessage, WorkerMessage } from "../../services/Protocol.js"
 import type { Link } from "../../services/WorkerLink.js"
-import { frameCodec, frameParser } from "../worker-group/frames.js"
-
-const outgoing = frameCodec(WorkerMessage)
-const incoming = frameCodec(SupervisorMessage)
+import { frameParser, fromWorker, toWorker } from "../worker-group/frames.js"
 
 /** Closing waits for what was written to leave, so that a rank's last words arrive before its exit. */
 export const openSocket = (path: string): Effect.Effect<Socket, never, Scope.Scope> =>
@@ -34,7 +31,7 @@ export const socketLink = (path: string, attempt: number): Effect.Effect<SocketL
     const inbox = yield* Mailbox.make<SupervisorMessage>()
     const socket = yield* openSocket(path)
     const parse = frameParser((frame) => {
-      const decoded = incoming.decode(frame)
+      const decoded = toWorker.decode(frame)
       // A newer supervisor may know messages that this worker does not.
       if (Either.isRight(decoded) && decoded.right.attempt === attempt) inbox.unsafeOffer(decoded.right.message)
       return undefined
@@ -42,7 +39,7 @@ export const socketLink = (path: string, attempt: number): Effect.Effect<SocketL
     socket.on("data", (chunk) => parse(chunk) === undefined || socket.destroy())
     socket.on("close", () => inbox.unsafeDone(Exit.void))
     const unsafeSend = (message: WorkerMessage) => {
-      if (socket.writable) socket.write(outgoing.encode(message, attempt))
+      if (socket.writable) socket.write(fromWorker.encode(message, attempt))
     }
     return { inbox, unsafeSend, send: (message) => Effect.sync(() => unsafeSend(message)) }
   })

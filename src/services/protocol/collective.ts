@@ -1,3 +1,4 @@
+import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { CollectiveError } from "../../errors/collective.js"
 import { Rank, Ranks } from "../../errors/fields.js"
@@ -49,6 +50,27 @@ export const Release = Schema.TaggedStruct("Release", {
 
 /** The round cannot finish, and the attempt goes on. */
 export const Refuse = Schema.TaggedStruct("Refuse", { group: Schema.String, round: Schema.Int, error: CollectiveError })
+
+const isOperation = Schema.is(Operation)
+
+const inRound = (frame: unknown, tag: string): frame is Record<string, unknown> =>
+  Predicate.isRecord(frame) &&
+  frame._tag === tag &&
+  typeof frame.group === "string" &&
+  Number.isSafeInteger(frame.round)
+
+/*
+ * These two are nearly all the traffic, and are their own JSON form. The guards accept only what the schemas do, at a
+ * fraction of the cost; whatever they turn down still goes through the schemas.
+ */
+
+export const isPlainJoin = (frame: unknown): frame is typeof Join.Type =>
+  inRound(frame, "Join") &&
+  (frame.payload === undefined || typeof frame.payload === "string") &&
+  (Predicate.isTagged(frame.operation, "barrier") || isOperation(frame.operation))
+
+export const isPlainRelease = (frame: unknown): frame is typeof Release.Type =>
+  inRound(frame, "Release") && Array.isArray(frame.payloads) && frame.payloads.every(Predicate.isString)
 
 export const fromWorker = [OpenGroup, CloseGroup, Join] as const
 export const toWorker = [Release, Refuse] as const
