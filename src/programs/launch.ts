@@ -10,11 +10,11 @@ import * as MemoryJournal from "../layers/journal/MemoryJournal.js"
 import * as RuleWatchdog from "../layers/monitor/RuleWatchdog.js"
 import * as LocalRendezvous from "../layers/rendezvous/LocalRendezvous.js"
 import type { Readiness, WorkerServices } from "../layers/worker/session.js"
-import * as FiberWorkerGroup from "../layers/worker-group/FiberWorkerGroup.js"
 import type { RecoveryMode } from "../layers/worker-group/survivors.js"
 import { Journal } from "../services/Journal.js"
 import type { Rendezvous } from "../services/Rendezvous.js"
 import { readCheckpoints } from "./launch/checkpoints.js"
+import { fiberGroup } from "./launch/fibers.js"
 import { type Observer, observed } from "./launch/observe.js"
 import { decodeFailure, decodeResult, type LaunchError, type Schemas } from "./launch/outcomes.js"
 import { processGroup, type WorkerProgram } from "./launch/processes.js"
@@ -38,7 +38,8 @@ export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, 
   readonly observe?: Observer<RO> | undefined
 }
 
-export interface FiberOptions {
+/** Fibers need the Schemas only with a `rendezvous`, for results and failures that come from other nodes. */
+export interface FiberOptions<A, E, AI, EI> extends Schemas<A, E, AI, EI> {
   /** `manual`: each worker calls `monitor.ready` itself. By default it is ready once its Effect has started. */
   readonly readiness?: Readiness | undefined
 }
@@ -52,9 +53,9 @@ export interface ProcessLaunchOptions<A, E, AI, EI> extends Schemas<A, E, AI, EI
  * Runs a worker on every rank: an Effect as fibers, a module or command as processes. It succeeds with the results in
  * rank order, and fails with the root cause of the last attempt.
  */
-export function launch<A, E, R, RS = never, RO = never, EZ = never, RZ = never>(
+export function launch<A, E, R, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: Effect.Effect<A, E, R>,
-  options?: LaunchOptions<NoInfer<E>, RS, RO, EZ, RZ> & FiberOptions
+  options?: LaunchOptions<NoInfer<E>, RS, RO, EZ, RZ> & FiberOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
 ): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, Exclude<R, WorkerServices> | RS | RO | Exclude<RZ, Journal>>
 export function launch<A = unknown, E = unknown, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: WorkerProgram,
@@ -63,7 +64,7 @@ export function launch<A = unknown, E = unknown, AI = A, EI = E, RS = never, RO 
 export function launch<R, RS, RO, EZ, RZ>(
   worker: Effect.Effect<unknown, unknown, R> | WorkerProgram,
   options: LaunchOptions<unknown, RS, RO, EZ, RZ> &
-    FiberOptions &
+    FiberOptions<unknown, unknown, unknown, unknown> &
     ProcessLaunchOptions<unknown, unknown, unknown, unknown> = {}
 ): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> {
   return Effect.gen(function* () {
@@ -71,7 +72,9 @@ export function launch<R, RS, RO, EZ, RZ>(
     const worldSize = yield* readWorldSize(options.worldSize)
     const policy = Schedule.isSchedule(options.restart) ? options.restart : yield* readMaxRestarts(options.restart)
     const schedule = typeof policy === "number" ? Restart.budget(policy) : policy
-    const typed = (error: JobError) => asLaunchError(decodeFailure(error, options.error))
+    const inFibers = isEffect(worker)
+    const oneProcess = inFibers && options.rendezvous === undefined
+    const typed = (error: JobError) => asLaunchError(oneProcess ? error : decodeFailure(error, options.error))
 
     const base = Option.getOrUndefined(yield* Effect.serviceOption(Journal)) ?? (yield* MemoryJournal.make())
     const journal = options.observe === undefined ? base : yield* observed(base, options.observe)
@@ -79,16 +82,15 @@ export function launch<R, RS, RO, EZ, RZ>(
     const { readiness } = options
     const recovery = yield* readRecovery(options.recovery)
     const { monitorInterval, shutdownTimeout } = settings
-    const inFibers = isEffect(worker)
     const group = inFibers
-      ? FiberWorkerGroup.layer(worker, { readiness, recovery, monitorInterval, shutdownTimeout })
+      ? fiberGroup(worker, { readiness, recovery, monitorInterval, shutdownTimeout }, oneProcess ? undefined : options)
       : processGroup(worker, {
           inPlace: recovery === "in-place",
           standby: options.standby ?? policy !== 0,
           grace: shutdownTimeout
         })
     const rendezvous = options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } })
-    const { checkpoints, storage } = yield* readCheckpoints(options.checkpoints, inFibers && !options.rendezvous)
+    const { checkpoints, storage } = yield* readCheckpoints(options.checkpoints, oneProcess)
     const watchdog = RuleWatchdog.layer({ ...settings, checkpoints })
 
     const results = yield* supervise({ restart: Schedule.mapInput(schedule, typed), shutdownTimeout }).pipe(
@@ -97,7 +99,7 @@ export function launch<R, RS, RO, EZ, RZ>(
       Effect.provideService(CheckpointStorage, storage),
       Effect.provideService(Journal, journal)
     )
-    if (inFibers) return results
+    if (oneProcess) return results
     return yield* Effect.forEach(results, (result, rank) => decodeResult(result, options.success, rank))
   }).pipe(Effect.scoped)
 }

@@ -12,7 +12,7 @@ import { type Ending, type Readiness, runSession, type WorkerServices } from "..
 import { socketLink } from "../layers/worker/socket.js"
 import { workerVariables } from "../services/Protocol.js"
 import type { Link } from "../services/WorkerLink.js"
-import { encodeFailure, encodeResult, type Schemas } from "./launch/outcomes.js"
+import { encodeResult, encodingFailures, type Schemas } from "./launch/outcomes.js"
 
 export interface RunWorkerOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
   /** `manual`: the worker calls `monitor.ready` itself. By default it is ready once its Effect has started. */
@@ -47,18 +47,20 @@ const runAttempt = <A, E, AI, EI>(
   Effect.gen(function* () {
     const { attempt, rank, socket } = yield* place
     const seat = { rank, attempt, host: hostname() }
-    const { inbox, send, unsafeSend } = yield* socketLink(socket, attempt)
+    const line = yield* socketLink(socket, attempt)
+    const { inbox, send } = encodingFailures(line, options.error)
     const link: Link = {
       inbox,
       send: (message) => {
-        if (message._tag === "WatchStop") sigterm.passOn = () => unsafeSend({ _tag: "Signalled", signal: "SIGTERM" })
-        return send(encodeFailure(message, options.error))
+        if (message._tag === "WatchStop")
+          sigterm.passOn = () => line.unsafeSend({ _tag: "Signalled", signal: "SIGTERM" })
+        return send(message)
       }
     }
     // A throw in a timer or a promise is outside every fiber, and Node ends the process once this returns.
     yield* onProcess("uncaughtExceptionMonitor", (error: unknown) => {
       if (process.listenerCount("uncaughtException") > 0) return
-      unsafeSend({ _tag: "Fail", error: toJobError(seat, Cause.die(error)), retry: true })
+      line.unsafeSend({ _tag: "Fail", error: toJobError(seat, Cause.die(error)), retry: true })
     })
     const worker = Effect.flatMap(effect, (result) => encodeResult(result, options.success))
     return yield* runSession({

@@ -2,7 +2,7 @@
 
 const hidden = 16
 const batchSize = 32
-const learningRate = 0.05
+const learningRate = 0.1
 
 const target = (x: number) => Math.sin(3 * x)
 
@@ -12,7 +12,7 @@ const noise = (a: number, b: number, c: number) =>
 
 /** Each unit has an input weight, a bias and an output weight, in that order. */
 export const initialWeights = (): Float64Array =>
-  Float64Array.from({ length: 3 * hidden }, (_, index) => noise(-1, 0, index) * (index % 3 === 0 ? 3 : 0.5))
+  Float64Array.from({ length: 3 * hidden }, (_, index) => noise(-1, 0, index) * ([4, 2, 0.3][index % 3] ?? 0))
 
 /** The mean squared error on this rank's share of a step's batch, and its gradient. */
 export const backward = (

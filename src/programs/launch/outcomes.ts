@@ -7,8 +7,8 @@ import type { JobError } from "../../errors/job.js"
 import { UserExceptionWithTraceback } from "../../errors/worker.js"
 import { fromText, survivesJson, toText } from "../../layers/collective/payload.js"
 import { summarize } from "../../layers/worker/failure.js"
-import type { WorkerMessage } from "../../services/Protocol.js"
 import { maxPayloadBytes } from "../../services/protocol/collective.js"
+import type { Link } from "../../services/WorkerLink.js"
 
 /** What a worker process and its `launch` share, so that its result and its failure arrive with their types. */
 export interface Schemas<A, E, AI = A, EI = E> {
@@ -65,10 +65,15 @@ const convert = (error: JobError, by: (value: unknown) => Either.Either<unknown,
         ...Either.match(by(error.error), { onLeft: () => ({ expected: false }), onRight: (error) => ({ error }) })
       })
 
-export const encodeFailure = <E, I>(message: WorkerMessage, schema: Schema.Schema<E, I> | undefined): WorkerMessage =>
-  message._tag === "Fail" && schema !== undefined
-    ? { ...message, error: convert(message.error, Schema.encodeUnknownEither(schema)) }
-    : message
+/** The same link, but an expected failure's value goes over it encoded. */
+export const encodingFailures = <E, I>({ inbox, send }: Link, schema: Schema.Schema<E, I> | undefined): Link => {
+  if (schema === undefined) return { inbox, send }
+  const encode = Schema.encodeUnknownEither(schema)
+  return {
+    inbox,
+    send: (message) => send(message._tag === "Fail" ? { ...message, error: convert(message.error, encode) } : message)
+  }
+}
 
 export const decodeFailure = <E, I>(error: JobError, schema: Schema.Schema<E, I> | undefined): JobError =>
   schema === undefined ? error : convert(error, Schema.decodeUnknownEither(schema))
