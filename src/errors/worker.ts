@@ -36,8 +36,8 @@ export class WorkerExitedError extends Schema.TaggedError<WorkerExitedError>()("
   code: Schema.NullOr(Schema.Int),
   signal: Schema.NullOr(Schema.String),
   lastOutput: Schema.String,
-  /** Where the rank was, if it left a stack behind, as after a segfault. */
-  stack: Schema.optional(Schema.String),
+  /** Where the rank was, if it left a stack behind, as after a segfault. `stack` is taken by `Error` itself. */
+  lastStack: Schema.optional(Schema.String),
   /** What the evidence points to, such as memory, or the operation that needed the rank. */
   hint: Schema.optional(Schema.String)
 }) {

@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process"
+import { existsSync, writeFileSync } from "node:fs"
 import { createServer } from "node:net"
 import { join } from "node:path"
 import { describe, expect, it, onTestFinished } from "vitest"
@@ -64,7 +65,7 @@ describe.skipIf(lacks("python"))("a real job", () => {
 
     const watching = regroup(["status", "--watch"], { cwd })
     await watching.waitFor(/^running: training/)
-    execFileSync("touch", [join(cwd, "finish")])
+    writeFileSync(join(cwd, "finish"), "")
     const { code, stderr } = await running.finished
     expect(code).toBe(0)
     expect(stderr).toMatch(/regroup: goodput [\d.]+% of .*starting .*\nregroup: the job succeeded after 1 restart/)
@@ -183,10 +184,11 @@ dist.destroy_process_group()
     })
     const running = regroup(["--nproc-per-node", "3", "--run-dir", "run", "train.py"], { cwd })
     await running.waitFor(/rank 1 on \S+ is a straggler: the others spend \d+% of their time/)
+    expect(existsSync(join(cwd, "uneven"))).toBe(true)
     const { ranks, stragglers } = JSON.parse((await status(cwd, "run", "--json")).stdout)
     expect(stragglers).toMatchObject([{ rank: 1 }])
     expect(ranks[0].collective).toBeGreaterThan(10)
-    execFileSync("touch", [join(cwd, "finish")])
+    writeFileSync(join(cwd, "finish"), "")
     expect((await running.finished).stderr.match(/straggler/g)).toHaveLength(1)
   }
 )

@@ -137,8 +137,11 @@ const make = Effect.fn("FileJournal.open")(function* (options: Options) {
         // Leaving first means that of nodes that end together, the last finds itself alone.
         return Effect.all([append, options.job === undefined ? Effect.void : seat.leave, saveResult("end")])
       case "AttemptStarted":
+        state.leading = false
+        break
       case "RankStarted":
-        state.leading = entry._tag === "RankStarted"
+        // Other nodes record the start of their own ranks alone.
+        state.leading ||= entry.rank === 0
     }
     return resultTags.includes(entry._tag) ? Effect.zipRight(append, stale.open) : append
   }

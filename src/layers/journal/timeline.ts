@@ -79,7 +79,7 @@ export class Timeline {
     if (moments.decidedAt !== undefined) return
     switch (entry._tag) {
       case "RankStarted":
-        moments.watched = true
+        moments.watched ||= entry.rank === 0
         return
       case "AttemptReady":
       case "CheckpointCommitted":
@@ -97,7 +97,7 @@ export class Timeline {
         }
         return
       case "Notice":
-        moments.stalled ||= entry.topic === "hang"
+        moments.stalled ||= entry.topic === "hang" || entry.topic === "silence"
         return
       case "RankFailed":
         moments.firstFailureAt ??= at

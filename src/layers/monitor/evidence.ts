@@ -35,13 +35,21 @@ export const ofException = ({ host, rank }: Place, exception: Exception, exitCod
 
 /** `raised` is what a process behind the rank's wrapper reported, if any did. */
 export const ofExit = (place: Place, exit: Exited, raised: Exception | undefined): Evidence => {
-  const { code, lastOutput, signal, stack } = exit
+  const { code, lastOutput, signal, stack: lastStack } = exit
   // An uncaught exception ends Python and Node with code 1. After any other, a traceback in the output was handled.
   const exception = exit.recorded ?? raised ?? (code === 1 ? exceptionIn(lastOutput) : undefined)
   if (exception !== undefined && code !== null) return ofException(place, exception, code)
   const words = signal === "SIGKILL" ? "" : lastOutput.slice(-4000)
   const hint = exit.outOfMemory ? "out of memory: the kernel's count of such kills rose" : hintFor(words)
-  const error = new WorkerExitedError({ ranks: [place.rank], host: place.host, code, signal, lastOutput, stack, hint })
+  const error = new WorkerExitedError({
+    ranks: [place.rank],
+    host: place.host,
+    code,
+    signal,
+    lastOutput,
+    lastStack,
+    hint
+  })
   const casualty = hint === undefined && isCasualtyText(words)
   return { rank: place.rank, error, casualty, timeout: timeoutIn(words) }
 }

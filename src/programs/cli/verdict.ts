@@ -49,8 +49,8 @@ export const renderStacks = (
 const evidence = (error: JobError): ReadonlyArray<string> => {
   if (error._tag === "UserExceptionWithTraceback") return stackExcerpt(error.traceback, most.traceback)
   if (error._tag !== "WorkerExitedError") return []
-  return error.stack
-    ? stackExcerpt(error.stack, most.traceback)
+  return error.lastStack
+    ? stackExcerpt(error.lastStack, most.traceback)
     : titled("Its last output:", excerpt(error.lastOutput, most.output))
 }
 

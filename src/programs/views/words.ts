@@ -18,7 +18,7 @@ export const standing = ({
     return { word: "dead", detail: `the supervisor died without a verdict${ago && `; last event ${ago}`}`, mood: "bad" }
   }
   if (activity === "stalled")
-    return { word: "stalled", detail: "nothing has moved since the hang warning", mood: "bad" }
+    return { word: "stalled", detail: "nothing has moved since the last warning", mood: "bad" }
   if (supervisor === "alive") {
     return {
       word: "running",

@@ -48,7 +48,7 @@ const stacksOf = (stacks: ReadonlyArray<SharedStack>, blamed: ReadonlyArray<numb
 const evidence = (error: JobError) =>
   error._tag === "UserExceptionWithTraceback"
     ? [block("Traceback", error.traceback)]
-    : error._tag === "WorkerExitedError" && [block("Stack", error.stack), block("Last output", error.lastOutput)]
+    : error._tag === "WorkerExitedError" && [block("Stack", error.lastStack), block("Last output", error.lastOutput)]
 
 const figures = (run: Run, details: Details) => {
   const { attempts } = run.result
@@ -64,7 +64,7 @@ const figures = (run: Run, details: Details) => {
     figure(
       "Time not training",
       formatDuration(wall - parts.training - parts.unknown),
-      parts.unknown > 0 ? `and ${formatDuration(parts.unknown)} unknown` : "starts, faults and redone steps"
+      parts.unknown > 0 ? `and ${formatDuration(parts.unknown)} unknown` : "starts and recoveries"
     ),
     figure("Ranks", attempts.at(-1)?.worldSize ?? 0, nodes === 1 ? "on one node" : `on ${nodes} nodes`),
     figure(
