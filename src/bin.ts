@@ -40,9 +40,13 @@ const load = () => {
       fs.rmSync(partial, { force: true })
     }
   }
-  // The cache holds the functions that have run, so `--help` would make a poor one.
-  const ranJob = (status: number) => status === 0 && process.argv.length > 3
-  if (cachedData === undefined) process.once("exit", (status) => ranJob(status) && ifPossible(save))
+  // The cache holds the functions that have run, so `--help` or a refused command line would make a poor one.
+  if (cachedData === undefined && process.argv.length > 3) {
+    const atExit = (status: number) => status === 0 && ifPossible(save)
+    process.once("exit", atExit)
+    // V8 refuses a cache that was made under other flags. This comes from cli/run/memory.ts.
+    process.once("regroup:v8-flags", () => process.off("exit", atExit) && ifPossible(save))
+  }
   return script.runInThisContext()
 }
 

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync } from "node:fs"
+import { copyFileSync, existsSync, readdirSync, readFileSync } from "node:fs"
 import { availableParallelism } from "node:os"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
@@ -24,6 +24,16 @@ it("prints its help and version", async () => {
   expect(await output("-h")).toMatch(/^ {2}status .*--nproc-per-node N .*--hang-warn TIME /ms)
   expect(await output("status --help")).toMatch(/^Usage: regroup status .*\n {2}--json {2,}\w/s)
   expect(await output("--version")).toBe(`${JSON.parse(readFileSync(join(root, "package.json"), "utf8")).version}\n`)
+})
+
+it("leaves a code cache that V8 accepts, also from a job that outlasts the change of V8's flags", async () => {
+  const cwd = workspace({ "package.json": '{"type": "module"}' })
+  for (const file of ["bin.js", "regroup.cjs"]) copyFileSync(join(root, "dist/cli", file), join(cwd, file))
+  expect((await start(process.execPath, words("bin.js --no-python sleep 0.5"), { cwd }).finished).code).toBe(0)
+  const rejected = `new vm.Script(fs.readFileSync("regroup.cjs", "utf8"), {
+    cachedData: fs.readFileSync(fs.readdirSync(".").find((file) => file.endsWith(".cache")))
+  }).cachedDataRejected`
+  expect((await start(process.execPath, ["-p", rejected], { cwd }).finished).stdout).toContain("false")
 })
 
 describe.skipIf(lacks("python"))("a program", () => {

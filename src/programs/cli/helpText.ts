@@ -20,16 +20,19 @@ const linesOf = (doc: HelpDoc.HelpDoc): ReadonlyArray<string> => {
     case "Paragraph":
       return [spanText(doc.value)].filter((line) => !filler.test(line))
     case "DescriptionList":
-      return doc.definitions.map(([term, meaning]) => helpRow(spanText(term), linesOf(meaning).join(" ")))
+      return doc.definitions.map(([term, meaning]) =>
+        helpRow(spanText(term).replace(/^\((.*)\)$/, "$1"), linesOf(meaning).join(" "))
+      )
     case "Enumeration":
-      return doc.elements.flatMap(linesOf).map((line) => `  ${line}`)
+      // Subcommands, each with its whole usage, padded to the longest. Its own help has that.
+      return doc.elements.flatMap(linesOf).map((line) => helpRow(line.replace(/ .*/, ""), line.replace(/.* {2}/, "")))
     case "Sequence":
       return [...linesOf(doc.left), ...linesOf(doc.right)]
   }
 }
 
 /** A command's help with one line an option, and none of the colours that @effect/cli writes even to a pipe. */
-export const helpText = (usage: Usage.Usage, doc: HelpDoc.HelpDoc): string =>
-  [`Usage: regroup ${linesOf(Usage.getHelp(usage)).join(" ")}`, ...linesOf(doc)]
+export const helpText = (parent: string, usage: Usage.Usage, doc: HelpDoc.HelpDoc): string =>
+  [`Usage: ${parent} ${linesOf(Usage.getHelp(usage)).join(" ")}`, ...linesOf(doc)]
     .filter((line) => line !== "Description:")
     .join("\n")

@@ -83,7 +83,8 @@ export const subcommand =
         Effect.mapError(({ error }) => misuse(safeLine(HelpDoc.toAnsiText(error))))
       )
       if (directive._tag === "BuiltIn" && directive.option._tag === "ShowHelp") {
-        return yield* Console.log(helpText(directive.option.usage, directive.option.helpDoc))
+        const parent = Option.isSome(child) ? `regroup ${name}` : "regroup"
+        return yield* Console.log(helpText(parent, directive.option.usage, directive.option.helpDoc))
       }
       if (directive._tag === "UserDefined" && directive.leftover.length > 0) {
         return yield* misuse(`${name} did not expect "${directive.leftover[0]}".`)

@@ -27,6 +27,7 @@ import { ConsoleView, warning } from "./console.js"
 import { writeErrorFile } from "./errorFile.js"
 import type { Flags } from "./flags.js"
 import { chooseRunDir } from "./folder.js"
+import { keepMemoryFlat } from "./memory.js"
 import type { Job, Plan } from "./plan.js"
 import { countWorkers } from "./workerCount.js"
 
@@ -81,6 +82,7 @@ const superviseOnConsole = (job: Job, meeting: Meeting, view: ConsoleView) =>
         )
       )
     )
+    yield* Effect.forkScoped(keepMemoryFlat)
     yield* supervise({ restart: restartSchedule(job.flags), shutdownTimeout: job.flags.shutdownTimeout }).pipe(
       Effect.provide(services),
       Effect.ensuring(Fiber.await(shown))
