@@ -253,6 +253,16 @@ describe("a commit", () => {
     })
   )
 
+  it.effect("waits for the job to confirm that this node still leads it", () =>
+    Effect.gen(function* () {
+      const place = inMemory()
+      const asked = yield* Effect.makeLatch()
+      const writer = yield* open(place, { confirm: Effect.andThen(asked.open, Effect.never) })
+      yield* Effect.raceFirst(save(place, writer, 1), asked.await)
+      expect(yield* steps(place)).toEqual([])
+    })
+  )
+
   it.effect.each(["a power cut", "a full disk"])("survives %s at each of its operations", (disaster) =>
     Effect.gen(function* () {
       for (let at = 0, struck = true; struck; at++) {

@@ -33,13 +33,15 @@ export const watchLateness = (watch: Watch, wait: Wait): void => {
         )
         const ranks = missing.filter((rank) => busyAt(rank) <= since)
         const writing = missing.filter((rank) => !absent.includes(rank))
+        // The commonest slip is a save under `if rank == 0` that does not say so.
+        const alone = waiting.length === 1 ? `to save from one rank, pass ranks=[${waiting[0]}]` : undefined
         const facts = {
           ranks,
           missingRanks: missing,
           waitingRanks: waiting,
           operation: writing.length === 0 ? wait.operation : `the end of ${wait.operation}`,
           elapsed: Duration.millis(Math.round(now - wait.since)),
-          hint: writing.length === 0 ? undefined : `${ranksThat(writing, "is", "are")} still writing`
+          hint: writing.length === 0 ? alone : `${ranksThat(writing, "is", "are")} still writing`
         }
         if (now >= since + limit) {
           const error = new CollectiveTimeoutError({ ...facts, timeout })
