@@ -12,12 +12,13 @@ import os
 
 def start() -> None:
     """Called before the script. In a template it returns only in the ranks forked from it."""
+    has_packages = False
     if "REGROUP_TEMPLATE" in os.environ:
         from .script import hold
 
-        hold(os.environ.pop("REGROUP_TEMPLATE"))
+        has_packages = hold(os.environ.pop("REGROUP_TEMPLATE"))
     lessons = os.environ.pop("REGROUP_LESSONS", None)
     if lessons is not None:
         from .learner import learn
 
-        learn(lessons)
+        learn(lessons, has_packages)

@@ -31,6 +31,14 @@ def within(name: str, packages: set[str]) -> str | None:
     return name or None
 
 
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
 def _importer() -> str:
     """The module whose import is running."""
     frame: FrameType | None = sys._getframe(1)
@@ -48,8 +56,8 @@ class Importer:
         self.excluded = excluded
         #: Every module that was looked for, found or not.
         self.sought: set[str] = set()
-        #: The file of each top-level package.
-        self.places: dict[str, str] = {}
+        #: The file of each top-level package, as it was just before its import.
+        self.stamps: dict[str, tuple[int, int] | None] = {}
         self._watched = watched
         self.streams = randomness.Streams()
         self._reads_of: dict[str, set[str]] = {}
@@ -86,6 +94,10 @@ class Importer:
         for variable in self._reads_of.get(name, set()).intersection(variables):
             self.spoil(name, f"it reads {variable} when imported, which the script sets first")
 
+    def changed(self) -> str | None:
+        """The file of a package that has been installed anew. Looking at every module's would slow each restart."""
+        return next((place for place, stamp in self.stamps.items() if _stamp(place) != stamp), None)
+
     def spoil(self, name: str, reason: str) -> NoReturn:
         self._template.send("Spoiled", module=name, reason=reason)
         os._exit(0)
@@ -99,8 +111,10 @@ class Importer:
             self.spoil(self._current, f"it imports {excluded}")
         spec = learner.resolve(name, self) if path is None else None
         if spec is not None:
-            self.places[name] = learner.place_of(spec)
-            if not learner.is_installed(self.places[name]):
+            place = learner.place_of(spec)
+            if learner.is_package(place) and spec.origin:
+                self.stamps[place] = _stamp(place)
+            elif not learner.is_installed(place):
                 self.spoil(self._current, f"it imports {name}, which is not an installed package")
         if name in randomness.GENERATORS and (spec := spec or PathFinder.find_spec(name, path)):
             self.streams.follow(spec)

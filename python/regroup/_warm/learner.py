@@ -8,6 +8,7 @@ set by then. The kinds are:
     installed   a module of an installed package or of the standard library
     own         a top-level module of the user's
     configured  an installed package that may have read those variables in native code, where the template cannot see
+    first       the same, and no package was imported before it
 """
 
 from __future__ import annotations
@@ -61,8 +62,9 @@ def _in_package(frame: FrameType) -> bool:
 
 
 class _Learner:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, has_packages: bool) -> None:
         self._path = path
+        self._has_packages = has_packages
         self._own = {"regroup", "sitecustomize", "usercustomize"}
         self._set: set[str] = set()
 
@@ -80,9 +82,10 @@ class _Learner:
                 self._own.add(name)
                 self._note("own", name, place)
             elif is_package(place) and self._set - _ADDRESSES and (name in _NATIVE or self._script_asks()):
-                self._note("configured", name, place)
+                self._note("configured" if self._has_packages else "first", name, place)
             else:
                 self._note("installed", name, place)
+            self._has_packages |= is_package(place)
         return spec
 
     def watching(self, change: Callable[..., None]) -> Callable[..., None]:
@@ -122,10 +125,10 @@ class _Learner:
             pass
 
 
-def learn(path: str) -> None:
+def learn(path: str, has_packages: bool) -> None:
     # The file's existence tells the supervisor that this interpreter runs our `sitecustomize`.
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-    learner = _Learner(path)
+    learner = _Learner(path, has_packages)
     sys.meta_path.insert(0, learner)
     os.putenv = learner.watching(os.putenv)
     os.unsetenv = learner.watching(os.unsetenv)

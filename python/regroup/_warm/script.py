@@ -18,25 +18,18 @@ if TYPE_CHECKING:
     from .._wire import Message
 
 
-def hold(address: str) -> None:
-    """Returns only in a new rank, whose script should then run."""
+def hold(address: str) -> bool:
+    """Returns only in a new rank, whose script should then run. It says whether the rank has any package yet."""
     with never_returning_on_error():
         channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         channel.connect(address)
         packages = _Packages()
         order = Template(channel, packages).serve()
-        sys.argv[1:] = order["args"]
+        sys.argv[len(sys.argv) - len(order["args"]) :] = order["args"]
         if hasattr(sys, "orig_argv"):
             sys.orig_argv[1:] = order["command"][1:]
         packages.replay()
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns
+        return packages.any
 
 
 def _own_folders() -> list[str]:
@@ -55,11 +48,9 @@ class _Packages(Contents):
         self._heard: set[bytes] = set()
         self._queue: deque[str] = deque()
         self._own: set[str] = set()
-        self._any_package = False
         #: Packages with a module that is left out. Their later modules are likely to import it.
         self._cut_short: set[str] = set()
         self._set_before: dict[str, set[str]] = {}
-        self._stamps: dict[str, tuple[int, int] | None] = {}
         self._printed = {descriptor: f"{self._lessons}.{os.getpid()}.{descriptor}" for descriptor in (1, 2)}
         for descriptor, path in self._printed.items():
             opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -82,15 +73,15 @@ class _Packages(Contents):
             importer.load(name)
             importer.sought.add(name)
             importer.check(name, sorted(self._set_before.get(name, ())))
-            for place in importer.places.values():
-                if place not in self._stamps and learner.is_package(place):
-                    self._stamps[place] = _stamp(place)
             return True
         return False
 
     def facts(self) -> Message:
-        changed = next((place for place, stamp in self._stamps.items() if _stamp(place) != stamp), None)
-        return {"changed": changed, "hidden": self._hidden()}
+        return {"changed": self._importer.changed(), "hidden": self._hidden()}
+
+    @property
+    def any(self) -> bool:
+        return bool(self._importer.stamps)
 
     def forked(self) -> None:
         self._importer.streams.part()
@@ -117,8 +108,8 @@ class _Packages(Contents):
 
     def _learn(self, kind: str, name: str, place: str, set_before: str) -> None:
         variables = set_before.split()
-        if kind == "configured":
-            self._template.send("Configured", module=name, variables=variables, first=not self._any_package)
+        if kind in ("configured", "first"):
+            self._template.send("Configured", module=name, variables=variables, first=kind == "first")
             if name in sys.modules:
                 self._importer.spoil(name, f"the script sets {', '.join(variables)} before it imports it")
             self._importer.excluded.add(name)
@@ -126,7 +117,6 @@ class _Packages(Contents):
         elif kind == "own" or (place and place != self._place_of(name)):
             self._own.add(name)
         else:
-            self._any_package |= learner.is_package(place)
             self._importer.check(name, variables)
             self._set_before.setdefault(name, set()).update(variables)
             self._queue.append(name)

@@ -213,6 +213,11 @@ class Template:
         with suppress(ChildProcessError):
             while True:
                 self._report(*os.wait())
+        # A write to a closed socket would make the supervisor drop what it has not read yet.
+        with suppress(OSError):
+            self._channel.shutdown(_socket.SHUT_WR)
+            while self._channel.recv(1 << 16):
+                pass
         os._exit(0)
 
     def _end(self) -> NoReturn:
@@ -235,6 +240,9 @@ class Template:
         while not text.endswith(b"\n"):
             text += line.recv(1 << 20) or os._exit(0)
         order = _wire.decode(text)
+        # Signals that came to the spare were not meant for this rank.
+        for number in signal.sigpending():
+            signal.sigwait([number])
         os.setsid()
         for descriptor, path in ((1, order["stdout"]), (2, order["stderr"])):
             opened = os.open(path, os.O_WRONLY)

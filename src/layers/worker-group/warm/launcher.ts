@@ -12,7 +12,7 @@ import { makeNursery } from "./nursery.js"
  * A template that is still importing does once what every cold rank would do, so waiting for it is the quicker way
  * unless it is stuck. It gets as long as a cold start took, within these bounds, in milliseconds.
  */
-const patience = { least: 5000, most: 600_000, unmeasured: 30_000 }
+const patience = { least: 5000, most: 600_000, unmeasured: 30_000, afterMiss: 1000 }
 
 /** Forks a Python program's ranks from a template: on restarts, or with `first` from the first start on. */
 export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, first: boolean): MakeLauncher<Journal> =>
@@ -27,13 +27,22 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
     let running: { readonly warm: boolean; readonly since: number; ready: boolean } | undefined
     /** How long the last cold attempt took to reach its first collective, if one has. */
     let coldTime: number | undefined
+    /** The last wait for the template ran out. */
+    let missed = false
     /** The job's one free retry. `retrying` lasts until the cold attempt shows whether the warm start was to blame. */
     let trial: "open" | "retrying" | "spent" = "open"
 
     const findTemplate = Effect.fnUntraced(function* (specs: ReadonlyArray<RankSpec>) {
       if (trial === "retrying") return yield* Effect.fail("the last warm start failed before its first collective")
-      const limit = Math.min(Math.max(coldTime ?? patience.unmeasured, patience.least), patience.most)
+      const usual = Math.min(Math.max(coldTime ?? patience.unmeasured, patience.least), patience.most)
+      const limit = missed ? patience.afterMiss : usual
+      missed = true
       return yield* nursery.ready(specs).pipe(
+        Effect.either,
+        Effect.tap(() => {
+          missed = false
+        }),
+        Effect.flatten,
         Effect.timeoutFail({
           duration: limit,
           onTimeout: () => `the template was not ready in ${formatDuration(limit)}`
