@@ -46,7 +46,7 @@ describe.skipIf(lacks("python"))("a warm rank", () => {
     expect(printed(1, "stdout")).toMatch(/handler of __main__\nhandler of standin\n$/)
     expect(printed(1, "stdout")).toBe(printed(0, "stdout"))
     expect(printed(1, "stderr")).toBe(printed(0, "stderr"))
-    expect(read("unclosed.1.0")).toBe(read("unclosed.0.0"))
+    expect([read("unclosed.0.0"), read("unclosed.1.0")]).toEqual(["flushed at exit", "flushed at exit"])
   })
 
   it("ends as a cold one does", async () => {
@@ -86,10 +86,10 @@ if attempt < len(ends):
   it("is the first too with --warm on, with the imports at the head of the script", async () => {
     const files = {
       "site-packages/early.py": "import os; pid = os.getpid()",
-      "site-packages/late.py": "import os; mode = os.environ.get('MODE')",
+      "site-packages/late.py": "import os; mode = os.environ.get('TUNING')",
       "train.py": `"""Trains."""
 import os, early
-os.environ["MODE"] = "set"
+os.environ["TUNING"] = "set"
 import late
 from helpers import *
 say(preloaded=early.pid != os.getpid(), mode=late.mode)`

@@ -11,18 +11,18 @@ describe.skipIf(lacks("python"))("a restart is cold, with its reason", () => {
   it.each<[string, Record<string, string>, ReadonlyArray<unknown>, RegExp]>([
     [
       "when the script sets a variable before its imports",
-      { ...reads("os.getenv('MODE')"), "train.py": `import os\nos.environ["MODE"] = "fast"\nimport pkg${ending}` },
+      { ...reads("os.getenv('TUNING')"), "train.py": `import os\nos.environ["TUNING"] = "fast"\nimport pkg${ending}` },
       ["fast", "fast"],
-      /the script sets MODE before it imports pkg/
+      /the script sets TUNING before it imports pkg/
     ],
     [
       "when only one rank does",
       {
-        ...reads("os.getenv('MODE')"),
-        "train.py": `import os\nif os.environ["RANK"] == "1": os.environ["MODE"] = "quiet"\nimport pkg${ending}`
+        ...reads("os.getenv('TUNING')"),
+        "train.py": `import os\nif os.environ["RANK"] == "1": os.environ["TUNING"] = "quiet"\nimport pkg${ending}`
       },
       [null, "quiet"],
-      /the script sets MODE before it imports pkg/
+      /the script sets TUNING before it imports pkg/
     ],
     [
       "when a package reads its rank",
@@ -101,12 +101,12 @@ describe.skipIf(lacks("python"))("the template", () => {
         ),
         "site-packages/plugins.py": stamped("import mine"),
         "site-packages/plain/__init__.py": stamped("size = os.environ['WORLD_SIZE']"),
-        "site-packages/plain/lazy.py": "import os; mode = os.getenv('MODE')",
+        "site-packages/plain/lazy.py": "import os; mode = os.getenv('TUNING')",
         "site-packages/tuned.py": stamped(""),
         "lib/mine.py": "",
         "train.py": `import driver, base, client, ticker, plugins, plain
 from helpers import *
-os.environ["MODE"] = "fast"
+os.environ["TUNING"] = "fast"
 import tuned, plain.lazy
 say(mode=plain.lazy.mode, shared=[m.__name__ for m in (${names.join(", ")}) if m.pid != os.getpid()])
 fail_until(1)`
@@ -119,10 +119,10 @@ fail_until(1)`
     expect(notices.map((notice) => notice.replace(/ stays out.*?:/, ":")).sort()).toEqual([
       "client: it imports driver",
       "driver: it opens /dev/zero when imported",
-      "plain.lazy: it reads MODE when imported, which the script sets first",
+      "plain.lazy: it reads TUNING when imported, which the script sets first",
       "plugins: it imports mine, which is not an installed package",
       "ticker: it starts a thread when imported",
-      "tuned: the script sets MODE before it imports it"
+      "tuned: the script sets TUNING before it imports it"
     ])
   })
 })

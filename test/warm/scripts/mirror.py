@@ -58,6 +58,8 @@ if __name__ == "__main__":
     # Neither closed nor flushed, and in a cycle with this module's functions.
     unclosed = open(f"unclosed.{attempt}.{rank}", "w")
     unclosed.write("flushed at exit")
+    # Without it, whether Python flushes such a file depends on when it last collected.
+    gc.collect()
     atexit.register(lambda: print("handler of", sys.modules["__main__"].__name__))
     fail_until(0)
     if attempt == 0 and rank == 0:
