@@ -77,28 +77,26 @@ describe("goodput", () => {
   })
 
   it("adds up to the wall time for any events, in any order, under clocks that jump", () => {
-    const event = fc
-      .tuple(fc.nat(3), fc.nat(100))
-      .chain(([n, value]) =>
-        fc.constantFrom<JobEvent>(
-          job,
-          started(n),
-          ready(n),
-          step(n, value),
-          hang(n),
-          failed(n),
-          failed(n, silent(value)),
-          succeeded(n),
-          ended(n),
-          { _tag: "RankStarted", attempt: n, rank: 0, warm: false },
-          {
-            _tag: "Progress",
-            attempt: n,
-            ranks: [{ first: 0, last: 1, state: "running", step: value, age: value * 37 }]
-          },
-          { _tag: "JobEnded", status: "succeeded" }
-        )
+    const event = fc.tuple(fc.nat(3), fc.nat(100)).chain(([n, value]) =>
+      fc.constantFrom<JobEvent>(
+        job,
+        started(n),
+        ready(n),
+        step(n, value),
+        hang(n),
+        failed(n),
+        failed(n, silent(value)),
+        succeeded(n),
+        ended(n),
+        { _tag: "RankStarted", attempt: n, rank: 0, warm: false },
+        {
+          _tag: "Progress",
+          attempt: n,
+          ranks: [{ first: 0, last: 1, state: "running", step: value, age: value * 37 }]
+        },
+        { _tag: "JobEnded", status: "succeeded" }
       )
+    )
     const entries = fc.array(fc.tuple(fc.integer({ min: -5, max: 60 }), event), {
       minLength: 1,
       maxLength: 60,
