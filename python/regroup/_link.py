@@ -37,6 +37,7 @@ class Link:
         self._handlers: dict[str, list[Callable[[Message], None]]] = {}
         self._waiters: dict[_thread.LockType, tuple[Callable[[Message], bool], list[Message]]] = {}
         self._rounds: dict[str, int] = {}
+        self._welcomed = False
         self._inbox = bytearray()
         self._outbox: list[bytes | memoryview] = []
         self._writing = _thread.allocate_lock()
@@ -91,6 +92,8 @@ class Link:
     def round(self, operation: Message, payload: str | None = None, group: str = "world") -> list[str]:
         """Joins the group's next round, as `{"_tag": "allGather"}`, and gives the payloads that it released."""
         self.ready()
+        while not self._welcomed and self.ended is None:
+            time.sleep(0.001)
         number = self._rounds[group] = self._rounds.get(group, 0) + 1
         answer = self.ask(
             lambda m: m["_tag"] in ("Release", "Refuse") and m["group"] == group and m["round"] == number,
@@ -140,6 +143,9 @@ class Link:
     def _dispatch(self, message: Message) -> None:
         if message.get("attempt", self.attempt) != self.attempt:
             return
+        if message["_tag"] == "Welcome" and not self._welcomed:
+            self._rounds["world"] = message.get("rounds", 0)
+            self._welcomed = True
         for handler in self._handlers.get(message["_tag"], ()):
             handler(message)
         for answered, (answers, answer) in self._waiters.copy().items():

@@ -9,6 +9,7 @@ import time
 from datetime import timedelta
 
 import torch
+import torch._dynamo  # DDP would import it between two collectives, in a time that varies from rank to rank.
 import torch.distributed as dist
 
 rank = int(os.environ["RANK"])
@@ -159,6 +160,11 @@ def mismatch():
         dist.broadcast(tensor, 0)
     else:
         dist.all_reduce(tensor)
+
+
+def other_size():
+    start()
+    dist.all_reduce(tensor.repeat(2) if rank == 0 else tensor)
 
 
 def chain():

@@ -1,5 +1,6 @@
 """Healthy patterns that look like hangs. Each lasts longer than the limit, its one argument. It needs four ranks."""
 
+import os
 import sys
 import time
 
@@ -75,7 +76,9 @@ for turn in range(2):
     if rank == 0:
         time.sleep(limit / 3)
         print(f"suspend {turn}")
-        time.sleep(limit / 4)
+        while not os.path.exists(f"resumed{turn}"):
+            time.sleep(0.02)
+        time.sleep(limit / 10)
     dist.barrier()
 
 if rank == 0:

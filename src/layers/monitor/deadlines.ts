@@ -6,6 +6,7 @@ import {
   WorkerGroupStartupTimeoutError,
   WorkerHealthCheckTimeoutError
 } from "../../errors/worker.js"
+import { worldGroup } from "../../services/protocol/collective.js"
 import type { Settings } from "../../services/Settings.js"
 import type { Inspected } from "../../services/WorkerGroup.js"
 import { living, rankNumbers, shareStacks } from "./ranks.js"
@@ -97,6 +98,7 @@ export const liveness: MakeRule = (watch) =>
   Effect.sync(() => {
     const { hangWarn, healthCheckTimeout } = watch.settings
     const warnedAt = new Map<number, number>()
+    const joined = new Map<number, number>()
     let watching = false
 
     const since = (rank: RankState) => (rank.client === undefined || rank.sections > 0 ? undefined : rank.heardAt)
@@ -140,8 +142,14 @@ export const liveness: MakeRule = (watch) =>
             if (pid !== undefined) keepDeadline(watch, "silence", hangWarn, sinceUnwarned, warn)
           }
           const heartbeat = Number.isFinite(every) ? Duration.millis(Math.max(10, every)) : null
-          return watch.send([rank], { _tag: "Welcome", worldSize: watch.ranks.length, heartbeat })
-        }
+          return watch.send([rank], {
+            _tag: "Welcome",
+            worldSize: watch.ranks.length,
+            heartbeat,
+            rounds: joined.get(rank)
+          })
+        },
+        Join: ({ group, round }, { rank }) => Effect.sync(() => void (group === worldGroup && joined.set(rank, round)))
       }
     }
   })

@@ -16,7 +16,9 @@ export const Hello = Schema.TaggedStruct("Hello", {
 export const Welcome = Schema.TaggedStruct("Welcome", {
   worldSize: Schema.Int,
   /** How often to send `Alive`; null if the worker need not. */
-  heartbeat: Schema.NullOr(Millis)
+  heartbeat: Schema.NullOr(Millis),
+  /** The rounds of the world group that the rank's earlier processes joined, as in a shell script of several. */
+  rounds: Schema.optional(Schema.NonNegativeInt)
 })
 
 /** The rank has started. An unchanged PyTorch script is ready once it has reached its first collective. */
