@@ -105,7 +105,8 @@ class Link:
         )
         if answer["_tag"] == "Refuse":
             error = answer["error"]
-            raise RegroupError(f"the collective was aborted: {error.get('reason', error)}", error["_tag"])
+            how = "aborted" if error["_tag"] == "CollectiveAbortedError" else "refused"
+            raise RegroupError(f"the collective was {how}: {error.get('reason', error)}", error["_tag"])
         payloads: list[str] = answer["payloads"]
         return payloads
 

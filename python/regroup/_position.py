@@ -127,5 +127,6 @@ class Tracker:
             return own or called
         if pending:
             return pending
-        guessed = [] if self._status else self.torch.guessed(self._counts)
-        return [transfer("wait", None), *guessed] if kind == "handle" else guessed
+        if kind == "handle":
+            return [transfer("wait", None)]
+        return [] if self._status or self.torch.records_gloo() else self.torch.guessed(self._counts)

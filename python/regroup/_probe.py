@@ -42,7 +42,7 @@ def start() -> None:
         return
     if os.environ.setdefault(_OWNER, str(os.getpid())) == str(os.getpid()):
         _connect(_thread.get_ident())
-    elif "--multiprocessing-fork" not in sys.argv and not _owner_has_torch():
+    elif not _mentions("self/cmdline", b"from multiprocessing.") and not _owner_has_torch():
         _understudy = (os.getpid(), _thread.get_ident())
         _spawn(_stand_by)
 
@@ -76,13 +76,18 @@ def _spawn(run: Callable[[], None]) -> None:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
+def _mentions(proc_file: str, text: bytes) -> bool:
+    """True where it cannot be told, which keeps a child from speaking for the rank."""
+    try:
+        with open(f"/proc/{proc_file}", "rb") as lines:
+            return any(text in line for line in lines)
+    except OSError:
+        return True
+
+
 def _owner_has_torch() -> bool:
     """Then it is the rank itself and this is its helper, rather than a wrapper such as `conda run` and its script."""
-    try:
-        with open(f"/proc/{os.environ[_OWNER]}/maps", "rb") as maps:
-            return any(b"libtorch" in line for line in maps)
-    except (OSError, KeyError):
-        return True
+    return _mentions(f"{os.environ.get(_OWNER)}/maps", b"libtorch")
 
 
 def _stand_by() -> None:
@@ -124,7 +129,7 @@ class _Probe:
         self._tracking = _thread.RLock()
         self._can_track = True
         self._told_of_wait = False
-        self._raised = self._warned = self._hooked = self._exiting = False
+        self._raised = self._warned = self._hooked = False
         self.link.on("Welcome", self._welcome)
         self.link.on("StackRequest", self._answer)
         os.register_at_fork(after_in_child=_leave_to_parent)
@@ -169,7 +174,7 @@ class _Probe:
                 self._eager_until = time.monotonic() + 30
                 if self._tracker.torch.lacks_recorder():
                     self._degrade("torch's flight recorder was not found, so collectives are read from stacks alone")
-            if self._tracker is not None:
+            if self._tracker is not None and self._can_track:
                 action(self._tracker)
         except Exception as error:
             self._can_track = False
@@ -191,9 +196,7 @@ class _Probe:
         fields = tracker.position(full)
         self._told_of_wait = full and tracker.waiting and not tracker.changed
         self._beat_at = time.monotonic()
-        if self._exiting:
-            fields.setdefault("phase", "exiting")
-        self.link.offer("Position", **fields, **more)
+        self.link.offer("Position", **{**fields, **more})
 
     def _follow(self, tracker: Tracker, due: bool) -> None:
         now = time.monotonic()
@@ -210,7 +213,7 @@ class _Probe:
     def _hook_exit(self) -> None:
         """The last handler registered runs first, and `threading`'s run before threads are joined."""
         self._hooked = True
-        atexit.register(self._at_exit)
+        atexit.register(self._report_uncaught)
         try:
             sys.modules["threading"]._register_atexit(self._report_uncaught)
         except (KeyError, AttributeError, RuntimeError):
@@ -219,18 +222,23 @@ class _Probe:
     def _report_uncaught(self) -> None:
         error = _uncaught.find() if _current is self else None
         if error is not None:
-            self.raised(error)
-
-    def _at_exit(self) -> None:
-        if _current is self:
             try:
-                self._report_uncaught()
-                self._exiting = True
-                self._track(self._tell)
-                self.link.flush(2)
+                self.raised(error)
             except Exception:
                 # The supervisor still has the exit code and the output.
                 pass
+
+    def _at_exit(self) -> None:
+        def last_look(tracker: Tracker) -> None:
+            self._tell(tracker, phase="closed" if tracker.torch.is_closed() else "exiting")
+            self._can_track = False
+
+        if _current is self:
+            self._report_uncaught()
+            # Python is about to end the probe's thread wherever it is, which aborts the process if that is in torch.
+            self._track(last_look)
+            self._can_track = False
+            self.link.flush(2)
 
     def _tick(self) -> None:
         tracker = self._tracker

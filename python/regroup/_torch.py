@@ -6,6 +6,7 @@ No process group is kept beyond a call: that would keep its sockets open after t
 
 from __future__ import annotations
 
+import os
 import sys
 
 from . import _frames
@@ -79,6 +80,11 @@ class Torch:
         """Those in use that have a recorder."""
         configs = " ".join(self._world.pg_backend_config.copy().values())
         return {backend for backend in self._dumps if backend in configs}
+
+    def records_gloo(self) -> bool:
+        """Then an empty recorder means that the counters hold only sends and receives."""
+        size = os.environ.get("TORCH_FR_BUFFER_SIZE", os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE"))
+        return self.backends() == {"gloo"} and size != "0"
 
     def status(self) -> dict[str, dict[str, dict[str, int]]]:
         """The last operation that each group enqueued and completed, by backend. It takes microseconds."""
@@ -171,7 +177,8 @@ class Torch:
         wait = {"_tag": "Meeting", "operation": frame.f_code.co_name}
         if frame.f_code.co_name == "init_process_group":
             sizes = (_frames.innermost_local(innermost, frame, name) for name in ("world_size", "group_size"))
-            return [wait] if self._world_size in sizes else []
+            is_ours = self._world_size in sizes and _frames.innermost_local(innermost, frame, "rank") == self._rank
+            return [wait] if is_ours else []
         ranks = frame.f_locals.get("ranks")
         if not self.is_the_jobs():
             return []

@@ -32,6 +32,9 @@ def pipeline():
 
 
 def busy_sends():
+    # torch 2.1 does not count sends, so brief ones cannot be seen.
+    if torch.__version__ < "2.2":
+        return
     for _ in range(steps if rank < 2 else 0):
         time.sleep(pause)
         (dist.isend(tensor, 1) if rank == 0 else dist.irecv(tensor, 0)).wait()

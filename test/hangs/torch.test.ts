@@ -67,88 +67,87 @@ const staysHealthy = async (interpreter: string) => {
   expect(stdout).toContain("worked on alone")
 }
 
-describe.skipIf(lacks("torch"))("hangs in real PyTorch", { timeout: 400_000 }, () => {
-  it("names the rank at fault once a deadline passes", async () => {
-    const job = await play(python, deadlines, {
-      sleep: [late, [2], /^rank 2 has not reached all_reduce #6, which ranks 0-1 entered [\d.]+ s ago; it is in fau/],
-      lock: [late, [0], /faults\.py:\d+, on_rank/],
-      ddp: [late, [1], /not reached all_reduce #\d+, .*next_batch/],
-      after_sends: [late, [2], /^rank 2 has not reached all_reduce #6/],
-      handle: [late, [1], inLoader],
-      threaded: [late, [2], inLoader],
-      stopped: [late, [1], /it is stopped by a signal, in faults\.py:\d+, freeze/],
-      gil: [late, [2], /holds the GIL, in faults\.py:\d+, hold_gil/],
-      no_init: [unstarted, [1], /rank 1 has not reached init_process_group.*next_batch.*--init-timeout/],
-      no_store: [unstarted, [0], inLoader],
-      chain: [late, [2], /next_batch; rank 0 waits for rank 1 in all_reduce #1 in the group of ranks 0-1/],
-      cycle: [late, [0, 1, 2], /deadlock/],
-      pipeline: [late, [0], /rank 2 waits for rank 1 in recv/],
-      all_inside: [
-        "BroadcastCollectiveTimeoutError",
-        [],
-        /^ranks 0-2 have been inside broadcast #6 .* no rank is missing/
-      ]
-    })
-    expect(job.failure("sleep")).toMatchObject({ missingRanks: [2], waitingRanks: [0, 1], operation: "all_reduce #6" })
-    expect(job.warnings("sleep")[0]).toMatchObject({
-      ranks: [2],
-      message: expect.stringMatching(inLoader),
-      stacks: [
-        { ranks: [2], stack: expect.stringMatching(/in next_batch$/) },
-        { ranks: [0, 1], stack: expect.stringMatching(/in all_reduce$/) }
-      ]
-    })
-    expect(job.warnings("no_init")[0]).toMatchObject({ ranks: [1], message: expect.stringMatching(inLoader) })
-    for (const rank of [0, 1, 2]) expect(job.stack("gil", rank)).toContain(rank === 2 ? "in hold_gil" : "in all_reduce")
-    // Far below the grace period, which a rank that stayed stopped would use up.
-    expect(job.teardownMillis("stopped")).toBeLessThan(60_000)
+const blamesAtDeadlines = async () => {
+  const job = await play(python, deadlines, {
+    sleep: [late, [2], /^rank 2 has not reached all_reduce #6, which ranks 0-1 entered [\d.]+ s ago; it is in fau/],
+    lock: [late, [0], /faults\.py:\d+, on_rank/],
+    ddp: [late, [1], /not reached all_reduce #\d+, .*next_batch/],
+    after_sends: [late, [2], /^rank 2 has not reached all_reduce #6/],
+    handle: [late, [1], inLoader],
+    threaded: [late, [2], inLoader],
+    stopped: [late, [1], /it is stopped by a signal, in faults\.py:\d+, freeze/],
+    gil: [late, [2], /holds the GIL, in faults\.py:\d+, hold_gil/],
+    no_init: [unstarted, [1], /rank 1 has not reached init_process_group.*next_batch.*--init-timeout/],
+    no_store: [unstarted, [0], inLoader],
+    chain: [late, [2], /next_batch; rank 0 waits for rank 1 in all_reduce #1 in the group of ranks 0-1/],
+    cycle: [late, [0, 1, 2], /deadlock/],
+    pipeline: [late, [0], /rank 2 waits for rank 1 in recv/],
+    all_inside: [
+      "BroadcastCollectiveTimeoutError",
+      [],
+      /^ranks 0-2 have been inside broadcast #6 .* no rank is missing/
+    ]
+  })
+  expect(job.failure("sleep")).toMatchObject({ missingRanks: [2], waitingRanks: [0, 1], operation: "all_reduce #6" })
+  expect(job.warnings("sleep")[0]).toMatchObject({
+    ranks: [2],
+    message: expect.stringMatching(inLoader),
+    stacks: [
+      { ranks: [2], stack: expect.stringMatching(/in next_batch$/) },
+      { ranks: [0, 1], stack: expect.stringMatching(/in all_reduce$/) }
+    ]
+  })
+  expect(job.warnings("no_init")[0]).toMatchObject({ ranks: [1], message: expect.stringMatching(inLoader) })
+  for (const rank of [0, 1, 2]) expect(job.stack("gil", rank)).toContain(rank === 2 ? "in hold_gil" : "in all_reduce")
+  // Far below the grace period, which a rank that stayed stopped would use up.
+  expect(job.teardownMillis("stopped")).toBeLessThan(60_000)
+}
+
+/** A proof needs no flag, and nor does naming the peer of a casualty. */
+const blamesWithoutFlags = async () => {
+  const exited = "WorkerExitedError"
+  const job = await play(python, [], {
+    torch_timeout: [late, [1], /next_batch\. The limit is 3 s: see the timeout of torch's/],
+    brief_torch_timeout: [late, [2], /next_batch\. The limit is 500 ms/],
+    torch_init_timeout: [unstarted, [2], inLoader],
+    exit_before_init: [exited, [2], /exited with code 0 .*init_process_group/],
+    exit_early: [exited, [1], /exited with code 0 while other ranks still needed it/],
+    exit_unnoticed: [exited, [2], /exited with code 0 .*all_reduce #6/],
+    mismatch: ["CollectiveMismatchError", [1], /#6: rank 1 called broadcast, while ranks 0, 2 called all_reduce/],
+    lingers_in_finally: ["UserExceptionWithTraceback", [1], /ValueError: .*a bad batch/],
+    lingers_then_raises: ["UserExceptionWithTraceback", [2], /ValueError: a late word/],
+    lingers: [exited, [1], /left the group while other ranks still needed it/],
+    segfault: [exited, [1], /SIGSEGV/]
+  })
+  expect(job.stack("torch_timeout", 1)).toContain("in next_batch")
+  expect(job.stack("lingers", 1)).toContain("in next_batch")
+  expect(job.failure("segfault").lastStack).toMatch(
+    /^Fatal Python error: Segm.*\n\nCurrent thread.*\n.*\n.* in read_null/
+  )
+  expect(job.failure("segfault").lastStack).not.toContain("_probe.py")
+}
+
+const blamesWithoutRecorder = () =>
+  play(oldPython, deadlines, {
+    sleep: [late, [2], /^rank 2 has not reached all_reduce #6, .*next_batch/],
+    ddp: [late, [1], inLoader],
+    handle: [late, [1], inLoader],
+    stopped: [late, [1], /stopped by a signal/],
+    gil: [late, [2], /hold_gil/],
+    no_init: [unstarted, [1], inLoader],
+    chain: [late, [2], inLoader],
+    brief_torch_timeout: [late, [2], inLoader],
+    exit_early: ["WorkerExitedError", [1], /exited with code 0/],
+    mismatch: ["CollectiveMismatchError", [1], /rank 1 called broadcast/]
   })
 
-  it("needs no flags for a proof, or to name the peer of a casualty", async () => {
-    const exited = "WorkerExitedError"
-    const job = await play(python, [], {
-      torch_timeout: [late, [1], /next_batch\. The limit is 3 s: see the timeout of torch's/],
-      brief_torch_timeout: [late, [2], /next_batch\. The limit is 500 ms/],
-      torch_init_timeout: [unstarted, [2], inLoader],
-      exit_before_init: [exited, [2], /exited with code 0 .*init_process_group/],
-      exit_early: [exited, [1], /exited with code 0 while other ranks still needed it/],
-      exit_unnoticed: [exited, [2], /exited with code 0 .*all_reduce #6/],
-      mismatch: ["CollectiveMismatchError", [1], /#6: rank 1 called broadcast, while ranks 0, 2 called all_reduce/],
-      lingers_in_finally: ["UserExceptionWithTraceback", [1], /ValueError: .*a bad batch/],
-      lingers_then_raises: ["UserExceptionWithTraceback", [2], /ValueError: a late word/],
-      lingers: [exited, [1], /left the group while other ranks still needed it/],
-      segfault: [exited, [1], /SIGSEGV/]
-    })
-    expect(job.stack("torch_timeout", 1)).toContain("in next_batch")
-    expect(job.stack("lingers", 1)).toContain("in next_batch")
-    expect(job.failure("segfault").stack).toMatch(
-      /^Fatal Python error: Segm.*\n\nCurrent thread.*\n.*\n.* in read_null/
-    )
-    expect(job.failure("segfault").stack).not.toContain("_probe.py")
+// These jobs spend their time asleep, so they run side by side.
+describe("hangs in real PyTorch", { timeout: 400_000 }, () => {
+  it.skipIf(lacks("torch"))("names the rank at fault in each, and raises no false alarm", async () => {
+    await Promise.all([blamesAtDeadlines(), blamesWithoutFlags(), staysHealthy(python)])
   })
 
-  it("raises no false alarm", () => staysHealthy(python))
+  it.skipIf(lacks("old-torch"))("does so with Python 3.9 and torch 2.1, which has no flight recorder", async () => {
+    await Promise.all([blamesWithoutRecorder(), staysHealthy(oldPython)])
+  })
 })
-
-describe.skipIf(lacks("old-torch"))(
-  "Python 3.9 with torch 2.1, which has no flight recorder",
-  { timeout: 400_000 },
-  () => {
-    it("names the same ranks from stacks and counters", async () => {
-      await play(oldPython, deadlines, {
-        sleep: [late, [2], /^rank 2 has not reached all_reduce #6, .*next_batch/],
-        ddp: [late, [1], inLoader],
-        handle: [late, [1], inLoader],
-        stopped: [late, [1], /stopped by a signal/],
-        gil: [late, [2], /hold_gil/],
-        no_init: [unstarted, [1], inLoader],
-        chain: [late, [2], inLoader],
-        brief_torch_timeout: [late, [2], inLoader],
-        exit_early: ["WorkerExitedError", [1], /exited with code 0/],
-        mismatch: ["CollectiveMismatchError", [1], /rank 1 called broadcast/]
-      })
-    })
-
-    it("raises no false alarm", () => staysHealthy(oldPython))
-  }
-)

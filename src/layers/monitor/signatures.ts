@@ -8,7 +8,7 @@ const casualtySigns = [
   /^(RuntimeError|TimeoutError): (Socket Timeout|Timed out (initializing process group|after \d+ seconds waiting for clients)|The client socket has timed out)/,
   /Watchdog caught collective operation timeout|NCCL communicator was aborted|ncclRemoteError/,
   /DistStoreError|DistNetworkError(?![\s\S]*(failed to listen|EADDRINUSE))/,
-  /CollectiveAbortedError/
+  /CollectiveAbortedError|RegroupError: the collective was aborted/
 ]
 
 /** Whether the rank failed only because a peer was gone or late. A lost download's "Connection reset" is no such case. */

@@ -8,7 +8,7 @@ import {
 import { formatDuration, formatRanks, ranksThat } from "../../../errors/format.js"
 import type { JobError } from "../../../errors/job.js"
 import { WorkerExitedError, WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
-import type { Position } from "../../../services/protocol/probe.js"
+import type { Position, Wait } from "../../../services/protocol/probe.js"
 import type { Inspected } from "../../../services/WorkerGroup.js"
 import { leftEarly } from "../evidence.js"
 import type { RankState } from "../rule.js"
@@ -31,20 +31,17 @@ const listed = (parts: ReadonlyArray<string>) =>
 
 const waitersOf = ({ calls }: Blockage) => [...calls.keys()]
 
+const transferOf = ({ operation }: Wait) => (operation === "wait" ? "wait()" : operation)
+
 /** `all_reduce #412`, with the group's ranks unless they are all. */
-export const operationOf = ({ wait }: Blockage): string => {
-  if (wait._tag === "Transfer") {
-    if (wait.operation === "wait") return "a send or recv"
-    return `the other end of a ${wait.operation}`
-  }
+const operationOf = ({ wait }: Blockage): string => {
+  if (wait._tag === "Transfer") return `the other end of a ${transferOf(wait)}`
   const group = wait.ranks === undefined ? "" : ` in the group of ${formatRanks(wait.ranks)}`
   return `${wait.operation}${wait._tag === "Collective" ? ` #${wait.number}` : ""}${group}`
 }
 
 const callOf = (blockage: Blockage) =>
-  blockage.wait._tag === "Transfer" && blockage.wait.operation !== "wait"
-    ? blockage.wait.operation
-    : operationOf(blockage)
+  blockage.wait._tag === "Transfer" ? transferOf(blockage.wait) : operationOf(blockage)
 
 const describeWait = (blockage: Blockage) => {
   const { missing, needsAny } = blockage

@@ -89,6 +89,8 @@ const desertionFrom = (facts: Facts, blockage: Blockage): Desertion | undefined 
 const followWaits = (facts: Facts, blockages: ReadonlyArray<Blockage>) => {
   const waitsOf = facts.map((): Array<Blockage> => [])
   for (const blockage of blockages) for (const rank of blockage.calls.keys()) waitsOf[rank]?.push(blockage)
+  const awaiting = facts.map((): Array<Blockage> => [])
+  for (const blockage of blockages) for (const rank of blockage.missing) awaiting[rank]?.push(blockage)
   const stalledAt = new Map(blockages.map((blockage) => [blockage, enteredAt(facts, blockage)]))
   const sinceOf = (blockage: Blockage) => stalledAt.get(blockage) ?? 0
   const rankSince = (rank: number) => {
@@ -96,20 +98,17 @@ const followWaits = (facts: Facts, blockages: ReadonlyArray<Blockage>) => {
     return Math.max(facts[rank]?.since ?? 0, own.length === 0 ? Number.NEGATIVE_INFINITY : least(own.map(sinceOf)))
   }
   // Times only rise, and only to one of the ranks' own, so this ends. Progress never enters a closed cycle.
-  for (let moved = true; moved; ) {
-    moved = false
-    for (const blockage of blockages) {
-      const { calls, missing, needsAny } = blockage
-      const awaited =
-        missing.length === 0
-          ? greatest(timesOf(facts, calls.keys()))
-          : (needsAny ? greatest : least)(missing.map(rankSince))
-      if (awaited <= sinceOf(blockage)) continue
-      stalledAt.set(blockage, awaited)
-      moved = true
-    }
+  const unsettled = new Set(blockages)
+  for (const blockage of unsettled) {
+    unsettled.delete(blockage)
+    const { calls, missing, needsAny } = blockage
+    const times = missing.length === 0 ? timesOf(facts, calls.keys()) : missing.map(rankSince)
+    const awaited = needsAny || missing.length === 0 ? greatest(times) : least(times)
+    if (awaited <= sinceOf(blockage)) continue
+    stalledAt.set(blockage, awaited)
+    for (const rank of calls.keys()) for (const other of awaiting[rank] ?? []) unsettled.add(other)
   }
-  return { waitsOf, sinceOf, rankSince }
+  return { awaiting, waitsOf, sinceOf, rankSince }
 }
 
 /**
@@ -119,9 +118,7 @@ const followWaits = (facts: Facts, blockages: ReadonlyArray<Blockage>) => {
 export const diagnose = (facts: Facts, now: number): ReadonlyArray<Diagnosis> => {
   const blockages = findBlockages(facts)
   const proofs = blockages.flatMap((blockage) => mismatchIn(facts, blockage) ?? desertionFrom(facts, blockage) ?? [])
-  const { rankSince, sinceOf, waitsOf } = followWaits(facts, blockages)
-  const awaiting = facts.map((): Array<Blockage> => [])
-  for (const blockage of blockages) for (const rank of blockage.missing) awaiting[rank]?.push(blockage)
+  const { awaiting, rankSince, sinceOf, waitsOf } = followWaits(facts, blockages)
   const told = new Set<Blockage>()
   const stalls: Array<Stall> = []
 

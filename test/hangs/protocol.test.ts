@@ -1,0 +1,25 @@
+import { readFileSync } from "node:fs"
+import { join } from "node:path"
+import { expect, it } from "vitest"
+import { SupervisorMessage, WorkerMessage } from "../../src/services/Protocol.js"
+import { readEvents, regroup, root, workspace } from "../support/job.js"
+import { lacks, python } from "../support/tools.js"
+
+const page = readFileSync(join(root, "docs/protocol.md"), "utf8")
+
+it("documents every message, with its fields", () => {
+  for (const { fields } of [...WorkerMessage.members, ...SupervisorMessage.members]) {
+    const { _tag, ...rest } = fields
+    const [tag] = _tag.from.literals
+    const names = Object.keys(rest).map((name) => `${name}\\??`)
+    expect(page, tag).toMatch(new RegExp(`\`${tag}${names.length === 0 ? "" : ` \\{${names.join(", ")}\\}`}\``))
+  }
+})
+
+it.skipIf(lacks("python"))("runs the page's example, with no probe beside it", async () => {
+  const cwd = workspace({ "worker.py": /```python\n([\s\S]*?)```/.exec(page)?.[1] ?? "" })
+  const args = ["--nproc-per-node=2", "--run-dir=run", "--no-python", python, "-I", "worker.py"]
+  const { code, stdout } = await regroup(args, { cwd }).finished
+  expect([code, stdout.match(/Release/g)?.length]).toEqual([0, 2])
+  expect(readEvents(join(cwd, "run")).filter(({ _tag }) => _tag === "Reported")).toHaveLength(2)
+})
