@@ -10,8 +10,7 @@ const doctor = (args: ReadonlyArray<string>, env: NodeJS.ProcessEnv = {}) =>
 
 describe("regroup doctor", () => {
   it.skipIf(lacks("torch") || lacks("etcd"))("says what it found, and which etcd member is down", async () => {
-    const { members } = await startEtcd()
-    const up = members.map(({ host, port }) => `${host}:${port}`).join()
+    const { endpoint: up } = await startEtcd()
     const down = `127.0.0.1:${await reservePort()}`
     const { code, stdout } = await doctor(["--rdzv-backend", "etcd", "--rdzv-endpoint", `${up},${down}`])
     expect(stdout).toMatch(
