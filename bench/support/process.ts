@@ -6,7 +6,7 @@ import { python } from "../../test/support/tools.js"
 
 export { python }
 
-const bin = fileURLToPath(new URL("../../dist/cli/bin.js", import.meta.url))
+export const bin = fileURLToPath(new URL("../../dist/cli/bin.js", import.meta.url))
 
 /** The path of a file in bench/workers. */
 export const worker = (file: string): string => fileURLToPath(new URL(`../workers/${file}`, import.meta.url))
@@ -71,10 +71,12 @@ export type Launcher = (args: ReadonlyArray<string>, options: SpawnOptions & { r
 export const regroup: Launcher = (args, options) => start(process.execPath, [bin, ...args], options)
 
 /** torchrun at its best: without a new store for each attempt, its restarts often fail. */
+export const torchrunEnvironment = { TORCH_DISABLE_SHARE_RDZV_TCP_STORE: "1" }
+
 export const torchrun: Launcher = (args, options) =>
   start(python, ["-m", "torch.distributed.run", ...args], {
     ...options,
-    env: { TORCH_DISABLE_SHARE_RDZV_TCP_STORE: "1", ...options.env }
+    env: { ...torchrunEnvironment, ...options.env }
   })
 
 /** A process's memory in MB: all that is resident, or that with each shared page split among its users. */

@@ -16,7 +16,7 @@ export const formatTable = (rows: ReadonlyArray<Row>): string => {
   const head = ["Measure", "Median", "Range", "Ratio", "Target"]
   const body = rows.map((row) => [
     row.label,
-    `${figure(median(row.samples))} ${row.unit}`,
+    row.samples.length === 0 ? "none" : `${figure(median(row.samples))} ${row.unit}`,
     row.samples.length > 1 ? `${figure(Math.min(...row.samples))} to ${figure(Math.max(...row.samples))}` : "",
     ratio(row, rows),
     row.target ?? ""
