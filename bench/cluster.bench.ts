@@ -47,12 +47,12 @@ export default {
 
     /** Each job gets new hosts. `etcd` is a fourth, which runs no node. */
     const withHosts = async (play: (hosts: [Namespace, Namespace, Namespace, Namespace]) => Promise<void>) => {
-      let remove = () => {}
-      const onEnd = (cleanUp: () => void) => void (remove = cleanUp)
+      const cleanUps: Array<() => void> = []
+      const onEnd = (cleanUp: () => void) => void cleanUps.push(cleanUp)
       try {
         await play(namespaces(["a", "b", "c", "etcd"], { folder, onEnd }) as Parameters<typeof play>[0])
       } finally {
-        remove()
+        for (const cleanUp of cleanUps) cleanUp()
         await endAll()
       }
     }

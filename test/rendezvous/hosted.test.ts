@@ -113,8 +113,8 @@ describe("a job of a fixed size", () => {
 
   it("stops every node when one is signalled", async () => {
     const job = await fixed(2, "--no-auth", "--max-restarts", "3")
-    const agents = [job.node(0), job.node(1)] as const
-    await agents[1].up(0)
+    const agents = [job.node(0, ["--local-addr", "127.0.0.2"]), job.node(1)] as const
+    expect((await agents[1].up(0)).master).toMatch(/^127.0.0.2:/)
     agents[1].child.kill("SIGTERM")
     expect(await exitCodes(agents)).toEqual([143, 143])
     expect(agents[0].story()).toEqual(["0 interrupted"])

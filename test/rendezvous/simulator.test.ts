@@ -33,6 +33,7 @@ describe("simulated nodes", () => {
     ["hosted", { _tag: "Kill", node: 1, at }, "n1", 200],
     ["hosted", { _tag: "Partition", nodes: [2], lasts: forever, at }, "n2", nodeTimeout + 200],
     ["etcd", { _tag: "Kill", node: 0, at }, "n0", 200],
+    ["etcd", { _tag: "NoStore", nodes: [0], lasts: forever, at }, "n0", 3 * nodeTimeout + 200],
     ["etcd", { _tag: "PowerLoss", node: 0, at }, "n0", nodeTimeout + 500],
     ["etcd", { _tag: "Partition", nodes: [0], lasts: forever, at }, "n0", nodeTimeout + 500],
     ["etcd", { _tag: "Partition", nodes: [1], lasts: forever, at }, "n1", nodeTimeout + 200]

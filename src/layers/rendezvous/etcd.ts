@@ -5,7 +5,7 @@ import type * as Scope from "effect/Scope"
 import { RendezvousRefusedError } from "../../errors/cluster.js"
 import type { JobError } from "../../errors/job.js"
 import { type Meeting, meet } from "./cluster/cluster.js"
-import { glooInterface, listenAddress } from "./network/address.js"
+import { glooInterface, loopbackFor } from "./network/address.js"
 import { formatEndpoint } from "./network/Network.js"
 import { tcpNetwork } from "./network/tcp.js"
 import { type ClusterOptions, finiteMillis, type MeetingOptions, nodeSettings } from "./options.js"
@@ -27,7 +27,11 @@ export const meetAtEtcd = Effect.fnUntraced(function* (
   const { address, endpoints, prefix, storeTimeout, tls } = options
   const timeout = (nodeTimeout: number) =>
     storeTimeout === undefined ? Math.max(3 * nodeTimeout, 15_000) : finiteMillis(storeTimeout)
-  const settings = yield* nodeSettings(options, { prefix, timeout })
+  const loopback = loopbackFor(
+    endpoints.map(({ host }) => host),
+    address
+  )
+  const settings = yield* nodeSettings({ ...options, address: loopback ?? address }, { prefix, timeout })
   if (tls !== undefined) {
     yield* Effect.try({
       try: () => createSecureContext(tls),
@@ -35,11 +39,11 @@ export const meetAtEtcd = Effect.fnUntraced(function* (
         new RendezvousRefusedError({ ranks: [], reason: `its TLS certificate or key cannot be used: ${error}` })
     })
   }
-  const hosts = endpoints.map(({ host }) => host)
+
   return yield* meet(
     {
       store: yield* etcdStore(options),
-      network: tcpNetwork(listenAddress(address === undefined ? hosts : [address, ...hosts])),
+      network: tcpNetwork(loopback),
       endpoint: endpoints.map(formatEndpoint).join(","),
       // Whoever may read the job's keys in etcd may join it; a token narrows that further.
       secret: yield* tokenVariable,

@@ -5,7 +5,7 @@ import * as Redacted from "effect/Redacted"
 import * as Scope from "effect/Scope"
 import type { JobError } from "../../errors/job.js"
 import { type Meeting, meet } from "./cluster/cluster.js"
-import { glooInterface, isOwnName, listenAddress, ownAddress } from "./network/address.js"
+import { glooInterface, isOwnName, loopbackFor, numeric, ownAddress } from "./network/address.js"
 import { wrongSecret } from "./network/handshake.js"
 import { type Endpoint, formatEndpoint, LinkError } from "./network/Network.js"
 import { tcpNetwork } from "./network/tcp.js"
@@ -41,9 +41,13 @@ export const meetHosted = Effect.fnUntraced(function* (
   options: HostedOptions & MeetingOptions
 ): Effect.fn.Return<Meeting, JobError, Scope.Scope> {
   const { address, endpoint, nodeRank } = options
-  const settings = yield* nodeSettings(options, { timeout: (nodeTimeout) => nodeTimeout })
+  const loopback = loopbackFor([endpoint.host], address)
+  const settings = yield* nodeSettings(
+    { ...options, address: loopback ?? address },
+    { timeout: (nodeTimeout) => nodeTimeout }
+  )
   const secret = yield* chooseSecret(options.secret)
-  const network = tcpNetwork(listenAddress(address === undefined ? [endpoint.host] : [endpoint.host, address]))
+  const network = tcpNetwork(loopback)
   const isHost = options.isHost ?? (nodeRank === undefined ? undefined : nodeRank === 0)
   // It is made first so that it closes last, after this node's own use of the store.
   const hosting = yield* Scope.fork(yield* Effect.scope, ExecutionStrategy.sequential)
@@ -52,7 +56,7 @@ export const meetHosted = Effect.fnUntraced(function* (
   let foreign = 0
 
   const host = Effect.gen(function* () {
-    const listener = yield* network.listen(endpoint.port, secret.value)
+    const listener = yield* tcpNetwork(loopback && numeric(endpoint.host)).listen(endpoint.port, secret.value)
     const deserted = yield* serveStore(yield* makeMemoryStore, listener)
     yield* Effect.addFinalizer(() => Effect.interruptible(Effect.timeoutOption(deserted, lingerMillis)))
     isHere = true
@@ -61,7 +65,7 @@ export const meetHosted = Effect.fnUntraced(function* (
   /** The host's own agent is a client like any other, so a second would-be host finds the first and is told off. */
   const dial = Effect.gen(function* () {
     // A name may begin to resolve only later, as a pod's does.
-    const own = yield* ownAddress(endpoint.host)
+    const own = yield* ownAddress(numeric(endpoint.host))
     const shouldHost = !isHere && !admitted && (isHost ?? (own !== undefined || isOwnName(endpoint.host)))
     const busy = shouldHost ? Either.getOrUndefined(Either.flip(yield* Effect.either(host))) : undefined
     if (busy?.kind === "unreachable")

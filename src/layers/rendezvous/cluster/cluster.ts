@@ -54,6 +54,7 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
   const journal = yield* Journal
   const history = makeHistory(session)
   const notice = (message: string) => journal.record({ _tag: "Notice", level: "info", topic: "rendezvous", message })
+  const interfaceFor = yield* Effect.cachedFunction(backend.interfaceFor)
   let ticket = 0
   let played: { readonly round: number; readonly role: Role } | undefined
 
@@ -108,7 +109,7 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
       ? lead(session, job, seat, self, reception)
       : follow(session, job, seat, { ...leader, door: job.phase.door }, journal)
     played = { round: job.round, role }
-    const networkInterface = nodes.length > 1 ? yield* backend.interfaceFor(self.address) : undefined
+    const networkInterface = nodes.length > 1 ? yield* interfaceFor(self.address) : undefined
     const membership: Membership = {
       attempt: { ...seat, networkInterface, confirm: role.confirm },
       settle: (workers, judge) => settle(session, job, role, history, workers, judge)

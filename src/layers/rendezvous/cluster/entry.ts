@@ -7,11 +7,11 @@ import { WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
 import { protocolVersion } from "../../../services/Protocol.js"
 import { type Entry, StoreError } from "../store/Store.js"
 import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
-import { disagreement, newJob } from "./membership.js"
+import { disagreement, newJob, reachable } from "./membership.js"
 import { type Job, type Registration, stored } from "./records.js"
 import { type NodeClock, timingOf } from "./time.js"
 
-/** A node's first steps: it finds the live job with its id, or starts one, and registers in it. */
+/* A node's first steps: it finds the live job with its id, or starts one, and registers in it. */
 
 export interface Agent {
   readonly backend: Backend
@@ -57,7 +57,7 @@ export const register = Effect.fnUntraced(function* (
   if (holder === undefined || holder.id === self.id) return yield* notYet("this node's registration was not taken")
 
   const taken = `node rank ${self.nodeRank} is already held by ${holder.host} (pid ${holder.pid})`
-  const host = holder.address === holder.storeAddress ? (store.route()?.remote ?? holder.address) : holder.address
+  const host = reachable(holder.address, self.storeAddress)
   const knock = network.dial({ host, port: holder.door.port }, linkSecret(backend, holder.door.key))
   if (yield* Effect.isSuccess(Effect.scoped(knock)))
     return yield* refused(`${taken}. Give each node its own --node-rank`)

@@ -150,14 +150,17 @@ export const conclude = (job: Job, decision: Omit<Decision, "chargedAt">, now: n
 
 export const end = (job: Job, verdict: Verdict): Job => ({ ...job, phase: { _tag: "Ended", verdict } })
 
+/** A node that reached the store over loopback is on the store's machine, at the address that others used for that. */
+export const reachable = (address: string, storeAddress: string | undefined): string =>
+  isLoopback(address) && storeAddress !== undefined && !isLoopback(storeAddress) ? storeAddress : address
+
 const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: ReadonlyArray<Node>, now: number): Job => {
-  // A node that reached the store over loopback is on the store's machine, at the address that the others used.
   const storeAddress = chosen.find((node) => !isLoopback(node.storeAddress))?.storeAddress
   const members = chosen.map(({ address, host, hostsStore, id, offer, pid }) => ({
     id,
     host,
     pid,
-    address: isLoopback(address) ? (storeAddress ?? address) : address,
+    address: reachable(address, storeAddress),
     ...(hostsStore && { hostsStore }),
     ticket: offer.ticket,
     size: offer.size

@@ -72,8 +72,12 @@ export const openSession = (agent: Agent, admission: Admission): Effect.Effect<S
     let written = admission.self
     let obstacle: string | undefined
 
+    // A job that has ended needs its store no more.
     const lose = (reason: string) =>
-      Deferred.fail(failed, new StoreLostError({ ranks: [], endpoint: backend.endpoint, reason }))
+      Effect.when(
+        Deferred.fail(failed, new StoreLostError({ ranks: [], endpoint: backend.endpoint, reason })),
+        () => view.value.job.phase._tag !== "Ended"
+      )
 
     const pause = ({ kind, reason }: StoreError) => {
       obstacle = reason

@@ -116,14 +116,9 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
   )
   // A defect in any of them must end the job, not leave it unwatched.
   const defect = Effect.zipRight(Fiber.joinAll(parts), Effect.never)
-  const verdict = yield* role
-    .verdict(
-      Effect.raceFirst(
-        decided,
-        Effect.catchAll(session.failed, (error) => Effect.succeed(fatal(error)))
-      )
-    )
-    .pipe(Effect.raceFirst(defect))
+  // The loss of the store is this node's own verdict: the others may still reach it, and go on.
+  const alone = Effect.catchAll(session.failed, (error) => Effect.succeed(fatal(error)))
+  const verdict = yield* role.verdict(decided).pipe(Effect.raceFirst(alone), Effect.raceFirst(defect))
   settled = true
   return verdict
 })

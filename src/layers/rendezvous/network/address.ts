@@ -15,9 +15,13 @@ export const routeOf = (socket: Socket): Route => ({
 export const isLoopback = (host: string): boolean =>
   host === "localhost" || host === "::1" || (isIP(host) === 4 && host.startsWith("127."))
 
-/** Where to listen: on loopback if every address that the user gave says that the job is on this machine. */
-export const listenAddress = (hosts: ReadonlyArray<string>): string | undefined =>
-  hosts.every(isLoopback) ? hosts[0]?.replace("localhost", "127.0.0.1") : undefined
+export const numeric = (host: string): string => (host === "localhost" ? "127.0.0.1" : host)
+
+/** The address to listen on and to advertise, if all that the user gave say that the job is on this machine alone. */
+export const loopbackFor = (storeHosts: ReadonlyArray<string>, given: string | undefined): string | undefined => {
+  const address = given ?? (storeHosts.includes("::1") ? "::1" : "127.0.0.1")
+  return [address, ...storeHosts].every(isLoopback) ? numeric(address) : undefined
+}
 
 /** Empty if the name does not resolve. */
 const resolve = (host: string): Effect.Effect<ReadonlyArray<string>> =>

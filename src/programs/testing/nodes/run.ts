@@ -24,7 +24,7 @@ import { Shutdown } from "../../../services/Shutdown.js"
 import * as Restart from "../../Restart.js"
 import { supervise } from "../../supervise.js"
 import { etcdOutageLimit, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
-import { makeWire } from "./wire.js"
+import { type Barrier, makeWire } from "./wire.js"
 
 /** Each node's journal, and beside them what really happened, all on the one true clock. */
 export type NodeObservation = { readonly at: number; readonly node: number } & (
@@ -57,6 +57,13 @@ const skewed = (clock: Clock.Clock, millis: number): Clock.Clock => {
     currentTimeNanos: Effect.sync(unsafeCurrentTimeNanos),
     sleep: (duration) => clock.sleep(duration)
   }
+}
+
+const barrierOf = (fault: Extract<NodeFault, { lasts: number }>, storeHost: string): Barrier => {
+  const hosts = fault._tag === "StoreOutage" ? [storeHost] : fault.nodes.map(hostName)
+  if (fault._tag === "OneWay") return (from, to) => from === hosts[0] && to === hosts[1]
+  return (from, to) =>
+    hosts.includes(from) !== hosts.includes(to) && (fault._tag !== "NoStore" || from === storeHost || to === storeHost)
 }
 
 /** Runs the real supervisor and membership on every node. Only the network and the workers are made up. */
@@ -165,11 +172,7 @@ export const runNodes = (
 
     const strike = Effect.fnUntraced(function* (fault: NodeFault) {
       if (!("node" in fault)) {
-        const [first, ...others] = fault._tag === "StoreOutage" ? [storeHost] : fault.nodes.map(hostName)
-        const inside = new Set([first, ...others])
-        yield* wire.block((from, to) =>
-          fault._tag === "OneWay" ? from === first && inside.has(to) : inside.has(from) !== inside.has(to)
-        )
+        yield* wire.block(barrierOf(fault, storeHost))
         return yield* Effect.sleep(fault.lasts)
       }
       const [host, target] = [hostName(fault.node), nodes[fault.node]]

@@ -8,6 +8,8 @@ export type NodeFault = { readonly at: number } & (
   | { readonly _tag: "Partition"; readonly nodes: ReadonlyArray<number>; readonly lasts: number }
   /** One way between two nodes is blocked, and both still reach the store. */
   | { readonly _tag: "OneWay"; readonly nodes: readonly [number, number]; readonly lasts: number }
+  /** These nodes reach all but the store. */
+  | { readonly _tag: "NoStore"; readonly nodes: ReadonlyArray<number>; readonly lasts: number }
   | { readonly _tag: "StoreOutage"; readonly lasts: number }
 )
 
@@ -42,6 +44,7 @@ const drawFault = Effect.fnUntraced(function* (count: number, store: NodeScenari
     { _tag: "Partition", at, nodes: [node], lasts },
     { _tag: "Partition", at, nodes: [node, other], lasts },
     { _tag: "OneWay", at, nodes: [node, other], lasts },
+    { _tag: store === "etcd" ? "NoStore" : "Partition", at, nodes: [node], lasts },
     store === "etcd" ? { _tag: "StoreOutage", at, lasts } : { _tag: "Kill", at, node }
   )
 })
