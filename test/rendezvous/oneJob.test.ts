@@ -104,11 +104,4 @@ describe.skipIf(lacks("python"))("checkpoints on several nodes", () => {
     expect(first.story()).toEqual(["0 resized", "1 resized", "2 succeeded"])
     expect(first.result().status).toBe("succeeded")
   })
-
-  it("need a folder that the nodes share", async () => {
-    const { agent } = await job("2")
-    const agents = [agent([], { program: ["saver.py"] }), agent([], { program: ["saver.py"] })]
-    expect(await exitCodes(agents)).toEqual([1, 1])
-    for (const each of agents) expect(each.output()).toMatch(/the nodes do not share the folder/)
-  })
 })

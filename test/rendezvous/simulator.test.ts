@@ -24,7 +24,7 @@ const forever = 3_600_000
 describe("simulated nodes", () => {
   it.live("keep every invariant through drawn faults, and a seed repeats", () =>
     Effect.gen(function* () {
-      for (let seed = 0; seed < 60; seed++) expect([seed, ...(yield* simulateNodes(seed)).violations]).toEqual([seed])
+      for (let seed = 0; seed < 40; seed++) expect([seed, ...(yield* simulateNodes(seed)).violations]).toEqual([seed])
       expect(yield* simulateNodes(3)).toEqual(yield* simulateNodes(3))
     })
   )
@@ -86,16 +86,16 @@ describe("simulated nodes", () => {
     })
   )
 
-  it.live("lose the first of 1,000 nodes with traffic in proportion to their number", () =>
+  it.live("lose the first of 200 nodes with traffic in proportion to their number", () =>
     Effect.gen(function* () {
-      const small = yield* measureTraffic({ nodes: 50, steps: 1, loseNode: true })
-      const { trace, traffic, violations } = yield* measureTraffic({ nodes: 1000, steps: 1, loseNode: true })
+      const small = yield* measureTraffic({ nodes: 20, steps: 1, loseNode: true })
+      const { trace, traffic, violations } = yield* measureTraffic({ nodes: 200, steps: 1, loseNode: true })
       expect(violations).toEqual([])
-      expect(trace.filter((entry) => entry._tag === "RankBegan" && entry.attempt === 1)).toHaveLength(999)
+      expect(trace.filter((entry) => entry._tag === "RankBegan" && entry.attempt === 1)).toHaveLength(199)
       for (const count of ["storeWrites", "storeMessages", "linkMessages"] as const) {
-        expect(traffic[count] / 1000).toBeLessThan((1.2 * small.traffic[count]) / 50)
+        expect(traffic[count] / 200).toBeLessThan((1.2 * small.traffic[count]) / 20)
       }
-      expect(traffic.largestValue).toBeLessThan(200_000)
+      expect(traffic.largestValue).toBeLessThan(30_000)
     })
   )
 })

@@ -37,7 +37,8 @@ export const follow = Effect.fnUntraced(function* (
   let obstacle = "it does not answer"
 
   const receive = (message: Relayed) => {
-    if (message._tag === "Result") results[message.rank] = message.value
+    if (message._tag === "Results")
+      for (const [index, rank] of message.ranks.entries()) results[rank] = message.values[index]
     if (message._tag === "Command") return commands.offer(message.command)
     return message._tag === "Decided" ? Deferred.succeed(told, message.verdict) : Effect.void
   }

@@ -3,13 +3,14 @@ import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
+import { AnyValue } from "../../../errors/fields.js"
 import type { Attempt, Outcome } from "../../../services/Attempt.js"
 import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import { drain, type Link, type Listener } from "../network/Network.js"
 import { Cell } from "./cell.js"
 import { canGoOn, type Departures, makingWay, reconsider } from "./departures.js"
 import { available, listNames, nameOf, nodesLost } from "./membership.js"
-import { Hello, makePeer, type Peer } from "./peer.js"
+import { Hello, makePeer, type Peer, type Relayed } from "./peer.js"
 import type { Job, Member } from "./records.js"
 import { failedCheckIn, type Role } from "./role.js"
 import type { Session } from "./session.js"
@@ -43,6 +44,28 @@ const killSpreadMillis = 100
 
 const isKill = (outcome: Outcome) =>
   outcome._tag === "Failed" && outcome.error._tag === "WorkerExitedError" && outcome.error.signal === "SIGKILL"
+
+const batchBytes = 8 * 1024 * 1024
+const toJson = Schema.encodeSync(AnyValue)
+
+/** Few messages, and none that is much larger than one rank's own. */
+const inBatches = (results: ReadonlyArray<unknown>): Array<Relayed> => {
+  const batches: Array<{ _tag: "Results"; ranks: Array<number>; values: Array<unknown> }> = []
+  let room = 0
+  for (const [rank, result] of results.entries()) {
+    if (result === undefined) continue
+    const value = toJson(result)
+    const bytes = Buffer.byteLength(JSON.stringify(value))
+    if (bytes > room) {
+      batches.push({ _tag: "Results", ranks: [], values: [] })
+      room = batchBytes
+    }
+    room -= bytes
+    batches.at(-1)?.ranks.push(rank)
+    batches.at(-1)?.values.push(value)
+  }
+  return batches
+}
 
 /** Watches the workers of every node as one group. */
 export const lead = Effect.fnUntraced(function* (
@@ -174,11 +197,8 @@ export const lead = Effect.fnUntraced(function* (
     verdict: Effect.fnUntraced(function* (stored) {
       const verdict = yield* stored
       const succeeded = verdict.outcome._tag === "Succeeded"
-      for (const peer of peers) {
-        if (succeeded)
-          results.forEach((value, rank) => void (value === undefined || peer.send({ _tag: "Result", rank, value })))
-        peer.send({ _tag: "Decided", verdict })
-      }
+      const messages = [...(succeeded ? inBatches(results) : []), { _tag: "Decided", verdict } as const]
+      for (const peer of peers) for (const message of messages) peer.send(message)
       if (!succeeded) return verdict
       // This process is about to end, and would take what it has not yet sent with it.
       yield* rollCall(() => Effect.void)

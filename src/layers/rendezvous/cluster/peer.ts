@@ -2,7 +2,7 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
-import { AnyValue, Rank } from "../../../errors/fields.js"
+import { Ranks } from "../../../errors/fields.js"
 import { formatDuration } from "../../../errors/format.js"
 import { Verdict } from "../../../services/Attempt.js"
 import { WorkerCommand, WorkerEvent } from "../../../services/WorkerGroup.js"
@@ -22,7 +22,7 @@ const Beat = Schema.TaggedStruct("Beat", { sent: Schema.Number, echo: Schema.Num
 const Relayed = Schema.Union(
   Schema.TaggedStruct("Event", { event: WorkerEvent }),
   Schema.TaggedStruct("Command", { command: WorkerCommand }),
-  Schema.TaggedStruct("Result", { rank: Rank, value: AnyValue }),
+  Schema.TaggedStruct("Results", { ranks: Ranks, values: Schema.Array(Schema.Unknown) }),
   Schema.TaggedStruct("Decided", { verdict: Verdict })
 )
 export type Relayed = typeof Relayed.Type
