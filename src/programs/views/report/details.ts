@@ -11,7 +11,11 @@ export const most = { charts: 48, verdicts: 200, warnings: 200, checkpoints: 200
 
 /** Keeps the first tenth, where the trouble began, and the latest. */
 const trim = <K, V>(kept: Map<K, V>, limit: number) => {
-  if (kept.size > limit) for (const key of [...kept.keys()].splice(limit / 10, 1)) kept.delete(key)
+  let place = 0
+  for (const key of kept.keys()) {
+    if (kept.size <= limit) return
+    if (place++ >= limit / 10) kept.delete(key)
+  }
 }
 
 /** Every rank has a lane if they are few. If not, those most often blamed do, and the rest are folded around them. */
