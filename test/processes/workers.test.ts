@@ -191,6 +191,25 @@ os._exit(1)`
     })
   )
 
+  it.scopedLive("waits for a wrapped process to clean up, and ends what that leaves behind", () =>
+    Effect.gen(function* () {
+      const cwd = workspace()
+      const code = `
+if os.fork(): time.sleep(1000)
+def on_term(*_):
+    os.system("sleep 0.3 && touch saved; sleep 1000 & echo $! > left")
+    os._exit(0)
+signal.signal(signal.SIGTERM, on_term)
+link = connect()
+time.sleep(1000)`
+      const group = yield* startGroup({ ...rawWorker(code), cwd })
+      yield* group.next("Hello")
+      yield* group.stop(blaming(0, []), long)
+      expect(readdirSync(cwd).sort()).toEqual(["left", "saved"])
+      expect(isAlive(Number(readFileSync(join(cwd, "left"), "utf8")))).toBe(false)
+    })
+  )
+
   it.live("kills a rank that ignores the signal when its scope is interrupted", () =>
     Effect.gen(function* () {
       const code = "signal.signal(signal.SIGTERM, signal.SIG_IGN)\nlink = connect()\ntime.sleep(1000)"

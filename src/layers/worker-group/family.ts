@@ -24,8 +24,11 @@ export interface Family {
   /** Takes in a session leader. */
   readonly adopt: (leader: Pick<HostedProcess, "pid" | "exit">) => void
   readonly spare: (session: number) => () => void
-  /** Begins a series of looks at who is alive and not spared. Later looks cost little, as they skip known strangers. */
-  readonly census: () => () => ReadonlyArray<ProcessInfo>
+  /**
+   * Begins a series of looks at who is alive and not spared: among the pids given, else on the whole machine. Later
+   * looks cost little, as they skip known strangers.
+   */
+  readonly census: () => (among?: Iterable<number>) => ReadonlyArray<ProcessInfo>
 }
 
 const self = processInfo(process.pid)
@@ -79,10 +82,10 @@ export const makeFamily: Effect.Effect<Family, WorkerGroupStartupFailedError, Sc
       startedWith(pid, variable) ||
       writesInto(pid, folder)
 
-    const look = (since: number) => {
+    const look = (since: number, pids: Iterable<number>) => {
       const members: Array<ProcessInfo> = []
       const others = new Map<number, Array<ProcessInfo>>()
-      for (const pid of allPids()) {
+      for (const pid of pids) {
         const info = strangers.has(pid) ? undefined : processInfo(pid)
         if (info === undefined) continue
         if (info.startedAt < since) strangers.add(pid)
@@ -97,10 +100,19 @@ export const makeFamily: Effect.Effect<Family, WorkerGroupStartupFailedError, Sc
       return members.filter(({ pid, session }) => !spared.has(sessions.has(pid) ? pid : session))
     }
 
-    return () =>
-      self === undefined
-        ? [...sessions].filter((pid) => !spared.has(pid) && signal(-pid, 0)).map(standIn)
-        : look(self.startedAt)
+    return (among?: Iterable<number>) => {
+      if (self === undefined) return [...sessions].filter((pid) => !spared.has(pid) && signal(-pid, 0)).map(standIn)
+      if (among !== undefined) return look(self.startedAt, among)
+      const listed = new Set(allPids())
+      const members = look(self.startedAt, listed)
+      // A daemon may have forked and exited between the listing and the look.
+      return members.length > 0
+        ? members
+        : look(
+            self.startedAt,
+            allPids().filter((pid) => !listed.has(pid))
+          )
+    }
   }
 
   const family: Family = {

@@ -59,12 +59,26 @@ export const processInfo = (pid: number): ProcessInfo | undefined => {
   }
 }
 
-export const allPids = (): Array<number> => {
+const numbersIn = (folder: string): Array<number> => {
   try {
-    return readdirSync("/proc").map(Number).filter(Number.isInteger)
+    return readdirSync(folder).map(Number).filter(Number.isInteger)
   } catch {
     return []
   }
+}
+
+export const allPids = (): Array<number> => numbersIn("/proc")
+
+/** These processes and their descendants, found without a look at any other. */
+export const withDescendants = (pids: Iterable<number>): Set<number> => {
+  const found = new Set(pids)
+  for (const pid of found) {
+    for (const thread of numbersIn(`/proc/${pid}/task`)) {
+      for (const child of readText(`/proc/${pid}/task/${thread}/children`)?.match(/\d+/g) ?? [])
+        found.add(Number(child))
+    }
+  }
+  return found
 }
 
 /** Whether the process was started with this `NAME=value`. */

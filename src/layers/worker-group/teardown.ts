@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import type { Family } from "./family.js"
 import type { HostedProcess } from "./launcher.js"
-import { type ProcessInfo, signal } from "./procfs.js"
+import { type ProcessInfo, signal, withDescendants } from "./procfs.js"
 
 /** How long a rank that is already on its way out may take before it is signalled. */
 const exitHandlerTime = Duration.seconds(2)
@@ -61,13 +61,18 @@ export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* (family: Fam
   // What a living process starts in order to clean up is left in peace; what an exited one left behind is not.
   const askOrphans = (members: ReadonlyArray<ProcessInfo>) => {
     const pids = new Set(members.map(({ pid }) => pid))
-    ask(members.filter(({ parent, pid }) => !asked.has(pid) && !pids.has(parent)))
+    const strays = new Set(members.filter(({ parent, pid }) => !asked.has(pid) && !pids.has(parent)))
+    for (const { pid } of strays) for (const member of members) if (member.parent === pid) strays.add(member)
+    ask([...strays].filter(({ pid }) => !asked.has(pid)))
   }
 
-  const first = look()
-  if (first.length === 0) return first
+  // The ranks go first, so that the search of the whole machine takes place while they are ending.
   const leaving = new Set(plan.leaving.map(({ pid }) => pid))
-  ask(first.filter(({ session }) => !leaving.has(session)))
+  const near = look(withDescendants(ranks))
+  ask(near.filter(({ session }) => !leaving.has(session)))
+  const far = look()
+  if (near.length === 0 && far.length === 0) return far
+  ask(far.filter(({ group, pid, session }) => !asked.has(pid) && !asked.has(group) && !leaving.has(session)))
 
   const politely = Effect.gen(function* () {
     if (leaving.size > 0) {

@@ -7,7 +7,7 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { openJournal, type StoredEntry } from "../../../layers/journal/read.js"
 import { makeFamily } from "../../../layers/worker-group/family.js"
-import { type ProcessInfo, signal } from "../../../layers/worker-group/procfs.js"
+import { type ProcessInfo, signal, withDescendants } from "../../../layers/worker-group/procfs.js"
 import { killAll } from "../../../layers/worker-group/teardown.js"
 import type { Outcome } from "../../../services/Attempt.js"
 import { CommandFailed } from "../exit.js"
@@ -117,17 +117,9 @@ export const startSubject = Effect.fnUntraced(function* (command: JobCommand, fo
     survivors,
     signalSupervisor: (name: NodeJS.Signals) => supervisor.kill(name),
     /** The living processes of an attempt's ranks, with their descendants. */
-    processesOf: ({ pids }: SeenAttempt) => {
-      const members = family.census()()
-      const found = members.filter(({ session }) => [...pids.values()].includes(session))
-      for (const { pid } of found) found.push(...members.filter((one) => one.parent === pid && !found.includes(one)))
-      return found
-    },
+    processesOf: ({ pids }: SeenAttempt) => family.census()(withDescendants(pids.values())),
     /** A number from the journal is signalled only while it is a process of this job. */
-    signalRank: (pid: number, name: NodeJS.Signals) =>
-      family
-        .census()()
-        .some((one) => one.pid === pid) && signal(-pid, name),
+    signalRank: (pid: number, name: NodeJS.Signals) => family.census()([pid]).length > 0 && signal(-pid, name),
     /** Kills all that is left of the job, so that one leak is not counted again and again. */
     clear: Effect.uninterruptible(killAll(family)),
     /** Starts a new supervisor in the same run folder. */
