@@ -27,7 +27,7 @@ export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, 
   /** The number of ranks on this node. By default `REGROUP_WORLD_SIZE`, or 1. */
   readonly worldSize?: number | undefined
   /** A number of restarts, or a Schedule that gets each root cause. By default `REGROUP_MAX_RESTARTS`, or none. */
-  readonly restart?: number | Schedule.Schedule<unknown, LaunchError<E>, RS> | undefined
+  readonly restart?: number | Schedule.Schedule<unknown, NoInfer<LaunchError<E>>, RS> | undefined
   /** `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. */
   readonly recovery?: RecoveryMode | undefined
   /** Where checkpoints go, and which are kept. Without a `directory`, fibers keep theirs in memory. */
@@ -50,16 +50,20 @@ export interface ProcessLaunchOptions<A, E, AI, EI> extends Schemas<A, E, AI, EI
 }
 
 /**
- * Runs a worker on every rank: an Effect as fibers, a module or command as processes. It succeeds with the results in
- * rank order, and fails with the root cause of the last attempt.
+ * Runs an Effect as one fiber for each rank. It succeeds with the results in rank order, and fails with the root cause
+ * of the last attempt.
  */
 export function launch<A, E, R, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: Effect.Effect<A, E, R>,
-  options?: LaunchOptions<NoInfer<E>, RS, RO, EZ, RZ> & FiberOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
+  options?: LaunchOptions<E, RS, RO, EZ, RZ> & FiberOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
 ): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, Exclude<R, WorkerServices> | RS | RO | Exclude<RZ, Journal>>
+/**
+ * Runs a module or command as one process for each rank. It succeeds with the results in rank order, and fails with
+ * the root cause of the last attempt.
+ */
 export function launch<A = unknown, E = unknown, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: WorkerProgram,
-  options?: LaunchOptions<NoInfer<E>, RS, RO, EZ, RZ> & ProcessLaunchOptions<A, E, AI, EI>
+  options?: LaunchOptions<E, RS, RO, EZ, RZ> & ProcessLaunchOptions<A, E, AI, EI>
 ): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, RS | RO | Exclude<RZ, Journal>>
 export function launch<R, RS, RO, EZ, RZ>(
   worker: Effect.Effect<unknown, unknown, R> | WorkerProgram,

@@ -134,6 +134,15 @@ describe("Collective", () => {
     })
   )
 
+  it.effect("fails a mismatch with no time passing, though a rank never comes", () =>
+    Effect.gen(function* () {
+      const gather = Effect.flatMap(Collective, (group) => group.allGather(Schema.Number, 1))
+      const worker = Effect.all([onRank(3, Effect.never), onRank(0, gather), barrier])
+      const error = yield* Effect.flip(launch(worker, { worldSize: 4 }))
+      expect(error).toMatchObject({ _tag: "CollectiveMismatchError", ranks: [0] })
+    })
+  )
+
   it.effect("releases the waiters of a destroyed subgroup, and the job goes on", () =>
     Effect.gen(function* () {
       const worker = Effect.gen(function* () {

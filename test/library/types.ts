@@ -19,6 +19,7 @@ expectTypeOf<Effect.Effect.Success<typeof job>[number]>().toExtend<Float32Array>
 expectTypeOf<Extract<Effect.Effect.Error<typeof job>, { expected: true }>["error"]>().toEqualTypeOf<Oops>()
 
 launch(worker, { restart: Schedule.recurWhile((error: LaunchError<Oops>) => error.ranks.length > 0) })
+launch(worker, { restart: Schedule.recurWhile((error) => error._tag === "WorkerExitedError") })
 // @ts-expect-error The schedule is for another input.
 launch(worker, { restart: Schedule.recurWhile((text: string) => text === "") })
 // @ts-expect-error There is no such error.

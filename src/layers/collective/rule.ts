@@ -18,6 +18,9 @@ import { describeRound, destroyedBy, holdingUp, makeRounds, minorityOf, missingF
 /** Two calls that differ do not show which is the odd one, so ranks that are about to arrive get this long. */
 const mismatchMillis = 250
 
+/** Fibers get turns of the scheduler instead, so that the failure needs no time to pass. */
+const mismatchTurns = Effect.repeatN(Effect.yieldNow(), 50)
+
 const mismatch = (round: number, operations: CollectiveMismatchError["operations"]) =>
   new CollectiveMismatchError({ ranks: minorityOf(operations), round, operations })
 
@@ -33,6 +36,7 @@ export const collectives: MakeRule = (watch) =>
     const rounds = makeRounds(watch.ranks.length)
     const waits = watch.ranks.map(() => ({ open: 0, releasedAt: 0 }))
     const finished = new Set<RankState>()
+    const mismatched = new Set<Round>()
 
     const keyOf = (round: Round) => `round ${round.group.id} ${round.number}`
 
@@ -110,7 +114,7 @@ export const collectives: MakeRule = (watch) =>
       return Effect.forEach(rounds.pending(), failIfDeserted, { discard: true })
     }
 
-    const failMismatched = (round: Round) => {
+    const failMismatched = (round: Round, from: number) => {
       const fail = Effect.suspend(() => {
         const calls = [...round.arrivals].map(([rank, { call }]) => ({ rank, operation: call }))
         return watch.fail(
@@ -121,6 +125,11 @@ export const collectives: MakeRule = (watch) =>
         )
       })
       if (round.arrivals.size === round.group.members.length) return fail
+      if (watch.ranks[from]?.started?.pid === undefined) {
+        if (mismatched.has(round)) return Effect.void
+        mismatched.add(round)
+        return watch.aside(mismatchTurns, () => fail)
+      }
       return Effect.sync(() => watch.alarm(keyOf(round), watch.now() + mismatchMillis, fail))
     }
 
@@ -160,7 +169,7 @@ export const collectives: MakeRule = (watch) =>
           const { round } = step
           const wait = waits[rank]
           if (wait !== undefined) wait.open++
-          if (step._tag === "Mismatched") return failMismatched(round)
+          if (step._tag === "Mismatched") return failMismatched(round, rank)
           if (step._tag === "Complete") {
             release(round)
             return watch.send(round.group.members, { _tag: "Release", group, round: number, payloads: step.payloads })
