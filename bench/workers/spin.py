@@ -6,9 +6,10 @@ import sys
 import threading
 import time
 
-import regroup
 import torch
 import torch.distributed as dist
+
+import regroup
 
 dist.init_process_group("gloo")
 for group in [dist.new_group() for _ in range(7)]:
