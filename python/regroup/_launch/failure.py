@@ -40,7 +40,7 @@ class ChildFailedError(_Base):
         self.cause = cause
         #: The ranks to blame.
         self.ranks: list[int] = list(cause.get("ranks", ()))
-        self.traceback: str = cause.get("traceback") or cause.get("stack") or ""
+        self.traceback: str = cause.get("traceback") or cause.get("lastStack") or ""
         detail = self.traceback or cause.get("lastOutput") or ""
         text = f"{name} failed: {cause['message']}\n\n{detail}".rstrip()
         Exception.__init__(self, text)

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any, NoReturn
 
 from . import learner, procfs, randomness
@@ -102,7 +102,7 @@ class Importer:
         self._template.send("Spoiled", module=name, reason=reason)
         os._exit(0)
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         self.sought.add(name)
         if not learner.is_import(sys._getframe(1)):
             return None

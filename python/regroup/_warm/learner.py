@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
-    from types import FrameType, ModuleType
+    from types import FrameType
 
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 #: Scripts often set these first, but they are for `init_process_group`.
@@ -43,12 +43,16 @@ def place_of(spec: ModuleSpec) -> str:
 
 
 def resolve(name: str, asker: object) -> ModuleSpec | None:
-    """What the finders other than `asker` make of a top-level name."""
-    for finder in sys.meta_path:
-        if finder is not asker and hasattr(finder, "find_spec"):
-            spec = finder.find_spec(name, None, None)
-            if spec is not None:
-                return spec
+    """What the finders after `asker` make of a top-level name."""
+    finders: list[object] = list(sys.meta_path)
+    for finder in finders[finders.index(asker) + 1 if asker in finders else 0 :]:
+        find_spec = getattr(finder, "find_spec", None)
+        # Only the import system knows whether it still asks a finder of the old kind.
+        if find_spec is None:
+            return None
+        spec: ModuleSpec | None = find_spec(name, None, None)
+        if spec is not None:
+            return spec
     return None
 
 
@@ -68,7 +72,7 @@ class _Learner:
         self._own = {"regroup", "sitecustomize", "usercustomize"}
         self._set: set[str] = set()
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         top = name.partition(".")[0]
         if top in self._own or not is_import(sys._getframe(1)):
             return None

@@ -57,9 +57,9 @@ class _Packages(Contents):
             os.dup2(opened, descriptor)
             os.close(opened)
         if prepare["guess"]:
-            from .guess import leading_imports
+            from .guess import likely_imports
 
-            self._queue.extend(leading_imports(sys.argv[0]))
+            self._queue.extend(likely_imports(sys.argv[0]))
 
     def work(self) -> bool:
         self._read_lessons()

@@ -4,6 +4,8 @@ import * as FiberSet from "effect/FiberSet"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
+import type { Attempt } from "../../services/Attempt.js"
+import type { Placement } from "../../services/Devices.js"
 import { Journal } from "../../services/Journal.js"
 import { Shutdown } from "../../services/Shutdown.js"
 import { WorkerGroup } from "../../services/WorkerGroup.js"
@@ -16,6 +18,18 @@ import { type Job, startWorkers } from "./workers.js"
 
 const threadsNotice =
   "each rank gets OMP_NUM_THREADS=1, so as not to overload the machine; set it yourself to change that"
+
+/** Stands in for the attempt that a node has yet to join. */
+const provisional = (runId: string, { workers }: Placement): Attempt => ({
+  runId,
+  number: 0,
+  restarts: 0,
+  worldSize: workers.length,
+  nodes: [{ host: "localhost", firstRank: 0, size: workers.length }],
+  nodeRank: 0,
+  ranks: workers.map((_, rank) => rank),
+  master: { address: "127.0.0.1", port: 0 }
+})
 
 const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLauncher: MakeLauncher<R>) {
   const journal = yield* Journal
@@ -41,7 +55,13 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
         if (folder !== undefined) yield* Effect.ignore(Effect.try(() => mkdirSync(folder, { recursive: true })))
       }
       return yield* startWorkers(job, attempt, yield* rankSpecs(options, host, attempt, placement))
-    })
+    }),
+    prepare: (placement) =>
+      rankSpecs(options, host, provisional(journal.runId, placement), placement).pipe(
+        Effect.flatMap((specs) => launcher.prepare?.(specs) ?? Effect.void),
+        // Whatever is wrong, the start itself will say.
+        Effect.ignore
+      )
   })
 })
 

@@ -82,6 +82,8 @@ export interface Launcher {
     attempt: Attempt,
     specs: ReadonlyArray<RankSpec>
   ) => Effect.Effect<ReadonlyArray<RankProcess>, WorkerGroupStartupFailedError, Scope.Scope>
+  /** Gets ready for a first start of ranks much like these, on a node that joins a running job. */
+  readonly prepare?: ((specs: ReadonlyArray<RankSpec>) => Effect.Effect<void>) | undefined
   /** Hears that a rank of the running attempt has said `Ready`. */
   readonly ready?: (() => void) | undefined
   /** Hears the verdict before teardown, which waits for it. */

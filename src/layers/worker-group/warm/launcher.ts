@@ -1,7 +1,8 @@
 import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
 import { formatDuration } from "../../../errors/format.js"
-import type { Attempt } from "../../../services/Attempt.js"
+import type { Attempt, Outcome } from "../../../services/Attempt.js"
 import { Journal } from "../../../services/Journal.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import type { Launcher, MakeLauncher, RankSpec } from "../launcher.js"
@@ -14,6 +15,21 @@ import { makeNursery } from "./nursery.js"
  */
 const patience = { least: 5000, most: 600_000, unmeasured: 30_000, afterMiss: 1000 }
 
+interface Running {
+  readonly warm: boolean
+  readonly onTrial: boolean
+  readonly since: number
+  /** One of this node's ranks has reached its first collective. */
+  ready: boolean
+}
+
+/** A restart is also free when a node leaves the job. */
+const isFreeRetry = (outcome: Outcome): boolean =>
+  outcome._tag === "Failed" &&
+  outcome.retry === "free" &&
+  outcome.error._tag !== "NodeLostError" &&
+  outcome.error._tag !== "WorkerHealthCheckFailedError"
+
 /** Forks a Python program's ranks from a template: on restarts, or with `first` from the first start on. */
 export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, first: boolean): MakeLauncher<Journal> =>
   Effect.fnUntraced(function* (host, cold) {
@@ -24,7 +40,8 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
       journal.record({ _tag: "Notice", level: "info", topic: "warm", message, attempt })
     const nursery = yield* makeNursery(host, program, note)
 
-    let running: { readonly warm: boolean; readonly since: number; ready: boolean } | undefined
+    let startsWarm = first
+    let running: Running | undefined
     /** How long the last cold attempt took to reach its first collective, if one has. */
     let coldTime: number | undefined
     /** The last wait for the template ran out. */
@@ -34,44 +51,49 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
 
     const findTemplate = Effect.fnUntraced(function* (specs: ReadonlyArray<RankSpec>) {
       if (trial === "retrying") return yield* Effect.fail("the last warm start failed before its first collective")
+      if (running === undefined) yield* nursery.prepare(specs, true)
       const usual = Math.min(Math.max(coldTime ?? patience.unmeasured, patience.least), patience.most)
       const limit = missed ? patience.afterMiss : usual
-      missed = true
-      return yield* nursery.ready(specs).pipe(
-        Effect.either,
-        Effect.tap(() => {
-          missed = false
-        }),
-        Effect.flatten,
-        Effect.timeoutFail({
-          duration: limit,
-          onTimeout: () => `the template was not ready in ${formatDuration(limit)}`
-        }),
-        Effect.raceFirst(Effect.zipRight(shutdown.requested, Effect.fail("the job is stopping")))
+      const answer = yield* nursery
+        .ready(specs)
+        .pipe(
+          Effect.raceFirst(Effect.zipRight(shutdown.requested, Effect.fail("the job is stopping"))),
+          Effect.either,
+          Effect.timeoutOption(limit)
+        )
+      missed = Option.isNone(answer)
+      return yield* Option.getOrElse(answer, () =>
+        Effect.fail(`the template was not ready in ${formatDuration(limit)}`)
       )
     })
 
     const launch = Effect.fnUntraced(function* (attempt: Attempt, plain: ReadonlyArray<RankSpec>) {
-      const isFirst = running === undefined
-      if (isFirst && first) yield* nursery.prepare(plain, true)
       const template =
-        isFirst && !first
+        running === undefined && !startsWarm
           ? undefined
           : yield* Effect.catchAll(findTemplate(plain), (reason) =>
               Effect.as(note(`attempt ${attempt.number} starts cold: ${reason}`, attempt.number), undefined)
             )
-      running = { warm: template !== undefined, since: yield* Clock.currentTimeMillis, ready: false }
+      const warm = template !== undefined
+      const onTrial = warm && trial === "open" && coldTime !== undefined
+      running = { warm, onTrial, since: yield* Clock.currentTimeMillis, ready: false }
       const specs = plain.map((spec) => ({ ...spec, env: { ...spec.env, ...nursery.learning() } }))
       if (template === undefined) return yield* Effect.tap(cold.start(attempt, specs), nursery.prepare(plain, false))
-      const onTrial = trial === "open" && coldTime !== undefined
-      return (yield* template.fork(specs)).map((process) => ({ ...process, warm: true, onTrial }))
+      return (yield* template.fork(specs)).map((process) => ({ ...process, warm, onTrial }))
     })
 
     const launcher: Launcher = {
       start: launch,
+      // For the job, this node's first start is a restart.
+      prepare: (specs) =>
+        Effect.suspend(() => {
+          startsWarm = true
+          return Effect.ignore(findTemplate(specs))
+        }),
       ready: () => {
-        if (running === undefined || running.warm || running.ready) return
+        if (running === undefined || running.ready) return
         running.ready = true
+        if (running.warm) return
         coldTime = clock.unsafeCurrentTimeMillis() - running.since
         if (trial !== "retrying") return
         trial = "spent"
@@ -80,7 +102,7 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
       decided: ({ outcome, restartAfter }) =>
         Effect.suspend(() => {
           if (trial === "retrying") trial = "spent"
-          else if (outcome._tag === "Failed" && outcome.retry === "free") trial = "retrying"
+          else if (running?.onTrial && !running.ready && isFreeRetry(outcome)) trial = "retrying"
           return restartAfter === null ? Effect.void : nursery.hurry
         })
     }
