@@ -6,6 +6,7 @@ import { describe, expect, it } from "vitest"
 import { checkBlame, drawFaults, faultKinds } from "../../src/programs/cli/chaos/faults.js"
 import { blaming } from "../processes/group.js"
 import { isAlive, readResult, regroup, start, until, workspace } from "../support/job.js"
+import { lacks } from "../support/tools.js"
 
 /**
  * Sums its steps, and resumes from a file. An attempt gets no further than its number allows, so that the job cannot end
@@ -32,7 +33,7 @@ const chaos = (line: string, files: Record<string, string> = { "main.py": main }
   return { ...regroup(["chaos", ...line.split(" ")], { cwd }), cwd }
 }
 
-describe("regroup chaos", () => {
+describe.skipIf(lacks("python"))("regroup chaos", () => {
   it("takes a job through every kind of fault, and compares its output", async () => {
     const bystander = start("sleep", ["1000"])
     const job = "regroup --nproc-per-node 2 --health-check-timeout 3 main.py {out} 4"

@@ -4,9 +4,10 @@ import { describe, expect, it } from "@effect/vitest"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { until, workspace } from "../support/job.js"
+import { lacks } from "../support/tools.js"
 import { attemptOf, rawWorker, startGroup } from "./group.js"
 
-describe("the control socket", () => {
+describe.skipIf(lacks("python"))("the control socket", () => {
   it.scopedLive("reports an exit after all that the rank said, though a child holds its socket and pipes", () =>
     Effect.gen(function* () {
       const size = 8

@@ -2,6 +2,7 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { describe, expect, it } from "vitest"
 import { isAlive, regroup, start, until, workspace } from "../support/job.js"
+import { lacks } from "../support/tools.js"
 
 /** Each rank starts children that get away in different ways, then does as the file `order` says. */
 const family = `
@@ -47,7 +48,7 @@ const startFamily = async (flags: Array<string>, ...args: Array<string>) => {
   return { ...job, cwd, pids, reported, expectClean }
 }
 
-describe("no process outlives its job", () => {
+describe.skipIf(lacks("python"))("no process outlives its job", () => {
   it.each([
     ["success", 0],
     ["crash", 1]
@@ -91,7 +92,7 @@ describe("no process outlives its job", () => {
   })
 })
 
-describe("signals that end nothing", () => {
+describe.skipIf(lacks("python"))("signals that end nothing", () => {
   it("reach each rank once, and SIGHUP is ignored off a terminal", async () => {
     const main = `
 import os, signal, time

@@ -3,6 +3,7 @@ import { join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
 import * as Effect from "effect/Effect"
 import { regroup, until, workspace } from "../support/job.js"
+import { lacks } from "../support/tools.js"
 import { rawWorker, startGroup } from "./group.js"
 
 const run = (main: string, flags: Array<string>, options = {}) => {
@@ -11,7 +12,7 @@ const run = (main: string, flags: Array<string>, options = {}) => {
   return { ...job, file: (name: string) => join(cwd, "run/attempt_0", name) }
 }
 
-describe("output", () => {
+describe.skipIf(lacks("python"))("output", () => {
   it("is kept byte for byte, and reaches the console in whole lines", async () => {
     const main = `
 for size in [1, 70000] * 20:

@@ -7,13 +7,13 @@ import * as Fiber from "effect/Fiber"
 import { type Cpu, cpusFor } from "../../src/layers/worker-group/numa.js"
 import { outOfMemoryKills } from "../../src/layers/worker-group/procfs.js"
 import { isAlive, until, workspace } from "../support/job.js"
-import { python } from "../support/tools.js"
+import { lacks, python } from "../support/tools.js"
 import { attemptOf, blaming, rawWorker, startGroup } from "./group.js"
 
 const script = (cwd: string, mode: "script" | "module" | "run-path" = "script", target = "main.py") =>
   ({ program: { _tag: "Python", interpreter: python, mode, target }, cwd, redirects: 3 }) as const
 
-describe("starting ranks", () => {
+describe.skipIf(lacks("python"))("starting ranks", () => {
   it.scopedLive("gives them torchrun's environment, the macro and their placement", () =>
     Effect.gen(function* () {
       const cwd = workspace({
@@ -105,7 +105,7 @@ describe("starting ranks", () => {
   )
 })
 
-describe("a rank's remains", () => {
+describe.skipIf(lacks("python"))("a rank's remains", () => {
   it.scopedLive.each(["", "import faulthandler; faulthandler.enable()"])("hold a segfault's stack (%s)", (first) =>
     Effect.gen(function* () {
       const cwd = workspace({ "main.py": `${first}\nimport os\ndef doomed(): os.kill(os.getpid(), 11)\ndoomed()` })
@@ -147,7 +147,7 @@ sys.exit(1)`
   })
 })
 
-describe("stopping ranks", () => {
+describe.skipIf(lacks("python"))("stopping ranks", () => {
   const long = Duration.minutes(10)
 
   it.scopedLive("sends Teardown before the signal, and wakes a stopped rank to take it", () =>
@@ -227,7 +227,7 @@ time.sleep(1000)`
   )
 })
 
-describe("NUMA binding", () => {
+describe.skipIf(lacks("python"))("NUMA binding", () => {
   // Two sockets of two nodes; a node has three cores, two of which share a cache; CPUs n and n + 12 share a core.
   const cpus = Array.from({ length: 24 }, (_, id): Cpu => {
     const core = id % 12

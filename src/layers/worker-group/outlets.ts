@@ -12,8 +12,15 @@ import type { Outlet } from "./launcher.js"
  * our child could not be given one.
  */
 
+const describe = (cause: unknown): string => {
+  if (!(cause instanceof Error)) return String(cause)
+  return "code" in cause && cause.code === "EMFILE"
+    ? "too many open files. Each rank takes seven: raise the limit that `ulimit -Hn` shows"
+    : cause.message
+}
+
 export const startupFailure = (cause: unknown, ranks: ReadonlyArray<number> = []): WorkerGroupStartupFailedError =>
-  new WorkerGroupStartupFailedError({ ranks, cause: cause instanceof Error ? cause.message : String(cause) })
+  new WorkerGroupStartupFailedError({ ranks, cause: describe(cause) })
 
 export interface Outlets {
   readonly take: (count: number) => Effect.Effect<ReadonlyArray<Outlet>, WorkerGroupStartupFailedError>
@@ -38,7 +45,7 @@ export const makeOutlets = (folder: string): Effect.Effect<Outlets, never, Scope
       const env = { PATH: `/usr/bin:/bin:${process.env.PATH}` }
       yield* Effect.async<void, WorkerGroupStartupFailedError>((resume) => {
         execFile("mkfifo", paths, { env }, (error, _stdout, stderr) =>
-          resume(error ? Effect.fail(startupFailure(stderr.split("\n")[0] || `mkfifo: ${error.code}`)) : Effect.void)
+          resume(error ? Effect.fail(startupFailure(stderr.split("\n")[0] || error)) : Effect.void)
         )
       })
       yield* Effect.try({

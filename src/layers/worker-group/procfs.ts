@@ -1,4 +1,5 @@
 import { closeSync, openSync, readdirSync, readFileSync, readlinkSync, readSync } from "node:fs"
+import { constants } from "node:os"
 
 /* What Linux says about processes. Where there is no /proc, every answer is empty. */
 
@@ -94,6 +95,8 @@ export const writesInto = (pid: number, folder: string): boolean =>
       return false
     }
   })
+
+export const isSignal = (name: string): name is NodeJS.Signals => Object.hasOwn(constants.signals, name)
 
 /** Sends a signal to a process, or to a group if negative. False if there is none that we may signal. */
 export const signal = (target: number, name: NodeJS.Signals | number): boolean => {

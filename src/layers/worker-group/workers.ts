@@ -1,5 +1,4 @@
 import { rmSync } from "node:fs"
-import { constants } from "node:os"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
@@ -19,7 +18,7 @@ import type { Launcher, ProcessHost, RankProcess, RankSpec } from "./launcher.js
 import type { ProcessOptions } from "./options.js"
 import { startupFailure } from "./outlets.js"
 import { captureOutput, endOpenLine, type WarnOnce } from "./output.js"
-import { outOfMemoryKills, signal } from "./procfs.js"
+import { isSignal, outOfMemoryKills, signal } from "./procfs.js"
 import { type Rank, saveStack } from "./rank.js"
 import { answerStackRequests } from "./stackRequests.js"
 import { describeSurvivors, tearDown } from "./teardown.js"
@@ -54,8 +53,6 @@ const throttled = (millis: number, action: () => void) => {
     else state = "due"
   }
 }
-
-const isSignal = (name: string): name is NodeJS.Signals => Object.hasOwn(constants.signals, name)
 
 const reasonOf = (outcome: Verdict["outcome"] | undefined): string => {
   switch (outcome?._tag) {

@@ -5,11 +5,10 @@ import * as Effect from "effect/Effect"
 import * as PubSub from "effect/PubSub"
 import * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
+import { isSignal } from "../../layers/worker-group/procfs.js"
 import type { Requests } from "../../services/Shutdown.js"
 import { CommandFailed } from "./exit.js"
 import { slurmSignalsRanks } from "./run/slurm.js"
-
-export const isSignal = (name: string): name is NodeJS.Signals => Object.hasOwn(constants.signals, name)
 
 /** The shell's status for a process that a signal stopped. */
 export const statusOf = (signal: string): number => (isSignal(signal) ? 128 + constants.signals[signal] : 1)

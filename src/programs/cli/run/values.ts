@@ -4,9 +4,9 @@ import * as Either from "effect/Either"
 import * as ParseResult from "effect/ParseResult"
 import * as Schema from "effect/Schema"
 import type { StreamsByRank } from "../../../layers/worker-group/options.js"
+import { isSignal } from "../../../layers/worker-group/procfs.js"
 import { readDuration } from "../../readDuration.js"
 import { UsageError } from "../exit.js"
-import { isSignal } from "../signals.js"
 import { clip } from "../terminal.js"
 
 export type Value<A> = Schema.Schema<A, string>
