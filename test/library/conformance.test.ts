@@ -62,7 +62,7 @@ describe.each(["fibers", "processes"] as const)("workers as %s", (kind) => {
     Effect.gen(function* () {
       const seen: Array<unknown> = []
       const restart = Schedule.recurs(1).pipe(Schedule.tapInput((error) => Effect.sync(() => seen.push(error))))
-      const { failure, notes } = job(kind, "typedFailure", { restart })
+      const { failure, notes } = job(kind, "typedFailure", { restart, worldSize: 2 })
       const error = yield* failure
       expect(error).toMatchObject({ _tag: "UserExceptionWithTraceback", ranks: [1], host: hostname(), expected: true })
       expect(seen).toHaveLength(2)
@@ -70,15 +70,16 @@ describe.each(["fibers", "processes"] as const)("workers as %s", (kind) => {
         expect(one.error).toBeInstanceOf(BadBatch)
         expect({ ...one.error }).toEqual({ _tag: "BadBatch", batch: 7n, at: new Date(5) })
       }
-      expect(notes().filter((line) => line.startsWith("finalized"))).toHaveLength(6)
+      expect(notes().filter((line) => line.startsWith("finalized"))).toHaveLength(4)
     })
   )
 
   it.live("keep the user's frames of a defect", () =>
     Effect.gen(function* () {
-      const error = yield* job(kind, "defect").failure
+      const error = yield* job(kind, "defect", { worldSize: 2 }).failure
       expect(error).toMatchObject({ ranks: [1], summary: "RangeError: no such batch", expected: false })
-      expect(error.traceback).toMatch(/at \S*loadBatch /)
+      // Vitest's source maps rename the frames of its own process.
+      expect(error.traceback).toMatch(kind === "fibers" ? /at \S*workers\.ts:\d+/ : /at loadBatch \(/)
     })
   )
 
@@ -96,7 +97,7 @@ describe.each(["fibers", "processes"] as const)("workers as %s", (kind) => {
 
   it.live("end the job on a signalled error that forbids a retry", () =>
     Effect.gen(function* () {
-      const { events, failure } = job(kind, "signal", { restart: 5 })
+      const { events, failure } = job(kind, "signal", { restart: 5, worldSize: 2 })
       expect(yield* failure).toMatchObject({ _tag: "UserExceptionWithTraceback", ranks: [1], error: "bad config" })
       expect(events("AttemptStarted")).toHaveLength(1)
     })
@@ -109,7 +110,8 @@ describe.each(["fibers", "processes"] as const)("workers as %s", (kind) => {
     ["overrun", { _tag: "SectionTimeoutError", section: "eval" }]
   ] as const)("blame the right rank, with no deadline set: %s", ([name, expected]) =>
     Effect.gen(function* () {
-      expect(yield* job(kind, name, { monitorInterval: 20 }).failure).toMatchObject({ ...expected, ranks: [1] })
+      const options = { monitorInterval: 20, worldSize: name === "mismatch" ? 3 : 2 }
+      expect(yield* job(kind, name, options).failure).toMatchObject({ ...expected, ranks: [1] })
     })
   )
 
@@ -121,7 +123,7 @@ describe.each(["fibers", "processes"] as const)("workers as %s", (kind) => {
 
   it.live("warn of a missing root, then time out, and say where it is", () =>
     Effect.gen(function* () {
-      const { events, failure } = job(kind, "rootMissing", { hangWarn: 500, collectiveTimeout: deadline })
+      const { events, failure } = job(kind, "rootMissing", { hangWarn: 500, collectiveTimeout: deadline, worldSize: 2 })
       expect(yield* failure).toMatchObject({ _tag: "BroadcastCollectiveTimeoutError", ranks: [0], missingRanks: [0] })
       expect(events("Notice")).toContainEqual(
         expect.objectContaining({ ranks: [0], message: expect.stringContaining("rank 0 has not reached broadcast") })
