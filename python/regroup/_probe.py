@@ -238,6 +238,7 @@ class _Probe:
             # Python is about to end the probe's thread wherever it is, which aborts the process if that is in torch.
             self._track(last_look)
             self._can_track = False
+            self.link.send("Exiting")
             self.link.flush(2)
 
     def _tick(self) -> None:

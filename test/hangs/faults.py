@@ -167,6 +167,14 @@ def other_size():
     dist.all_reduce(tensor.repeat(2) if rank == 0 else tensor)
 
 
+def skips_backward():
+    start(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    for _ in range(3 if rank == 2 else 4):
+        model(tensor).sum().backward()
+    dist.barrier()
+
+
 def chain():
     start()
     first, second = dist.new_group([0, 1]), dist.new_group([1, 2])

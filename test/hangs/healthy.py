@@ -4,9 +4,10 @@ import os
 import sys
 import time
 
-import regroup
 import torch
 import torch.distributed as dist
+
+import regroup
 
 limit = float(sys.argv[1])
 dist.init_process_group("gloo")
@@ -51,6 +52,11 @@ def asynchronous():
     (early or dist.all_reduce(tensor, async_op=True)).wait()
 
 
+def loader():
+    for batch in torch.utils.data.DataLoader(torch.ones(8, 4), batch_size=4, num_workers=1):
+        dist.all_reduce(batch)
+
+
 def pause_together():
     time.sleep(1.5 * limit)
 
@@ -67,6 +73,7 @@ for pattern in (
     busy_pair,
     busy_pair_and_regroups_barrier,
     asynchronous,
+    loader,
     pause_together,
     declared,
 ):

@@ -140,6 +140,15 @@ standin.block_on_the_device()`
     expect(stderr.match(/process groups cannot be read.*_world/g)).toHaveLength(1)
   })
 
+  it("is excused its silence while Python shuts down", async () => {
+    const job = `
+import time
+class Model:
+    def __del__(self, sleep=time.sleep): sleep(4)
+model = Model()`
+    expect(await run({ "job.py": job }, ["--health-check-timeout=2", "job.py"])).toMatchObject({ code: 0 })
+  })
+
   it("leaves a worker without one to the deadline on output", async () => {
     const { failure } = await run({}, ["--output-timeout=1", "--no-python", "sh", "-c", "echo started; sleep 600"])
     expect(failure).toMatchObject({ _tag: "WorkerHealthCheckTimeoutError", check: "output", ranks: [0] })

@@ -8,9 +8,9 @@ import { lacks, python } from "../support/tools.js"
 const page = readFileSync(join(root, "docs/protocol.md"), "utf8")
 
 it("documents every message, with its fields", () => {
-  for (const { fields } of [...WorkerMessage.members, ...SupervisorMessage.members]) {
+  for (const { fields, ast } of [...WorkerMessage.members, ...SupervisorMessage.members]) {
     const { _tag, ...rest } = fields
-    const [tag] = _tag.from.literals
+    const tag = /_tag: "(\w+)"/.exec(String(ast))?.[1]
     const names = Object.keys(rest).map((name) => `${name}\\??`)
     expect(page, tag).toMatch(new RegExp(`\`${tag}${names.length === 0 ? "" : ` \\{${names.join(", ")}\\}`}\``))
   }

@@ -15,9 +15,12 @@ def _boot() -> None:
     if sys.version_info >= (3, 9):  # noqa: UP036
         try:
             sys.path.insert(0, os.path.dirname(os.path.dirname(here)))
+            # npm installs no bytecode, and compiling the probe anew would cost every rank 10 ms.
+            no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, False
             try:
                 from regroup import _probe
             finally:
+                sys.dont_write_bytecode = no_bytecode
                 del sys.path[0]
             if "REGROUP_TEMPLATE" in os.environ or "REGROUP_LESSONS" in os.environ:
                 from regroup import _warm

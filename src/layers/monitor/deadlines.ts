@@ -93,15 +93,20 @@ export const heartbeatOf = (settings: Settings): number => {
   return Math.min(Duration.toMillis(monitorInterval), ...limits.map((limit) => Duration.toMillis(limit) / 4))
 }
 
+/** Python ends the probe's thread before it frees a large model, or closes a device. */
+const exitMillis = 60_000
+
 /** Ranks with a connection must give signs of life. */
 export const liveness: MakeRule = (watch) =>
   Effect.sync(() => {
     const { hangWarn, healthCheckTimeout } = watch.settings
     const warnedAt = new Map<number, number>()
     const joined = new Map<number, number>()
+    const excusedUntil = new Map<number, number>()
     let watching = false
 
-    const since = (rank: RankState) => (rank.client === undefined || rank.sections > 0 ? undefined : rank.heardAt)
+    const since = ({ client, heardAt, rank, sections }: RankState) =>
+      client === undefined || sections > 0 ? undefined : Math.max(heardAt, excusedUntil.get(rank) ?? 0)
 
     /** One warning for each silence. */
     const sinceUnwarned = (rank: RankState) =>
@@ -128,6 +133,7 @@ export const liveness: MakeRule = (watch) =>
     return {
       said: {
         Hello: ({ pid }, { rank }) => {
+          excusedUntil.delete(rank)
           // A fiber lives as long as its supervisor does, so it is asked for heartbeats only to meet a deadline.
           const every = pid === undefined ? Duration.toMillis(healthCheckTimeout) / 4 : heartbeatOf(watch.settings)
           if (!watching) {
@@ -149,6 +155,7 @@ export const liveness: MakeRule = (watch) =>
             rounds: joined.get(rank)
           })
         },
+        Exiting: (_, { rank }) => Effect.sync(() => void excusedUntil.set(rank, watch.now() + exitMillis)),
         Join: ({ group, round }, { rank }) => Effect.sync(() => void (group === worldGroup && joined.set(rank, round)))
       }
     }

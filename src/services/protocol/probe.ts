@@ -59,5 +59,8 @@ export type Position = typeof Position.Type
 /** Part of the probe does not work, and the rank runs on without that part. */
 export const Degraded = Schema.TaggedStruct("Degraded", { reason: Schema.String })
 
-export const fromWorker = [Stack, Position, Degraded] as const
+/** The process is shutting down, and can give no more signs of life. */
+export const Exiting = Schema.TaggedStruct("Exiting", {})
+
+export const fromWorker = [Stack, Position, Degraded, Exiting] as const
 export const toWorker = [StackRequest] as const
