@@ -115,6 +115,7 @@ const blamesWithoutFlags = async () => {
     exit_unnoticed: [exited, [2], /exited with code 0 .*all_reduce #6/],
     mismatch: ["CollectiveMismatchError", [1], /#6: rank 1 called broadcast, while ranks 0, 2 called all_reduce/],
     skips_backward: ["CollectiveMismatchError", [2], /rank 2 called barrier, while ranks 0-1 called all_reduce/],
+    other_size: [exited, [expect.any(Number)], /tensors of different sizes/],
     lingers_in_finally: ["UserExceptionWithTraceback", [1], /ValueError: .*a bad batch/],
     lingers_then_raises: ["UserExceptionWithTraceback", [2], /ValueError: a late word/],
     lingers: [exited, [1], /left the group while other ranks still needed it/],

@@ -32,6 +32,7 @@ const hints: ReadonlyArray<readonly [RegExp, string]> = [
     "out of memory"
   ],
   [/JavaScript heap out of memory/, "out of memory"],
+  [/op\.preamble\.length <= op\.nbytes/, "the ranks passed tensors of different sizes to one collective"],
   [/uncorrectable ECC error/, "a hardware fault"]
 ]
 

@@ -54,7 +54,8 @@ const explainTimeout = (
 }
 
 /** Names the peer because of which the casualties fell: one that was late, that closed its group, or that exited. */
-export const explain = (watch: Watch, positions: Positions, casualties: Casualties): Explanation | undefined => {
+export const explain = (watch: Watch, positions: Positions, reported: Casualties): Explanation | undefined => {
+  const casualties = { ...reported, since: positions.fellAt(reported) }
   const before = positions.factsBefore(casualties)
   const facts = withLastCollectives(before, casualties)
   const found = diagnose(facts, casualties.since)

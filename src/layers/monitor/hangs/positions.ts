@@ -87,6 +87,10 @@ export const makePositions = (watch: Watch) => {
 
     facts: (unanswered?: ReadonlySet<number>): Facts => watch.ranks.map((state) => factsOf(state, unanswered)),
 
+    /** When the first casualty was thrown out of its wait. Behind a wrapper, its failure is known only at its exit. */
+    fellAt: ({ ranks, since }: Casualties): number =>
+      ranks.reduce((first, rank) => Math.min(first, known[rank]?.left?.until ?? first), since),
+
     /** The facts as they were just before the casualties fell, which also threw the other waiting ranks out. */
     factsBefore: (casualties: Casualties): Facts => {
       const fallen = new Set(casualties.ranks)
