@@ -176,7 +176,7 @@ time.sleep(1000)`
 link = connect()
 link.sendall(frame("Raised", pid=os.getpid(), summary="", traceback=""))
 link.recv(1)
-time.sleep(1000 if RANK else 0.1)
+time.sleep(1000 if RANK else 2.5)
 os._exit(1)`
       const group = yield* startGroup(rawWorker(code), attemptOf(3))
       yield* Effect.repeatN(group.next("Raised"), 2)

@@ -14,6 +14,8 @@ export interface Rank {
   readonly listeners: Set<(message: WorkerMessage, pid: number | undefined) => void>
   /** The process that has said its last words, and so should be exiting by itself. */
   leaving: number | undefined
+  /** Those words were an uncaught exception. */
+  raised?: boolean
   /** The process that catches SIGTERM only for the sake of `should_stop`. */
   trapping?: number | undefined
   exited: boolean

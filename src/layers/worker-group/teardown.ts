@@ -6,9 +6,6 @@ import type { Family } from "./family.js"
 import type { HostedProcess } from "./launcher.js"
 import { type ProcessInfo, signal, withDescendants } from "./procfs.js"
 
-/** How long a rank that is already on its way out may take before it is signalled. */
-const exitHandlerTime = Duration.seconds(2)
-
 /** How long to wait after SIGKILL. Freeing much memory takes seconds; a process stuck in a driver takes for ever. */
 const killTime = Duration.seconds(10)
 
@@ -17,8 +14,9 @@ export interface Teardown {
   /** Succeeds when the grace period is over. */
   readonly graceOver: Effect.Effect<void>
   readonly ranks: ReadonlyArray<HostedProcess>
-  /** The ranks that are exiting by themselves. */
+  /** The ranks that are exiting by themselves. They are signalled only once `patience` has succeeded. */
   readonly leaving: ReadonlyArray<HostedProcess>
+  readonly patience?: Effect.Effect<void>
   /** Processes that SIGTERM would end at once, had Regroup not caught it there. */
   readonly trapping?: ReadonlySet<number>
 }
@@ -76,9 +74,9 @@ export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* (family: Fam
 
   const politely = Effect.gen(function* () {
     if (leaving.size > 0) {
-      yield* Effect.timeoutOption(
+      yield* Effect.raceFirst(
         Effect.forEach(plan.leaving, ({ exit }) => exit),
-        exitHandlerTime
+        plan.patience ?? Effect.void
       )
       ask(look().filter(({ session }) => leaving.has(session)))
     }

@@ -5,6 +5,7 @@ import * as Fiber from "effect/Fiber"
 import * as Mailbox from "effect/Mailbox"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
+import { formatDuration, ranksThat } from "../../errors/format.js"
 import type { Attempt, Verdict } from "../../services/Attempt.js"
 import { defaultSettings } from "../../services/Settings.js"
 import type { Requests } from "../../services/Shutdown.js"
@@ -36,6 +37,12 @@ export interface Job {
 }
 
 const printedMillis = 250
+
+/**
+ * How long a rank that is on its way out may take before it is signalled. After an uncaught exception, exit handlers
+ * may be saving or uploading. The wait is short of the grace period, as a stray thread keeps Python alive for ever.
+ */
+const exitMillis = { raised: 10_000, other: 2000 }
 
 /** Calls `action` at once, and then at most once in each `millis`, never leaving a call unanswered. */
 const throttled = (millis: number, action: () => void) => {
@@ -95,12 +102,20 @@ const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
   // A casualty that has noticed the failure is stopped like one that has not: the restart does not wait for it.
   const casualties = new Set(outcome?._tag === "Failed" ? outcome.casualties : [])
   const leaving = doomed.filter(({ leaving, rank }) => leaving && !casualties.has(rank) && signal(leaving, 0))
+  const patience = Effect.gen(function* () {
+    yield* Effect.sleep(leaving.some(({ raised }) => raised) ? exitMillis.raised : exitMillis.other)
+    const late = leaving.filter(({ exited, raised }) => raised && !exited).map(({ rank }) => rank)
+    if (late.length === 0) return
+    const state = `${ranksThat(late, "was", "were")} still in exit handlers, or waiting for threads`
+    yield* job.warn("teardown", `${state}, ${formatDuration(exitMillis.raised)} after the exception, and must now stop`)
+  })
   const survivors = yield* tearDown(job.family, {
     signal: outcome?._tag === "Interrupted" && isSignal(outcome.signal) ? outcome.signal : "SIGTERM",
     graceOver: Effect.asVoid(Fiber.await(graceOver)),
     ranks: doomed.map(({ process }) => process),
     trapping: new Set(doomed.flatMap(({ trapping }) => trapping ?? [])),
-    leaving: leaving.map(({ process }) => process)
+    leaving: leaving.map(({ process }) => process),
+    patience
   })
 
   for (const { output } of ranks) output.drain()
@@ -156,6 +171,7 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
       if (rank === undefined) return
       if (message._tag === "Raised" || message._tag === "Fail" || message._tag === "Done") {
         rank.leaving = pid ?? rank.process.pid
+        rank.raised = message._tag === "Raised"
       }
       if (message._tag === "Ready") job.launcher.ready?.()
       if (message._tag === "SigtermTrapped") rank.trapping = message.fatal ? message.pid : undefined

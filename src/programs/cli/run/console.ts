@@ -82,7 +82,7 @@ export class ConsoleView {
     const limit = Duration.isFinite(shutdownTimeout) ? `for up to ${formatDuration(shutdownTimeout)}` : "with no limit"
     return [
       this.failed(this.last.attempt, outcome.error),
-      `regroup: waiting for the other ranks to stop, ${limit}: see --shutdown-timeout`
+      `regroup: waiting for the ranks to stop, ${limit}: see --shutdown-timeout`
     ]
   }
 
