@@ -94,7 +94,8 @@ describe.skipIf(lacks("python"))("the template", () => {
     const { code, notices, said, stderr, warm } = await startJob(
       {
         "site-packages/driver.py": stamped("import base; device = os.open('/dev/zero', os.O_RDWR)"),
-        "site-packages/base.py": stamped(""),
+        "site-packages/base.py": stamped("import sys; sys.path.append('site-packages/bundled'); import inner"),
+        "site-packages/bundled/inner.py": "",
         "site-packages/client.py": stamped("import driver"),
         "site-packages/ticker.py": stamped(
           "import threading, time; threading.Thread(target=time.sleep, args=(600,), daemon=True).start()"

@@ -114,7 +114,7 @@ class Importer:
             place = learner.place_of(spec)
             if learner.is_package(place) and spec.origin:
                 self.stamps[place] = _stamp(place)
-            elif not learner.is_installed(place):
+            elif not (learner.is_installed(place) or learner.is_generated(name)):
                 self.spoil(self._current, f"it imports {name}, which is not an installed package")
         if name in randomness.GENERATORS and (spec := spec or PathFinder.find_spec(name, path)):
             self.streams.follow(spec)

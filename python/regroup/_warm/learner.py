@@ -33,6 +33,11 @@ def is_package(path: str) -> bool:
     return "/site-packages/" in path or "/dist-packages/" in path
 
 
+def is_generated(name: str) -> bool:
+    """Older releases of torch write this module to a temporary folder, and import it from there."""
+    return name == "_remote_module_non_scriptable"
+
+
 def is_installed(path: str) -> bool:
     return is_package(path) or path.startswith(_STANDARD) or path in ("built-in", "frozen")
 
@@ -74,7 +79,7 @@ class _Learner:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         top = name.partition(".")[0]
-        if top in self._own or not is_import(sys._getframe(1)):
+        if top in self._own or is_generated(name) or not is_import(sys._getframe(1)):
             return None
         if path is not None:
             self._note("installed", name, "")

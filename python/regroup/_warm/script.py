@@ -114,8 +114,11 @@ class _Packages(Contents):
                 self._importer.spoil(name, f"the script sets {', '.join(variables)} before it imports it")
             self._importer.excluded.add(name)
             self._cut_short.add(name)
-        elif kind == "own" or (place and place != self._place_of(name)):
+        elif kind == "own":
             self._own.add(name)
+        elif place and (ours := self._place_of(name)) != place:
+            # If the template finds none, the module is in a folder that a package puts on the path, as setuptools does.
+            (self._cut_short if ours is None else self._own).add(name)
         else:
             self._importer.check(name, variables)
             self._set_before.setdefault(name, set()).update(variables)
