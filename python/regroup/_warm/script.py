@@ -44,6 +44,7 @@ class _Packages(Contents):
         self._template = template
         self._lessons: str = prepare["lessons"]
         self._importer = Importer(template, self._lessons, set(prepare["excluded"]), set(prepare["watched"]))
+        self._own_folders = _own_folders()
         self._read_to = 0
         self._heard: set[bytes] = set()
         self._queue: deque[str] = deque()
@@ -133,7 +134,7 @@ class _Packages(Contents):
         taken = self._importer.sought | sys.modules.keys()
         for name in self._own & taken:
             return name
-        for folder in _own_folders():
+        for folder in self._own_folders:
             with suppress(OSError):
                 for name in taken.intersection(entry.partition(".")[0] for entry in os.listdir(folder)):
                     spec = PathFinder.find_spec(name, [folder]) if name not in _NEVER_HIDDEN else None
