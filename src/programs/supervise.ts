@@ -89,6 +89,8 @@ const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duratio
       )
     )
     yield* Effect.annotateCurrentSpan("outcome", verdict.outcome._tag)
+    // Until its stack has been read, an error holds on to the frames that made it, and so to its whole attempt.
+    if (verdict.outcome._tag === "Failed") void verdict.outcome.error.stack
     yield* journal.record({ _tag: "AttemptDecided", attempt: number, verdict: withoutResults(verdict) })
     yield* workers.stop(verdict, yield* graceLeft(grace, stop)).pipe(span("stop"))
     return verdict
