@@ -151,11 +151,7 @@ class _Probe:
             self._heartbeat = message["heartbeat"] / 1000
 
     def _answer(self, _: Message) -> None:
-        def tell(tracker: Tracker) -> None:
-            error = _uncaught.being_handled(self._main)
-            self._tell(tracker, True, **({} if error is None else {"handling": _uncaught.describe(error)}))
-
-        self._track(tell)
+        self._track(lambda tracker: self._tell(tracker, full=True))
         self.link.send("Stack", text=_stacks.describe(self._main))
 
     def _degrade(self, reason: str) -> None:
@@ -195,6 +191,10 @@ class _Probe:
         self._look(tracker, True)
         fields = tracker.position(full)
         self._told_of_wait = full and tracker.waiting and not tracker.changed
+        # Each position replaces the last, so every one of a rank that has closed its groups must say why it did.
+        error = _uncaught.being_handled(self._main) if full or fields.get("phase") == "closed" else None
+        if error is not None:
+            fields["handling"] = _uncaught.describe(error)
         self._beat_at = time.monotonic()
         self.link.offer("Position", **{**fields, **more})
 
