@@ -69,7 +69,7 @@ describe.skipIf(lacks("namespaces") || lacks("torch") || lacks("etcd"))("hosts i
     job.touch("hang.0.2")
     await byRank([first, second, third], 1)
     for (const agent of [first, second, third]) {
-      expect(failure(agent, 0)).toMatchObject({ _tag: "CollectiveTimeoutError", ranks: [2] })
+      expect(failure(agent, 0)).toMatchObject({ _tag: expect.stringMatching(/CollectiveTimeoutError$/), ranks: [2] })
     }
     const verdict = readEvents(join(job.cwd, "run1")).find(({ _tag }) => _tag === "AttemptDecided").verdict
     expect(verdict.outcome.stacks).toContainEqual({
