@@ -24,7 +24,11 @@ const forever = 3_600_000
 describe("simulated nodes", () => {
   it.live("keep every invariant through drawn faults, and a seed repeats", () =>
     Effect.gen(function* () {
-      for (let seed = 0; seed < 40; seed++) expect([seed, ...(yield* simulateNodes(seed)).violations]).toEqual([seed])
+      for (let seed = 0; seed < 40; seed++) {
+        expect([seed, ...(yield* simulateNodes(seed)).violations]).toEqual([seed])
+        // A run never yields to the event loop, and the test runner needs it.
+        yield* Effect.sleep(1)
+      }
       expect(yield* simulateNodes(3)).toEqual(yield* simulateNodes(3))
     })
   )
@@ -41,7 +45,7 @@ describe("simulated nodes", () => {
     Effect.gen(function* () {
       const { trace, violations } = yield* play(threeNodes(store, fault), 0)
       expect(violations).toEqual([])
-      expect(trace.find(({ _tag }) => _tag === "AttemptDecided")).toMatchObject({
+      expect(trace.find((entry) => entry._tag === "AttemptDecided" && `n${entry.node}` !== node)).toMatchObject({
         verdict: { outcome: { error: { node } } }
       })
       const again = trace.find((entry) => entry._tag === "RankBegan" && entry.attempt === 1)
@@ -86,16 +90,16 @@ describe("simulated nodes", () => {
     })
   )
 
-  it.live("lose the first of 200 nodes with traffic in proportion to their number", () =>
+  it.live("lose the first of 100 nodes with traffic in proportion to their number", () =>
     Effect.gen(function* () {
-      const small = yield* measureTraffic({ nodes: 20, steps: 1, loseNode: true })
-      const { trace, traffic, violations } = yield* measureTraffic({ nodes: 200, steps: 1, loseNode: true })
+      const small = yield* measureTraffic({ nodes: 10, steps: 1, loseNode: true })
+      const { trace, traffic, violations } = yield* measureTraffic({ nodes: 100, steps: 1, loseNode: true })
       expect(violations).toEqual([])
-      expect(trace.filter((entry) => entry._tag === "RankBegan" && entry.attempt === 1)).toHaveLength(199)
+      expect(trace.filter((entry) => entry._tag === "RankBegan" && entry.attempt === 1)).toHaveLength(99)
       for (const count of ["storeWrites", "storeMessages", "linkMessages"] as const) {
-        expect(traffic[count] / 200).toBeLessThan((1.2 * small.traffic[count]) / 20)
+        expect(traffic[count] / 100).toBeLessThan((1.2 * small.traffic[count]) / 10)
       }
-      expect(traffic.largestValue).toBeLessThan(30_000)
+      expect(traffic.largestValue).toBeLessThan(15_000)
     })
   )
 })

@@ -50,7 +50,10 @@ export const EnterSection = Schema.TaggedStruct("EnterSection", {
 export const LeaveSection = Schema.TaggedStruct("LeaveSection", { id: Schema.Int })
 
 /** The worker's function has returned. A process has finished only once it has also exited with 0. */
-export const Done = Schema.TaggedStruct("Done", { result: Schema.optional(AnyValue) })
+export const Done = Schema.TaggedStruct("Done", {
+  // `undefined` comes first, or a relay between nodes would turn it into null.
+  result: Schema.optional(Schema.Union(Schema.Undefined, AnyValue))
+})
 
 /** Ends the attempt with this error, unless another cause came first. */
 export const Fail = Schema.TaggedStruct("Fail", { error: JobError, retry: Schema.Boolean })
