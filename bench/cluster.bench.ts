@@ -5,8 +5,7 @@ import type { Benchmark, Row } from "./support/benchmark.js"
 import { bin, endAll, type Job, python, start, torchrunEnvironment, worker } from "./support/process.js"
 
 const nodeTimeout = 3
-/** How long torchrun gets where it has not been seen to recover. Its own limit there is gloo's 30 minutes. */
-const patience = 15_000
+
 /** An attempt that lasts under 5 seconds is followed by a pause, and a template needs time to import. */
 const calm = 5200
 
@@ -73,9 +72,11 @@ export default {
         await play(nodes, add)
       })
 
+    // Where torchrun has not been seen to recover, it gets twice its time after a kill. Its own limit is 30 minutes.
+    const patience = () => 2 * Math.max(...(samples.get("torchrun killed") ?? []))
     /** A job that ends, or is still stopped when patience runs out, has no time. */
     const bounded = (recovery: Promise<number>) =>
-      Promise.race([recovery.catch(() => Number.POSITIVE_INFINITY), sleep(patience, Number.POSITIVE_INFINITY)])
+      Promise.race([recovery.catch(() => Number.POSITIVE_INFINITY), sleep(patience(), Number.POSITIVE_INFINITY)])
 
     const withRegroup = (store: "hosted" | "etcd", run: number) =>
       withHosts(async ([a, b, c, etcd]) => {
@@ -138,7 +139,7 @@ export default {
       ours: ReadonlyArray<[label: string, key: string, target?: string]>
     ): Array<Row> => {
       const times = (samples.get(key) ?? []).filter(Number.isFinite)
-      const label = `${peer}: torchrun${times.length === 0 ? `, ended or still stopped after ${patience / 1000} s` : ""}`
+      const label = `${peer}: torchrun${times.length === 0 ? `, ended or still stopped after ${Math.round(patience() / 1000)} s` : ""}`
       return [
         { label, samples: times, unit: "ms" },
         ...ours.map(([name, key, target]) => ({
@@ -159,10 +160,13 @@ export default {
           ["Regroup, etcd, the first node", `${fault}, etcd`, late]
         ])
       ),
-      ...group("A node joins, from its command's start", "torchrun join", [
-        ["Regroup", "join"],
-        ["Regroup, from when it is ready", "join, once ready", "at most 2 s"]
-      ])
+      ...group("A node joins, from its start", "torchrun join", [["Regroup", "join"]]),
+      {
+        label: "  of which after it is ready",
+        samples: samples.get("join, once ready") ?? [],
+        unit: "ms",
+        target: "at most 2 s"
+      }
     ]
   }
 } satisfies Benchmark

@@ -1,7 +1,10 @@
 import { hostname } from "node:os"
 import { join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
+import { Effect } from "effect"
 import { describe, expect, it } from "vitest"
+import { keysOf } from "../../src/layers/rendezvous/cluster/records.js"
+import { etcdStore } from "../../src/layers/rendezvous/store/etcd.js"
 import { certificates, isServing, startEtcd } from "../support/etcd.js"
 import { isAlive, until } from "../support/job.js"
 import { byRank, exitCodes, nodes } from "../support/nodes.js"
@@ -78,6 +81,25 @@ describe.skipIf(lacks("etcd"))("a job on etcd", () => {
       ranks: [0],
       reason: expect.stringMatching(/3 s.*--node-timeout/)
     })
+  })
+
+  it("frees the id of a job that was killed outright, and refuses a live job of another version", async () => {
+    const { endpoint, members } = await startEtcd()
+    const job = onEtcd(endpoint, "--node-timeout", "3", "--rdzv-conf", "store_timeout=4")
+    const killed = job.agent()
+    await killed.up(0)
+    killed.child.kill("SIGKILL")
+    await killed.finished
+    job.touch("finish")
+    expect(await exitCodes([job.agent()])).toEqual([0])
+
+    const keys = keysOf("/regroup", "a/job")
+    await Effect.gen(function* () {
+      const store = yield* etcdStore({ endpoints: members.map(({ host, port }) => ({ host, port })) })
+      yield* store.put(keys.job, JSON.stringify({ version: 99, instance: "later" }))
+      yield* store.put(keys.steward("later"), "someone")
+    }).pipe(Effect.retry({ times: 5 }), Effect.scoped, Effect.runPromise)
+    expect((await job.agent().finished).stderr).toMatch(/protocol version 1, and the job 99/)
   })
 
   it("uses TLS, and ends within store_timeout once etcd is gone for good", async () => {

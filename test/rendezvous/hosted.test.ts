@@ -1,7 +1,8 @@
-import { readdirSync, rmSync, statSync } from "node:fs"
+import { chmodSync, mkdirSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs"
 import { createServer } from "node:net"
 import { hostname } from "node:os"
-import { join } from "node:path"
+import { dirname, join } from "node:path"
+import { setTimeout as sleep } from "node:timers/promises"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { isAlive, readResult, until } from "../support/job.js"
 import { exitCodes, nodes, reservePort } from "../support/nodes.js"
@@ -109,6 +110,34 @@ describe("a job of a fixed size", () => {
     )
     onTestFinished(() => void other.close())
     expect((await job.node(0).finished).stderr).toMatch(/its port is in use.*does not answer as a Regroup agent/s)
+  })
+
+  it("loses no node when all are suspended together, and ends when the host alone is", async () => {
+    const job = await fixed(2, "--node-timeout", "3")
+    const [host, other] = [job.node(0), job.node(1)]
+    await Promise.all([host.up(0), other.up(0)])
+    for (const signal of ["SIGSTOP", "SIGCONT"] as const) {
+      for (const { child } of [host, other]) child.kill(signal)
+      await sleep(signal === "SIGSTOP" ? 4000 : 1000)
+    }
+    expect([host.story(), other.story()]).toEqual([["0 null"], ["0 null"]])
+    host.child.kill("SIGSTOP")
+    expect(await other.finished).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/StoreLostError.*for 3 s.*etcd/s)
+    })
+  })
+
+  it("takes a secret file as an editor saved it, but not one that others can read", async () => {
+    const job = await fixed(2)
+    const file = join(job.cwd, "config/regroup/token")
+    mkdirSync(dirname(file), { recursive: true })
+    writeFileSync(file, "\uFEFFwords\r\n")
+    chmodSync(file, 0o644)
+    expect(await job.node(0).finished).toMatchObject({ code: 1, stderr: expect.stringContaining(`chmod 600 ${file}`) })
+    chmodSync(file, 0o600)
+    job.touch("finish")
+    expect(await exitCodes([job.node(0), job.node(1, [], { env: { REGROUP_TOKEN: "words" } })])).toEqual([0, 0])
   })
 
   it("stops every node when one is signalled", async () => {

@@ -31,7 +31,7 @@ const failures = (trace: Record["trace"]) =>
       : []
   )
 
-function* oneLiveAttempt({ trace }: Record): Generator<string, void, void> {
+export function* oneLiveAttempt({ trace }: Pick<Record, "trace">): Generator<string, void, void> {
   const live = new Map<number, number>()
   for (const entry of trace) {
     if (entry._tag === "RankEnded") live.set(entry.attempt, (live.get(entry.attempt) ?? 0) - 1)

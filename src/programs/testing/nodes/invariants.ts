@@ -3,6 +3,7 @@ import * as Exit from "effect/Exit"
 import type { JobError } from "../../../errors/job.js"
 import { stored } from "../../../layers/rendezvous/cluster/records.js"
 import { isCharged } from "../../../services/Rendezvous.js"
+import { oneLiveAttempt } from "../invariants.js"
 import type { VirtualRun } from "../virtualTime.js"
 import { hostName, type NodeObservation } from "./run.js"
 import { etcdOutageLimit, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
@@ -14,20 +15,15 @@ interface Record {
 }
 type Breaches = Generator<string, void, void>
 
-function* oneLiveAttempt({ trace }: Record): Breaches {
-  const live = new Map<number, number>()
+const oneLiveAttemptOnAll = ({ trace }: Record) =>
+  oneLiveAttempt({ trace: trace.filter((entry) => entry._tag !== "Fenced") })
+
+function* noLateCommit({ trace }: Record): Breaches {
   let latest = -1
   for (const entry of trace) {
+    if (entry._tag === "RankBegan") latest = Math.max(latest, entry.attempt)
     if (entry._tag === "Fenced" && entry.attempt < latest)
       yield `attempt ${entry.attempt} could commit after attempt ${latest} began`
-    if (entry._tag === "RankEnded") live.set(entry.attempt, (live.get(entry.attempt) ?? 0) - 1)
-    if (entry._tag !== "RankBegan") continue
-    for (const [attempt, ranks] of live) {
-      if (attempt !== entry.attempt && ranks > 0)
-        yield `attempt ${entry.attempt} began while attempt ${attempt} was live`
-    }
-    live.set(entry.attempt, (live.get(entry.attempt) ?? 0) + 1)
-    latest = Math.max(latest, entry.attempt)
   }
 }
 
@@ -117,8 +113,8 @@ function* jobEnds({ run, scenario }: Record): Breaches {
 
 export const nodeViolationsIn = (record: Record): Array<string> => [
   ...new Set(
-    [oneLiveAttempt, noRankHeldTwice, oneVerdictAndBudget, blameIsTrue, jobEnds].flatMap((invariant) => [
-      ...invariant(record)
-    ])
+    [oneLiveAttemptOnAll, noLateCommit, noRankHeldTwice, oneVerdictAndBudget, blameIsTrue, jobEnds].flatMap(
+      (invariant) => [...invariant(record)]
+    )
   )
 ]
