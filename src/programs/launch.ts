@@ -6,19 +6,20 @@ import type { JobError } from "../errors/job.js"
 import { CheckpointStorage } from "../layers/checkpoints/CheckpointStorage.js"
 import type { CheckpointOptions } from "../layers/checkpoints/options.js"
 import * as FixedDevices from "../layers/devices/FixedDevices.js"
-import * as MemoryJournal from "../layers/journal/MemoryJournal.js"
+import { makeJournal } from "../layers/journal/recorder.js"
 import * as RuleWatchdog from "../layers/monitor/RuleWatchdog.js"
 import * as LocalRendezvous from "../layers/rendezvous/LocalRendezvous.js"
 import type { Readiness, WorkerServices } from "../layers/worker/session.js"
 import type { RecoveryMode } from "../layers/worker-group/survivors.js"
 import { Journal } from "../services/Journal.js"
 import type { Rendezvous } from "../services/Rendezvous.js"
+import type { Timeouts } from "../services/Settings.js"
 import { readCheckpoints } from "./launch/checkpoints.js"
 import { fiberGroup } from "./launch/fibers.js"
 import { type Observer, observed } from "./launch/observe.js"
 import { decodeFailure, decodeResult, type LaunchError, type Schemas } from "./launch/outcomes.js"
 import { processGroup, type WorkerProgram } from "./launch/processes.js"
-import { readMaxRestarts, readRecovery, readSettings, readWorldSize, type Timeouts } from "./launch/settings.js"
+import { readMaxRestarts, readRecovery, readSettings, readWorldSize } from "./launch/settings.js"
 import * as Restart from "./Restart.js"
 import { supervise } from "./supervise.js"
 
@@ -39,12 +40,12 @@ export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, 
 }
 
 /** Fibers need the Schemas only with a `rendezvous`, for results and failures that come from other nodes. */
-export interface FiberOptions<A, E, AI, EI> extends Schemas<A, E, AI, EI> {
+export interface FiberLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
   /** `manual`: each worker calls `monitor.ready` itself. By default it is ready once its Effect has started. */
   readonly readiness?: Readiness | undefined
 }
 
-export interface ProcessLaunchOptions<A, E, AI, EI> extends Schemas<A, E, AI, EI> {
+export interface ProcessLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
   /** Whether a module's next processes are started ahead of a restart. By default they are, if restarts are allowed. */
   readonly standby?: boolean | undefined
 }
@@ -55,7 +56,7 @@ export interface ProcessLaunchOptions<A, E, AI, EI> extends Schemas<A, E, AI, EI
  */
 export function launch<A, E, R, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: Effect.Effect<A, E, R>,
-  options?: LaunchOptions<E, RS, RO, EZ, RZ> & FiberOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
+  options?: LaunchOptions<E, RS, RO, EZ, RZ> & FiberLaunchOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
 ): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, Exclude<R, WorkerServices> | RS | RO | Exclude<RZ, Journal>>
 /**
  * Runs a module or command as one process for each rank. It succeeds with the results in rank order, and fails with
@@ -68,7 +69,7 @@ export function launch<A = unknown, E = unknown, AI = A, EI = E, RS = never, RO 
 export function launch<R, RS, RO, EZ, RZ>(
   worker: Effect.Effect<unknown, unknown, R> | WorkerProgram,
   options: LaunchOptions<unknown, RS, RO, EZ, RZ> &
-    FiberOptions<unknown, unknown, unknown, unknown> &
+    FiberLaunchOptions<unknown, unknown, unknown, unknown> &
     ProcessLaunchOptions<unknown, unknown, unknown, unknown> = {}
 ): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> {
   return Effect.gen(function* () {
@@ -80,7 +81,7 @@ export function launch<R, RS, RO, EZ, RZ>(
     const oneProcess = inFibers && options.rendezvous === undefined
     const typed = (error: JobError) => asLaunchError(oneProcess ? error : decodeFailure(error, options.error))
 
-    const base = Option.getOrUndefined(yield* Effect.serviceOption(Journal)) ?? (yield* MemoryJournal.make())
+    const base = Option.getOrUndefined(yield* Effect.serviceOption(Journal)) ?? (yield* makeJournal())
     const journal = options.observe === undefined ? base : yield* observed(base, options.observe)
 
     const { readiness } = options

@@ -17,6 +17,24 @@ export interface Settings {
   readonly fatalExitCodes: ReadonlyArray<number>
 }
 
+/** `launch` also reads each from `Config`, as `REGROUP_HANG_WARN` for `hangWarn`. `Duration.infinity` is off. */
+export interface Timeouts {
+  /** How often health checks run, and a worker process gives a sign of life. 1 second by default. */
+  readonly monitorInterval?: Duration.DurationInput | undefined
+  /** When to name late and silent ranks in a warning. 60 seconds by default. */
+  readonly hangWarn?: Duration.DurationInput | undefined
+  /** How long a round may wait for its last rank. Off by default. */
+  readonly collectiveTimeout?: Duration.DurationInput | undefined
+  /** How long the ranks may take to be ready. 15 minutes by default. */
+  readonly startupTimeout?: Duration.DurationInput | undefined
+  /** How long a rank may give no sign of life. Off by default. */
+  readonly healthCheckTimeout?: Duration.DurationInput | undefined
+  /** How long a rank may neither report nor finish a collective. Off by default. */
+  readonly progressTimeout?: Duration.DurationInput | undefined
+  /** The grace period between asking the workers to stop and forcing them. 30 seconds by default. */
+  readonly shutdownTimeout?: Duration.DurationInput | undefined
+}
+
 export const defaultSettings: Settings = {
   monitorInterval: Duration.seconds(1),
   hangWarn: Duration.seconds(60),

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
 import { ConfigProvider, Context, Deferred, Effect, Fiber, Logger, Schema, Stream, TestClock } from "effect"
-import { Collective, Journal, launch, MemoryJournal, Monitor } from "effect-regroup"
+import { Collective, launch, MemoryJournal, Monitor } from "effect-regroup"
 
 /** Forks, lets the time pass, and joins. */
 const after = <A, E, R>(time: Parameters<typeof TestClock.adjust>[0], effect: Effect.Effect<A, E, R>) =>
@@ -87,10 +87,10 @@ describe("launch", () => {
   it.effect("records into the context's journal, and gives an observer the same events", () =>
     Effect.gen(function* () {
       const [written, observed] = [[], []]
-      const journal = yield* MemoryJournal.make({ write: (entry) => Effect.sync(() => written.push(entry)) })
+      const journal = MemoryJournal.layer({ write: (entry) => Effect.sync(() => written.push(entry)) })
       const worker = Effect.flatMap(Monitor, (monitor) => monitor.report({ loss: 0.5 }, { step: 3 }))
       const observe = Stream.runForEach((entry) => Effect.sync(() => observed.push(entry)))
-      yield* Effect.provideService(launch(worker, { observe }), Journal, journal)
+      yield* Effect.provide(launch(worker, { observe }), journal)
       expect(observed).toEqual(written)
       expect(observed).toContainEqual(expect.objectContaining({ _tag: "Reported", step: 3, metrics: { loss: 0.5 } }))
       expect(observed.at(-1)).toMatchObject({ _tag: "JobEnded", status: "succeeded" })

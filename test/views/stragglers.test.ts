@@ -1,6 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Exit, FastCheck as fc, Random } from "effect"
-import { Collective, Journal, type JournalEntry, launch, MemoryJournal, Monitor } from "effect-regroup"
+import { Collective, Journal, type JournalEntry, launch, Monitor } from "effect-regroup"
+import { makeJournal } from "../../src/layers/journal/recorder.js"
 import { aboveTheOthers, LatenessLedger } from "../../src/layers/monitor/lateness.js"
 import { foldRows } from "../../src/layers/monitor/positions.js"
 import { runVirtually } from "../../src/programs/testing/virtualTime.js"
@@ -18,7 +19,7 @@ const entriesOf = (
       const group = yield* Collective
       for (let step = 1; step <= steps; step++) yield* Effect.zipRight(work(group.rank, step), group.barrier)
     })
-    const journal = MemoryJournal.make({ write: (entry) => Effect.sync(() => void entries.push(entry)) })
+    const journal = makeJournal({ write: (entry) => Effect.sync(() => void entries.push(entry)) })
     const { exit } = yield* runVirtually(
       Effect.provideServiceEffect(launch(worker, { worldSize }), Journal, journal),
       1

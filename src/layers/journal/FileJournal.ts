@@ -10,8 +10,8 @@ import type { RunFolderError } from "../../errors/runFolder.js"
 import { JobEvent, Journal, type JournalEntry } from "../../services/Journal.js"
 import { takeSeat } from "./agents.js"
 import { codeOf, describeCause, formatVersion, namesIn, reading, refusal, replaceFile } from "./files.js"
-import * as MemoryJournal from "./MemoryJournal.js"
 import { readJournal } from "./read.js"
+import { makeJournal } from "./recorder.js"
 import { ResultBuilder, readResult, resultFile, resultTags } from "./result.js"
 import { ReportThinner } from "./thin.js"
 
@@ -146,11 +146,10 @@ const make = Effect.fn("FileJournal.open")(function* (options: Options) {
     return resultTags.includes(entry._tag) ? Effect.zipRight(append, stale.open) : append
   }
 
-  const journal: Journal["Type"] = yield* MemoryJournal.make({
-    runId,
-    firstAttempt,
-    write: (entry) => Effect.uninterruptible(store(entry))
-  })
+  const journal: Journal["Type"] = yield* makeJournal(
+    { runId, write: (entry) => Effect.uninterruptible(store(entry)) },
+    firstAttempt
+  )
   yield* stale.await.pipe(
     Effect.zipRight(Effect.sleep(lazyWriteDelay)),
     Effect.zipRight(stale.whenOpen(saveResult("middle"))),

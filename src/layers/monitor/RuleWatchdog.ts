@@ -1,51 +1,39 @@
-import * as Effect from "effect/Effect"
+import * as Duration from "effect/Duration"
 import * as Layer from "effect/Layer"
-import { Journal } from "../../services/Journal.js"
-import { defaultSettings, type Settings } from "../../services/Settings.js"
+import type { Journal } from "../../services/Journal.js"
+import { defaultSettings, type Settings, type Timeouts } from "../../services/Settings.js"
 import { Watchdog } from "../../services/Watchdog.js"
 import type { CheckpointOptions } from "../checkpoints/options.js"
-import { checkpoints } from "../checkpoints/rule.js"
-import { stopping } from "../checkpoints/stopping.js"
-import { collectives } from "../collective/rule.js"
-import { blame } from "./blame.js"
-import { liveness, output, progress, sections, startup } from "./deadlines.js"
-import { ending } from "./ending.js"
-import { makeHangs } from "./hangs/rule.js"
-import { positions } from "./positions.js"
-import type { MakeRule } from "./rule.js"
-import { stragglers } from "./stragglers.js"
-import { watchAttempt } from "./watch.js"
+import { makeWatchdog } from "./watchdog.js"
 
-/** `ending` comes last, so that every other rule has heard of a request to stop before it acts on it. */
-const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
-  blame,
-  startup,
-  liveness,
-  progress,
-  output,
-  sections,
-  collectives,
-  makeHangs(),
-  positions,
-  stragglers,
-  stopping,
-  ...extra,
-  ending
-]
-
-export interface Options extends Partial<Settings> {
+export interface Options extends Timeouts {
+  /** How long ranks may wait for one another in PyTorch's `init_process_group`. Off by default. */
+  readonly initTimeout?: Duration.DurationInput | undefined
+  /** How long all the ranks may print nothing. Off by default. */
+  readonly outputTimeout?: Duration.DurationInput | undefined
+  /** Exit codes after which there is no restart. */
+  readonly fatalExitCodes?: ReadonlyArray<number> | undefined
   /** Workers that use checkpoints need a `directory`. */
   readonly checkpoints?: CheckpointOptions | undefined
 }
 
-export const make = Effect.fnUntraced(function* (chosen: Options, extra: ReadonlyArray<MakeRule>) {
-  const { record } = yield* Journal
-  const settings = { ...defaultSettings, ...chosen }
-  const rules = rulesWith([checkpoints(chosen.checkpoints), ...extra])
-  return Watchdog.of({ watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record }) })
-})
+const settingsOf = (options: Options): Settings => {
+  const duration = (name: Exclude<keyof Settings, "fatalExitCodes">) =>
+    Duration.decode(options[name] ?? defaultSettings[name])
+  return {
+    monitorInterval: duration("monitorInterval"),
+    hangWarn: duration("hangWarn"),
+    collectiveTimeout: duration("collectiveTimeout"),
+    startupTimeout: duration("startupTimeout"),
+    initTimeout: duration("initTimeout"),
+    healthCheckTimeout: duration("healthCheckTimeout"),
+    progressTimeout: duration("progressTimeout"),
+    outputTimeout: duration("outputTimeout"),
+    shutdownTimeout: duration("shutdownTimeout"),
+    fatalExitCodes: options.fatalExitCodes ?? defaultSettings.fatalExitCodes
+  }
+}
 
-export const layer = (
-  settings: Options = {},
-  extra: ReadonlyArray<MakeRule> = []
-): Layer.Layer<Watchdog, never, Journal> => Layer.effect(Watchdog, make(settings, extra))
+/** Matches the ranks' collectives, keeps their deadlines, and names the cause of a failure. */
+export const layer = (options: Options = {}): Layer.Layer<Watchdog, never, Journal> =>
+  Layer.effect(Watchdog, makeWatchdog(settingsOf(options), options.checkpoints))

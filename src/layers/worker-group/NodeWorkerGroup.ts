@@ -1,77 +1,13 @@
-import { mkdirSync } from "node:fs"
 import * as Effect from "effect/Effect"
-import * as FiberSet from "effect/FiberSet"
-import * as Layer from "effect/Layer"
-import type * as Scope from "effect/Scope"
+import type * as Layer from "effect/Layer"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
-import type { Attempt } from "../../services/Attempt.js"
-import type { Placement } from "../../services/Devices.js"
-import { Journal } from "../../services/Journal.js"
-import { Shutdown } from "../../services/Shutdown.js"
-import { WorkerGroup } from "../../services/WorkerGroup.js"
-import { makeControl } from "./control.js"
-import { limitsThreads, rankFiles, rankSpecs } from "./environment.js"
-import { coldLauncher, makeHost } from "./host.js"
-import type { MakeLauncher } from "./launcher.js"
-import type { ProcessOptions } from "./options.js"
-import { type Job, startWorkers } from "./workers.js"
+import type { Journal } from "../../services/Journal.js"
+import type { WorkerGroup } from "../../services/WorkerGroup.js"
+import type { ProcessOptions as Options, Program } from "./options.js"
+import { processLayer } from "./processes.js"
 
-const threadsNotice =
-  "each rank gets OMP_NUM_THREADS=1, so as not to overload the machine; set it yourself to change that"
-
-/** Stands in for the attempt that a node has yet to join. */
-const provisional = (runId: string, { workers }: Placement): Attempt => ({
-  runId,
-  number: 0,
-  restarts: 0,
-  worldSize: workers.length,
-  nodes: [{ host: "localhost", firstRank: 0, size: workers.length }],
-  nodeRank: 0,
-  ranks: workers.map((_, rank) => rank),
-  master: { address: "127.0.0.1", port: 0 }
-})
-
-const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLauncher: MakeLauncher<R>) {
-  const journal = yield* Journal
-  const fork = yield* FiberSet.makeRuntime()
-  const warn = (topic: string, message: string) => journal.record({ _tag: "Notice", level: "warning", topic, message })
-  const said = new Set<string>()
-  const isNew = (topic: string) => !said.has(topic) && Boolean(said.add(topic))
-
-  const { family, host, socket } = yield* makeHost(options)
-  const control = yield* makeControl(socket)
-  const launcher = yield* makeLauncher(host, coldLauncher(host))
-  const warnOnce = (topic: string, message: string) => void (isNew(topic) && fork(warn(topic, message)))
-  const job: Job = { options, host, family, control, launcher, shutdown: yield* Shutdown, warn, warnOnce }
-
-  return WorkerGroup.of({
-    start: Effect.fn("WorkerGroup.start")(function* (attempt, placement) {
-      if (options.program._tag === "Python" && limitsThreads(host.env, attempt) && isNew("threads")) {
-        yield* journal.record({ _tag: "Notice", level: "info", topic: "threads", message: threadsNotice })
-      }
-      // A rank may write its error file at once. If its folder cannot be made, opening its logs gives the warning.
-      for (const rank of attempt.ranks) {
-        const { folder } = rankFiles(options, host.folder, attempt.number, rank)
-        if (folder !== undefined) yield* Effect.ignore(Effect.try(() => mkdirSync(folder, { recursive: true })))
-      }
-      return yield* startWorkers(job, attempt, yield* rankSpecs(options, host, attempt, placement))
-    }),
-    prepare: (placement) =>
-      rankSpecs(options, host, provisional(journal.runId, placement), placement).pipe(
-        Effect.flatMap((specs) => launcher.prepare?.(specs) ?? Effect.void),
-        // Whatever is wrong, the start itself will say.
-        Effect.ignore
-      )
-  })
-})
-
-/** Like `layer`, with another way for a rank's process to come to be. */
-export const layerWith = <R = never>(
-  options: ProcessOptions,
-  makeLauncher: MakeLauncher<R>
-): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, Journal | Exclude<R, Scope.Scope>> =>
-  Layer.scoped(WorkerGroup, make(options, makeLauncher))
+export type { Options, Program }
 
 /** Runs each worker as a process, with torchrun's environment. None outlives the layer, or the supervisor. */
-export const layer = (options: ProcessOptions): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, Journal> =>
-  layerWith(options, (_host, cold) => Effect.succeed(cold))
+export const layer = (options: Options): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, Journal> =>
+  processLayer(options, (_host, cold) => Effect.succeed(cold))

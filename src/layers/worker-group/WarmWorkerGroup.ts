@@ -4,10 +4,11 @@ import type { Journal } from "../../services/Journal.js"
 import type { WorkerGroup } from "../../services/WorkerGroup.js"
 import * as NodeWorkerGroup from "./NodeWorkerGroup.js"
 import type { ProcessOptions } from "./options.js"
+import { processLayer } from "./processes.js"
 import { reuseProcesses } from "./reuse.js"
 import { warmLauncher } from "./warm/launcher.js"
 
-export interface WarmOptions extends ProcessOptions {
+export interface Options extends ProcessOptions {
   /** Whether the first start is warm too. Off unless given. */
   readonly warmFirst?: boolean | undefined
 }
@@ -16,9 +17,9 @@ export interface WarmOptions extends ProcessOptions {
  * Like `NodeWorkerGroup.layer`, but restarts a Python program by forking a process that has already imported its
  * packages. Where that is not safe it starts cold, and says why in the journal. An Effect worker gets a standby.
  */
-export const layer = (options: WarmOptions): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, Journal> =>
+export const layer = (options: Options): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, Journal> =>
   options.program._tag === "Python"
-    ? NodeWorkerGroup.layerWith(options, warmLauncher(options.program, options.warmFirst ?? false))
+    ? processLayer(options, warmLauncher(options.program, options.warmFirst ?? false))
     : options.program._tag === "Node"
-      ? NodeWorkerGroup.layerWith(options, reuseProcesses({ inPlace: false, standby: true }))
+      ? processLayer(options, reuseProcesses({ inPlace: false, standby: true }))
       : NodeWorkerGroup.layer(options)

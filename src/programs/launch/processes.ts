@@ -5,9 +5,9 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
-import * as NodeWorkerGroup from "../../layers/worker-group/NodeWorkerGroup.js"
 import type { Program } from "../../layers/worker-group/options.js"
 import { startupFailure } from "../../layers/worker-group/outlets.js"
+import { processLayer } from "../../layers/worker-group/processes.js"
 import { reuseProcesses } from "../../layers/worker-group/reuse.js"
 import type { Journal } from "../../services/Journal.js"
 import type { WorkerGroup } from "../../services/WorkerGroup.js"
@@ -42,7 +42,7 @@ export const processGroup = (
         const program: Program =
           "module" in target ? findModule(target.module, cwd) : { _tag: "Executable", command: target.command }
         const isModule = program._tag === "Node"
-        return NodeWorkerGroup.layerWith(
+        return processLayer(
           { program, args, cwd, env, grace: options.grace, mustBeReady: isModule },
           reuseProcesses({ inPlace: options.inPlace, standby: options.standby && isModule })
         )

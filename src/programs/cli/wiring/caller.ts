@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import * as NodeWorkerGroup from "../../../layers/worker-group/NodeWorkerGroup.js"
 import type { ProcessOptions } from "../../../layers/worker-group/options.js"
+import { processLayer } from "../../../layers/worker-group/processes.js"
 import { callerLauncher } from "../../../layers/worker-group/warm/caller.js"
 
 /** The caller holds our standard input. Once it is gone nobody wants the job, and a new kernel wants its devices. */
@@ -19,5 +19,5 @@ const followCaller = Effect.gen(function* () {
 export const callerLayer = (options: ProcessOptions, caller: string) => {
   const colon = caller.indexOf(":")
   const launcher = callerLauncher({ descriptor: Number(caller.slice(0, colon)), folder: caller.slice(colon + 1) })
-  return Layer.merge(NodeWorkerGroup.layerWith(options, launcher), Layer.scopedDiscard(Effect.forkScoped(followCaller)))
+  return Layer.merge(processLayer(options, launcher), Layer.scopedDiscard(Effect.forkScoped(followCaller)))
 }

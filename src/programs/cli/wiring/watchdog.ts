@@ -20,4 +20,4 @@ const checkpoints = ({ flags, runDir }: Job): CheckpointOptions => ({
 })
 
 export const watchdogLayer = (job: Job): Layer.Layer<Watchdog, CommandError | JobError, Journal> =>
-  RuleWatchdog.layer({ ...job.settings, checkpoints: checkpoints(job) }, [])
+  RuleWatchdog.layer({ ...job.settings, checkpoints: checkpoints(job) })

@@ -9,8 +9,8 @@ import * as Stream from "effect/Stream"
 import type { JobError } from "../../../errors/job.js"
 import { WorkerHealthCheckFailedError } from "../../../errors/worker.js"
 import * as MemoryJournal from "../../../layers/journal/MemoryJournal.js"
-import * as RuleWatchdog from "../../../layers/monitor/RuleWatchdog.js"
 import type { MakeRule } from "../../../layers/monitor/rule.js"
+import { makeWatchdog } from "../../../layers/monitor/watchdog.js"
 import { meet } from "../../../layers/rendezvous/cluster/cluster.js"
 import { layerOf, nodeSettings } from "../../../layers/rendezvous/options.js"
 import { hostedStore, serveStore } from "../../../layers/rendezvous/store/hosted.js"
@@ -20,7 +20,9 @@ import * as FiberWorkerGroup from "../../../layers/worker-group/FiberWorkerGroup
 import { Collective } from "../../../services/Collective.js"
 import { Devices } from "../../../services/Devices.js"
 import type { JournalEntry } from "../../../services/Journal.js"
+import { defaultSettings } from "../../../services/Settings.js"
 import { Shutdown } from "../../../services/Shutdown.js"
+import { Watchdog } from "../../../services/Watchdog.js"
 import * as Restart from "../../Restart.js"
 import { supervise } from "../../supervise.js"
 import { etcdOutageLimit, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
@@ -154,7 +156,8 @@ export const runNodes = (
             : Effect.void
         )
       })
-      const watchdog = RuleWatchdog.layer({}, scenario.faults.length > 0 ? [commits] : [])
+      const extra = scenario.faults.length > 0 ? [commits] : []
+      const watchdog = Layer.effect(Watchdog, makeWatchdog(defaultSettings, undefined, extra))
       const fiber = yield* supervise({ restart: Restart.budget(scenario.maxRestarts) }).pipe(
         Effect.provide(
           Layer.mergeAll(FiberWorkerGroup.layer(worker), devices, layerOf(meeting), watchdog).pipe(
