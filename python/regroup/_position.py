@@ -32,12 +32,15 @@ class Tracker:
         self.waiting = False
         #: Seconds since the rank last entered or left an operation.
         self.still = 0.0
+        #: The rank has destroyed its groups.
+        self.closed = False
         self._main = main
         self._looked_at = time.monotonic()
         self._counts: dict[str, int] = {}
         self._status: dict[str, dict[str, dict[str, int]]] = {}
         self._place: object = None
-        self._closed = False
+        #: The script has made a world of its own, whose counts say nothing of the job's.
+        self._apart = False
         self._samples = self._waited = 0
 
     def look(self, thorough: bool) -> None:
@@ -45,8 +48,9 @@ class Tracker:
         now = time.monotonic()
         self.still += min(now - self._looked_at, _MAX_GAP)
         self._looked_at = now
-        before = (self._place, self._counts, self._status, self._closed)
+        before = (self._place, self._counts, self._status, self.closed)
         kind, frame, _ = self._find()
+        thorough = thorough or self.torch.is_closed() != self.closed
         if thorough or kind not in ("idle", "other") or self._place is not None or "nccl" in self._status:
             self._read()
         self.waiting = self._is_waiting(kind)
@@ -54,11 +58,11 @@ class Tracker:
         self.reached = self.reached or kind == "call"
         self._samples += 1
         self._waited += self.waiting
-        if before != (self._place, self._counts, self._status, self._closed):
+        if before != (self._place, self._counts, self._status, self.closed):
             self.changed = True
             self.still = 0
 
-    def position(self, full: bool) -> Message:
+    def position(self, full: bool, exiting: bool) -> Message:
         """The fields of a `Position`. A full one says what the rank waits for, which may take milliseconds."""
         fields: Message = {
             "groups": _listed(self._counts),
@@ -68,8 +72,11 @@ class Tracker:
         }
         self.changed = False
         self._samples = self._waited = 0
-        if self._closed:
-            fields["phase"] = "closed"
+        if self.closed or exiting:
+            fields["phase"] = "closed" if self.closed else "exiting"
+            total = None if self._apart else self.torch.total()
+            if total is not None:
+                fields["total"] = total
         if full:
             entered, pending = self.torch.recorded(self._counts) if self._counts else ({}, [])
             fields["entered"] = _listed(entered)
@@ -82,9 +89,10 @@ class Tracker:
 
     def _read(self) -> None:
         counts = self.torch.counts()
-        self._closed = self.torch.is_closed()
-        self.reached = self.reached or self._closed or any(counts.values())
+        self.closed = self.torch.is_closed()
+        self.reached = self.reached or self.closed or any(counts.values())
         self._counts = counts if self.torch.is_the_jobs() else {}
+        self._apart = not self._counts if counts else self._apart
         self._status = self.torch.status() if self._counts else {}
 
     def _find(self) -> tuple[str, FrameType | None, FrameType | None]:

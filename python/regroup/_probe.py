@@ -129,7 +129,7 @@ class _Probe:
         self._tracking = _thread.RLock()
         self._can_track = True
         self._told_of_wait = False
-        self._raised = self._warned = self._hooked = False
+        self._raised = self._warned = self._hooked = self._listening = self._told_closed = False
         self.link.on("Welcome", self._welcome)
         self.link.on("StackRequest", self._answer)
         os.register_at_fork(after_in_child=_leave_to_parent)
@@ -153,6 +153,13 @@ class _Probe:
     def _answer(self, _: Message) -> None:
         self._track(lambda tracker: self._tell(tracker, full=True))
         self.link.send("Stack", text=_stacks.describe(self._main))
+
+    def _thrown(self) -> None:
+        """A call of torch has failed on this thread. The script may be about to catch that, and exit without a word."""
+        error = sys.exc_info()[1]
+        if error is not None and _current is self:
+            self._track(lambda tracker: self._tell(tracker, handling=_uncaught.describe(error)))
+            self.link.flush(0.5)
 
     def _degrade(self, reason: str) -> None:
         if not self._warned:
@@ -187,9 +194,10 @@ class _Probe:
         if tracker.reached:
             self.link.ready()
 
-    def _tell(self, tracker: Tracker, full: bool = False, **more: object) -> None:
+    def _tell(self, tracker: Tracker, full: bool = False, exiting: bool = False, **more: object) -> None:
         self._look(tracker, True)
-        fields = tracker.position(full)
+        fields = tracker.position(full, exiting)
+        self._told_closed = tracker.closed
         self._told_of_wait = full and tracker.waiting and not tracker.changed
         # Each position replaces the last, so every one of a rank that has closed its groups must say why it did.
         error = _uncaught.being_handled(self._main) if full or fields.get("phase") == "closed" else None
@@ -205,7 +213,7 @@ class _Probe:
         if thorough:
             self._read_at = now
         self._look(tracker, thorough)
-        if tracker.changed and (due or self._told_of_wait):
+        if tracker.changed and (due or self._told_of_wait or tracker.closed != self._told_closed):
             self._tell(tracker)
         elif tracker.waiting and tracker.still >= max(patience, 2 * _TICK) and not self._told_of_wait:
             self._tell(tracker, full=True)
@@ -230,7 +238,7 @@ class _Probe:
 
     def _at_exit(self) -> None:
         def last_look(tracker: Tracker) -> None:
-            self._tell(tracker, phase="closed" if tracker.torch.is_closed() else "exiting")
+            self._tell(tracker, exiting=True)
             self._can_track = False
 
         if _current is self:
@@ -242,6 +250,7 @@ class _Probe:
             self.link.flush(2)
 
     def _tick(self) -> None:
+        self._listening = self._listening or _torch.on_error(self._thrown)
         tracker = self._tracker
         eager = tracker is not None and not tracker.reached and time.monotonic() < self._eager_until
         self.link.pump(min(self._heartbeat, _EAGER_TICK if eager else _TICK))

@@ -13,6 +13,7 @@ from . import _frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
     from typing import Any
 
@@ -26,6 +27,20 @@ def loaded() -> Any:
     modules = [sys.modules.get(name) for name in ("torch", "torch.distributed.distributed_c10d")]
     busy = any(getattr(getattr(module, "__spec__", None), "_initializing", False) for module in modules)
     return None if busy else modules[1]
+
+
+def on_error(tell: Callable[[], None]) -> bool:
+    """Calls `tell` where torch logs a failed call, before the script can catch it. False until torch has that log."""
+    logger = getattr(sys.modules.get("torch.distributed.c10d_logger"), "_c10d_logger", None)
+    if logger is None:
+        return False
+
+    def passes(_: object) -> bool:
+        tell()
+        return True
+
+    logger.addFilter(passes)
+    return True
 
 
 def _operation(recorded: str) -> str:
@@ -131,6 +146,14 @@ class Torch:
                     entered[key] = entries[-1]["collective_seq_id"]
                 pending += self._pending(entries, backend, key, groups[name], exact)
         return entered, pending
+
+    def total(self) -> int | None:
+        """The collectives entered in the default group, even a destroyed one, if gloo's recorder knows."""
+        if "gloo" not in self._dumps:
+            return None
+        entries = self._loads(self._dumps["gloo"](True, False, False)).get("entries", ())
+        own = [entry for entry in entries if entry["process_group"][0] == "0"]
+        return int(own[-1]["collective_seq_id"]) if own else None if entries else 0
 
     def _pending(self, entries: list[Message], backend: str, key: str, group: object, exact: bool) -> list[Message]:
         done = [entry["retired"] or entry["state"] == "completed" for entry in entries]

@@ -230,6 +230,40 @@ def lingers():
     on_rank(1, leave)
 
 
+def leave_then_exit():
+    dist.destroy_process_group()
+    time.sleep(1)
+    sys.exit(3)
+
+
+def peers_exit_at_once():
+    start()
+    try:
+        on_rank(1, leave_then_exit)
+    except RuntimeError:
+        os._exit(7)
+
+
+def peers_exit_from_wait():
+    start()
+    if rank == 2:
+        leave_then_exit()
+    try:
+        dist.all_reduce(tensor, async_op=True).wait()
+    except RuntimeError:
+        sys.exit(7)
+
+
+def peers_raise_their_own():
+    start()
+    if rank == 1:
+        leave_then_exit()
+    try:
+        dist.all_reduce(tensor, async_op=True).wait()
+    except RuntimeError as error:
+        raise ValueError("the step failed") from error
+
+
 def segfault():
     def read_null():
         ctypes.string_at(0)

@@ -119,6 +119,9 @@ const blamesWithoutFlags = async () => {
     lingers_in_finally: ["UserExceptionWithTraceback", [1], /ValueError: .*a bad batch/],
     lingers_then_raises: ["UserExceptionWithTraceback", [2], /ValueError: a late word/],
     lingers: [exited, [1], /left the group while other ranks still needed it/],
+    peers_exit_at_once: [exited, [1], /exited with code 3/],
+    peers_exit_from_wait: [exited, [2], /exited with code 3/],
+    peers_raise_their_own: [exited, [1], /exited with code 3/],
     segfault: [exited, [1], /SIGSEGV/]
   })
   expect(job.stack("torch_timeout", 1)).toContain("in next_batch")

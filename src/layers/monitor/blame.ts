@@ -4,6 +4,7 @@ import { type Evidence, exitCodeOf, leftEarly, mergeAlike, ofException, ofExit }
 import { living, rankNumbers } from "./ranks.js"
 import type { FailOptions, MakeRule } from "./rule.js"
 import { type Exception, isLoadFailure } from "./signatures.js"
+import { makeStranded } from "./stranded.js"
 
 /** How long casualties wait for their cause to show itself. */
 const patienceMillis = 3000
@@ -23,6 +24,7 @@ export const blame: MakeRule = (watch) =>
     /** Exceptions of processes behind a wrapper, which may carry on. */
     const wrapped = new Map<number, Exception>()
     const unheard = new Set(rankNumbers(watch.ranks))
+    const stranded = makeStranded()
     let cause: Evidence | undefined
     let firstAt = 0
     let timeout: Evidence["timeout"]
@@ -111,16 +113,21 @@ export const blame: MakeRule = (watch) =>
               : Effect.void,
         Raised: (exception, from) =>
           exception.pid === from.started?.pid
-            ? weigh(ofException(from, exception, 1))
+            ? weigh(stranded.reconsider(ofException(from, exception, 1)))
             : Effect.sync(() => void wrapped.set(from.rank, exception)),
         // A wrapper has started another program, so it carried on after the last one's exception.
-        Hello: (_, from) => Effect.sync(() => void wrapped.delete(from.rank))
+        Hello: (_, { rank }) =>
+          Effect.sync(() => {
+            wrapped.delete(rank)
+            stranded.forget(rank)
+          }),
+        Position: (position, { rank }) => Effect.sync(() => stranded.update(rank, position))
       },
       on: {
         Exited: (exit) => {
           const from = watch.ranks[exit.rank]
           if (from === undefined || exit.code === 0) return heardFrom(exit.rank)
-          return weigh(ofExit(from, exit, wrapped.get(exit.rank)))
+          return weigh(stranded.reconsider(ofExit(from, exit, wrapped.get(exit.rank))))
         }
       }
     }

@@ -2,7 +2,15 @@ import type { JobError } from "../../errors/job.js"
 import { UserExceptionWithTraceback, WorkerExitedError } from "../../errors/worker.js"
 import type { Exited } from "../../services/WorkerGroup.js"
 import type { Casualties } from "./rule.js"
-import { type Exception, exceptionIn, finalWords, hintFor, isCasualtyText, timeoutIn } from "./signatures.js"
+import {
+  type Exception,
+  earlierWords,
+  exceptionIn,
+  finalWords,
+  hintFor,
+  isCasualtyText,
+  timeoutIn
+} from "./signatures.js"
 
 /** One rank's failure, before it is known whether it is the cause. */
 export interface Evidence {
@@ -22,15 +30,18 @@ interface Place {
 export const ofException = ({ host, rank }: Place, exception: Exception, exitCode: number): Evidence => {
   const { summary, traceback } = exception
   const words = finalWords(exception)
+  const hint = hintFor(words)
+  // A script may turn the loss of a peer into an exception of its own.
+  const lost = [words, ...(hint === undefined ? earlierWords(exception) : [])].find(isCasualtyText)
   const error = new UserExceptionWithTraceback({
     ranks: [rank],
     host,
     summary,
     traceback,
     exitCode,
-    hint: hintFor(words)
+    hint
   })
-  return { rank, error, casualty: isCasualtyText(words), timeout: timeoutIn(words) }
+  return { rank, error, casualty: lost !== undefined, timeout: timeoutIn(lost ?? words) }
 }
 
 /** `raised` is what a process behind the rank's wrapper reported, if any did. */

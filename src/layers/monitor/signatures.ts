@@ -84,3 +84,10 @@ export const finalWords = ({ summary, traceback }: Exception): string => {
   const start = traceback.lastIndexOf(summary)
   return (start < 0 ? summary : traceback.slice(start)).slice(0, 4000)
 }
+
+/** The words of each exception that led to the last, without their frames. */
+export const earlierWords = ({ traceback }: Exception): ReadonlyArray<string> =>
+  traceback
+    .split(/^(?:During handling of the above exception|The above exception was the direct cause).*$/m)
+    .slice(0, -1)
+    .map((part) => part.replace(/^(?: .*|Traceback \(.*)\n/gm, "").slice(0, 4000))

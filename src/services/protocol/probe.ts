@@ -51,6 +51,8 @@ export const Position = Schema.TaggedStruct("Position", {
   entered: Schema.optional(Counts),
   /** `closed`: the rank has destroyed its groups. `exiting`: it is ending with them open, so `groups` is final. */
   phase: Schema.optional(Schema.Literal("closed", "exiting")),
+  /** With `phase`: how many collectives the rank entered in the group of all ranks, where that is known exactly. */
+  total: Schema.optional(Schema.NonNegativeInt),
   /** The exception in whose `except` or `finally` block the rank is. It may yet survive it. */
   handling: Schema.optional(Schema.Struct({ summary: Schema.String, traceback: Schema.String }))
 })
