@@ -17,7 +17,7 @@ const toJson = (value: unknown): unknown => {
     })
     return text === undefined ? null : JSON.parse(text)
   } catch {
-    return Inspectable.stringifyCircular(value)
+    return Inspectable.toStringUnknown(value, 0)
   }
 }
 

@@ -92,7 +92,8 @@ export function launch<R, RS, RO, EZ, RZ>(
       : processGroup(worker, {
           inPlace: recovery === "in-place",
           standby: options.standby ?? policy !== 0,
-          grace: shutdownTimeout
+          grace: shutdownTimeout,
+          maxRestarts: typeof policy === "number" ? policy : undefined
         })
     const rendezvous = options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } })
     const { checkpoints, storage } = yield* readCheckpoints(options.checkpoints, oneProcess)

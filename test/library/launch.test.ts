@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { ConfigProvider, Context, Deferred, Effect, Fiber, Logger, Schema, Stream, TestClock } from "effect"
+import { ConfigProvider, Context, Data, Deferred, Effect, Fiber, Logger, Schema, Stream, TestClock } from "effect"
 import { Collective, launch, MemoryJournal, Monitor } from "effect-regroup"
 
 /** Forks, lets the time pass, and joins. */
@@ -38,6 +38,30 @@ describe("launch", () => {
       const error = yield* Effect.flip(launch(Effect.zip(onRank(1, fail), barrier), { worldSize: 3, restart: 2 }))
       expect(error.error).toBe(boom)
       expect(attempts).toEqual([0, 1, 2])
+    })
+  )
+
+  class Overflow extends Data.TaggedError("Overflow")<{ count: bigint }> {}
+  it.effect.each([new Overflow({ count: 3n }), { count: 3n }])("reports a failure that JSON cannot hold", (value) =>
+    Effect.map(Effect.flip(launch(Effect.fail(value))), (error) => {
+      expect(error.error).toBe(value)
+      expect(error.message).toContain("{ count: 3n }")
+    })
+  )
+
+  it.effect("refuses what is no worker", () =>
+    Effect.map(Effect.flip(launch((() => barrier) as never)), (error) =>
+      expect(error.message).toContain("must be an Effect")
+    )
+  )
+
+  it.live("runs and restarts any command, with torchrun's variables and its own", () =>
+    Effect.gen(function* () {
+      const script = "exit $((RANK * (CODE + 10 * TORCHELASTIC_RESTART_COUNT + 100 * TORCHELASTIC_MAX_RESTARTS)))"
+      const worker = { command: "sh", args: ["-c", script], env: { CODE: "3" } }
+      const error = yield* Effect.flip(launch(worker, { worldSize: 2, restart: 1 }))
+      expect(error).toMatchObject({ _tag: "WorkerExitedError", ranks: [1], code: 113 })
+      expect(yield* launch(worker)).toEqual([undefined])
     })
   )
 
@@ -122,6 +146,18 @@ describe("Collective", () => {
       const worker = Effect.zip(onRank(0, Effect.sleep("90 seconds")), barrier)
       const { warnings } = yield* after("90 seconds", withWarnings(launch(worker, { worldSize: 3 })))
       expect(warnings).toEqual(["rank 0 has not reached barrier #1, which ranks 1-2 entered 60 s ago"])
+    })
+  )
+
+  it.effect("lets a rank try again after a payload that was too large", () =>
+    Effect.gen(function* () {
+      const worker = Effect.flatMap(Collective, ({ allGather, rank }) =>
+        allGather(Schema.String, "x".repeat(rank === 1 ? 2 ** 21 : 1)).pipe(
+          Effect.catchTag("CollectiveUsageError", () => allGather(Schema.String, "-"))
+        )
+      )
+      const [first] = yield* after("1 second", launch(worker, { worldSize: 8, collectiveTimeout: "1 second" }))
+      expect(first.join("")).toBe("x-xxxxxx")
     })
   )
 

@@ -59,7 +59,7 @@ describe("scripted faults", () => {
   )
 
   it.effect("a freeze fails the health check", () =>
-    Effect.map(run({ healthCheckTimeout: "10 minutes" }, Faults.freeze({ rank: 1, after: 1 })), (result) =>
+    Effect.map(run({ healthCheckTimeout: "10 minutes" }, Faults.freeze({ rank: 1 })), (result) =>
       expect(result).toMatchObject({ ending: { _tag: "WorkerHealthCheckTimeoutError", ranks: [1] }, seconds: 600 })
     )
   )

@@ -4,13 +4,7 @@ import * as Schema from "effect/Schema"
 import { CollectiveAbortedError, type CollectiveError, CollectiveUsageError } from "../../errors/collective.js"
 import type { JobError } from "../../errors/job.js"
 import type { Collective, Group, NumericArray, Subgroup } from "../../services/Collective.js"
-import {
-  ElementType,
-  maxPayloadBytes,
-  type Operation,
-  ReduceOp,
-  worldGroup
-} from "../../services/protocol/collective.js"
+import { ElementType, type Operation, payloadLimit, ReduceOp, worldGroup } from "../../services/protocol/collective.js"
 import type { WorkerLink } from "../../services/WorkerLink.js"
 import { fromText, toText } from "./payload.js"
 import { arrayTypes, fromPayload, toPayload } from "./reduce.js"
@@ -21,6 +15,7 @@ type Answer = Exit.Exit<Payloads, CollectiveError>
 /** This rank's side of one group. */
 interface Rounds {
   readonly name: string
+  readonly size: number
   readonly waiting: Map<number, (answer: Answer) => void>
   last: number
   closed: CollectiveAbortedError | undefined
@@ -43,9 +38,11 @@ const makeGroup = (link: WorkerLink["Type"], rounds: Rounds, lowest: number, has
     Effect.suspend((): Effect.Effect<Payloads, CollectiveError> => {
       if (rounds.closed !== undefined) return Effect.fail(rounds.closed)
       const bytes = payload === undefined ? 0 : Buffer.byteLength(payload)
-      if (bytes > maxPayloadBytes) {
+      // A call that is refused here takes no round's number, so the worker can try again with less.
+      const limit = payloadLimit(operation, rounds.size)
+      if (bytes > limit) {
         return Effect.fail(
-          misuse(operation._tag, `the payload is ${bytes} bytes once encoded, and the limit is ${maxPayloadBytes}`)
+          misuse(operation._tag, `the payload is ${bytes} bytes once encoded, and the limit is ${limit}`)
         )
       }
       const round = ++rounds.last
@@ -121,12 +118,12 @@ export const makeCollective = (link: WorkerLink["Type"]): Effect.Effect<Collecti
     const groups = new Map<string, Rounds>()
     let abortedBy: JobError | undefined
 
-    const open = (name: string, closed: Rounds["closed"]) => {
-      const rounds: Rounds = { name, waiting: new Map(), last: 0, closed }
+    const open = (name: string, size: number, closed: Rounds["closed"]) => {
+      const rounds: Rounds = { name, size, waiting: new Map(), last: 0, closed }
       groups.set(name, rounds)
       return rounds
     }
-    const world = open(worldGroup, undefined)
+    const world = open(worldGroup, worldSize, undefined)
     const inWorld = (member: number) => Number.isInteger(member) && member >= 0 && member < worldSize
 
     const answer = (group: string, round: number, exit: Answer) =>
@@ -154,7 +151,7 @@ export const makeCollective = (link: WorkerLink["Type"]): Effect.Effect<Collecti
         if (stranger !== undefined) return yield* misuse(`there is no rank ${stranger} in a world of ${worldSize}`)
         if (!ranks.includes(rank)) return yield* misuse("it is not one of the members")
         if (groups.has(name)) return yield* misuse("a group of that name is open")
-        const rounds = open(name, world.closed)
+        const rounds = open(name, ranks.length, world.closed)
         yield* link.send({ _tag: "OpenGroup", group: name, ranks })
         const destroy = Effect.suspend(() => {
           if (groups.get(name) !== rounds) return Effect.void

@@ -1,5 +1,5 @@
 import { formatRanks } from "../../errors/format.js"
-import { type Join, maxPayloadBytes, type Operation, worldGroup } from "../../services/protocol/collective.js"
+import { type Join, type Operation, payloadLimit, worldGroup } from "../../services/protocol/collective.js"
 import { payloadFits, reduce } from "./reduce.js"
 
 /* Round matching. Messages go in and steps come out; the caller keeps time and does the I/O. */
@@ -54,7 +54,7 @@ const misuse = (
 ): string | undefined => {
   if (round <= (group.joined.get(rank) ?? 0)) return `it has already joined round ${round}`
   if (group.rounds.size >= maxOpenRounds && !group.rounds.has(round)) return `${maxOpenRounds} rounds are already open`
-  const limit = Math.floor(maxPayloadBytes / (operation._tag === "allGather" ? group.members.length : 1))
+  const limit = payloadLimit(operation, group.members.length)
   const bytes = Buffer.byteLength(payload)
   if (bytes > limit) return `its payload has ${bytes} bytes, and the limit is ${limit}`
   if (operation._tag === "broadcast" && !group.members.includes(operation.root)) {

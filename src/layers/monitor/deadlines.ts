@@ -67,7 +67,7 @@ export const startup: MakeRule = (watch) =>
       const late = living(watch.ranks).filter((rank) => rank.started?.mustBeReady && !rank.ready)
       if (late.length === 0) return Effect.void
       const ranks = rankNumbers(late)
-      const likelyCauses = late.some((rank) => rank.client === undefined)
+      const likelyCauses = late.some((rank) => rank.client === undefined && rank.started?.pid !== undefined)
         ? ["the worker's module never calls runWorker", "its imports are slow or stuck"]
         : ["the worker's set-up is slow or stuck", "it never says that it is ready"]
       const missing = `${ranksThat(ranks, "is", "are")} not ready`

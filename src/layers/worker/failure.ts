@@ -1,3 +1,4 @@
+import { inspect } from "node:util"
 import * as Cause from "effect/Cause"
 import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
@@ -10,12 +11,23 @@ const maxTraceback = 64 * 1024
 
 const clip = (text: string, limit: number) => (text.length > limit ? `${text.slice(0, limit)}…` : text)
 
+/** Effect shows a value as JSON, and so throws on a bigint. A failure must be told whatever it holds. */
+const orInspected = (value: unknown, show: () => string): string => {
+  try {
+    return show()
+  } catch {
+    return inspect(value, { breakLength: Number.POSITIVE_INFINITY, customInspect: false })
+  }
+}
+
+const asText = (value: unknown) =>
+  typeof value === "object" ? orInspected(value, () => Inspectable.stringifyCircular(value)) : String(value)
+
+const fieldsOf = (error: Error) => Object.fromEntries(Object.entries(error).filter(([key]) => key !== "_tag"))
+
 /** Any failure in one line: `RangeError: bad batch`. */
 export const summarize = (error: unknown): string => {
-  const text =
-    error instanceof Error
-      ? `${error.name}: ${error.message || Inspectable.stringifyCircular({ ...error, _tag: undefined })}`
-      : Inspectable.toStringUnknown(error, 0)
+  const text = error instanceof Error ? `${error.name}: ${error.message || asText(fieldsOf(error))}` : asText(error)
   return clip(text.split("\n", 1)[0] ?? "", maxSummary)
 }
 
@@ -26,7 +38,7 @@ const tracebackOf = (cause: Cause.Cause<unknown>, error: unknown): string => {
   const stack = error instanceof Error ? (error.stack ?? "") : ""
   const named = stack.matchAll(/at EffectPrimitive\w*\.(?!effect_)(\w+)(?: \[as \w+\])? \((.+)\)/g)
   const frames = new Map([...named].map(([, name, place]) => [`    at ${place}`, `    at ${name} (${place})`]))
-  return Cause.pretty(cause, { renderErrorCause: true })
+  return orInspected(error, () => Cause.pretty(cause, { renderErrorCause: true }))
     .split("\n")
     .flatMap((line) => (isNoise.test(line) ? [] : [frames.get(line) ?? line]))
     .join("\n")

@@ -133,7 +133,9 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
       Effect.annotateLogs({ rank }),
       Effect.interruptible,
       Effect.exit,
-      Effect.flatMap(conclude)
+      Effect.flatMap(conclude),
+      // A rank that cannot even say how it ended must still end.
+      Effect.catchAllCause((cause) => Deferred.failCause(over, cause))
     )
     const fiber = yield* Effect.acquireRelease(Effect.forkDaemon(work), (fiber) =>
       Effect.gen(function* () {

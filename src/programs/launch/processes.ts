@@ -4,6 +4,7 @@ import { fileURLToPath } from "node:url"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
 import type { Program } from "../../layers/worker-group/options.js"
 import { startupFailure } from "../../layers/worker-group/outlets.js"
@@ -31,19 +32,27 @@ const findModule = (module: string | URL, cwd = "."): Program => {
 
 export const processGroup = (
   given: WorkerProgram,
-  options: { readonly inPlace: boolean; readonly standby: boolean; readonly grace: Duration.Duration }
+  options: {
+    readonly inPlace: boolean
+    readonly standby: boolean
+    readonly grace: Duration.Duration
+    readonly maxRestarts: number | undefined
+  }
 ): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, Journal> =>
   Layer.unwrapEffect(
     Effect.try({
       try: () => {
         const target: Exclude<WorkerProgram, string | URL> =
           typeof given === "string" || given instanceof URL ? { module: given } : given
+        if (!Predicate.hasProperty(target, "module") && !Predicate.hasProperty(target, "command")) {
+          throw new Error("the worker must be an Effect, a module's path or URL, { module } or { command }")
+        }
         const { args, cwd, env } = target
         const program: Program =
           "module" in target ? findModule(target.module, cwd) : { _tag: "Executable", command: target.command }
         const isModule = program._tag === "Node"
         return processLayer(
-          { program, args, cwd, env, grace: options.grace, mustBeReady: isModule },
+          { program, args, cwd, env, grace: options.grace, maxRestarts: options.maxRestarts, mustBeReady: isModule },
           reuseProcesses({ inPlace: options.inPlace, standby: options.standby && isModule })
         )
       },

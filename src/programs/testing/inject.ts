@@ -73,9 +73,12 @@ export const inject =
           onStrike(fault, session.attempt)
           return Effect.sleep(fault.delay)
         })
+      // A rank that freezes as it starts has started: `slowStart` is the fault for one that has not.
+      const isGreeting = (tag: WorkerMessage["_tag"]) =>
+        tag === "Hello" || (tag === "Ready" && session.readiness === "auto")
       const isMuted = ({ _tag }: WorkerMessage) =>
         struck.has("Crash") ||
-        struck.has("Freeze") ||
+        (struck.has("Freeze") && !isGreeting(_tag)) ||
         (struck.has("Hang") && !signsOfLife.has(_tag)) ||
         (struck.has("Fail") && (_tag === "Join" || _tag === "EndSave"))
       const send = (message: WorkerMessage) =>

@@ -21,6 +21,10 @@ export const Operation = Schema.Union(
 )
 export type Operation = typeof Operation.Type
 
+/** What one member may put into a round. Those of an `allGather` share the limit. */
+export const payloadLimit = (operation: Operation, members: number): number =>
+  operation._tag === "allGather" ? Math.floor(maxPayloadBytes / members) : maxPayloadBytes
+
 /** The name of the group of all ranks. It exists from the start. */
 export const worldGroup = "world"
 
