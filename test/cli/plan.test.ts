@@ -193,6 +193,7 @@ describe("bad input", () => {
     ["-m --no-python train", "cannot be used together"],
     ["missing.py", "the script missing.py does not exist."],
     ["missing.ts", "the script missing.ts does not exist."],
+    ["docs", "docs is a folder, not a script."],
     ["stauts", "Did you mean regroup status?"],
     ["sh", "add --no-python"],
     ["--no-python ./package.json", "is not an executable file"],

@@ -43,7 +43,11 @@ describe.skipIf(lacks("python"))("the verdict", () => {
   })
 
   it.each([
-    ["an exit code", `print("no data", file=sys.stderr); sys.exit(3)`, /exited with code 3.*\n {4}no data\n/s],
+    [
+      "an exit code",
+      `print("old", file=sys.stderr); print("no data"); sys.exit(3)`,
+      /code 3.*\n {4}no data\n {4}old\n/s
+    ],
     ["SIGKILL", "os.kill(os.getpid(), signal.SIGKILL)", /died of SIGKILL/],
     ["a segfault", "ctypes.string_at(0)", /died of SIGSEGV.*job.py", line 4,? in train/s]
   ])("on %s names the rank, and none that Regroup stopped", async (_, fault, evidence) => {

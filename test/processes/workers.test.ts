@@ -176,11 +176,11 @@ time.sleep(1000)`
 link = connect()
 link.sendall(frame("Raised", pid=os.getpid(), summary="", traceback=""))
 link.recv(1)
-time.sleep(1000 if RANK else 2.5)
+time.sleep(1000 if RANK else 2.1)
 os._exit(1)`
       const group = yield* startGroup(rawWorker(code), attemptOf(3))
       yield* Effect.repeatN(group.next("Raised"), 2)
-      yield* group.stop(blaming(0, [1]), long)
+      yield* group.stop(blaming(0, [1]), Duration.seconds(8))
       yield* Effect.repeatN(group.next("Exited"), 2)
       const exits = group.seen.filter((event) => event._tag === "Exited")
       expect(exits.find(({ rank }) => rank === 0)).toMatchObject({ code: 1 })

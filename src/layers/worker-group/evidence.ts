@@ -46,11 +46,11 @@ const readRecorded = (path: string): Exited["recorded"] => {
 }
 
 /** The last lines as a terminal would have left them: a progress bar's redrawings are dropped. */
-const lastLines = (text: string): string =>
+const lastLines = (text: string, count = lastLineCount): string =>
   text
     .trimEnd()
     .split(/\r*\n/)
-    .slice(-lastLineCount)
+    .slice(-count)
     .map((line) => line.slice(line.lastIndexOf("\r") + 1))
     .join("\n")
     .slice(-lastOutputLength)
@@ -61,7 +61,11 @@ export const gatherEvidence = (
   files: RankFiles,
   tails: { readonly stdout: string; readonly stderr: string }
 ): Pick<Exited, "lastOutput" | "recorded" | "stack"> => {
-  const lastOutput = lastLines(tails.stderr) || lastLines(tails.stdout)
+  const errors = lastLines(tails.stderr)
+  // Standard error may hold only an old warning, where the rank's last words went to standard output.
+  const lastOutput = errors
+    ? lastLines(`${lastLines(tails.stdout, 3)}\n${errors}`.replace(/^\n/, ""))
+    : lastLines(tails.stdout)
   if (status.code === 0) return { lastOutput }
   const recorded = readRecorded(files.error)
   // A script that turns faulthandler on by itself, as `@record` does, points it at standard error.

@@ -1,5 +1,5 @@
 import { rmSync } from "node:fs"
-import type * as Duration from "effect/Duration"
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Mailbox from "effect/Mailbox"
@@ -40,7 +40,7 @@ const printedMillis = 250
 
 /**
  * How long a rank that is on its way out may take before it is signalled. After an uncaught exception, exit handlers
- * may be saving or uploading. The wait is short of the grace period, as a stray thread keeps Python alive for ever.
+ * may be saving or uploading. It is at most half the grace period, as a stray thread keeps Python alive for ever.
  */
 const exitMillis = { raised: 10_000, other: 2000 }
 
@@ -103,11 +103,13 @@ const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
   const casualties = new Set(outcome?._tag === "Failed" ? outcome.casualties : [])
   const leaving = doomed.filter(({ leaving, rank }) => leaving && !casualties.has(rank) && signal(leaving, 0))
   const patience = Effect.gen(function* () {
-    yield* Effect.sleep(leaving.some(({ raised }) => raised) ? exitMillis.raised : exitMillis.other)
+    const most = leaving.some(({ raised }) => raised) ? exitMillis.raised : exitMillis.other
+    const millis = Math.min(most, Duration.toMillis(grace) / 2)
+    yield* Effect.sleep(millis)
     const late = leaving.filter(({ exited, raised }) => raised && !exited).map(({ rank }) => rank)
     if (late.length === 0) return
     const state = `${ranksThat(late, "was", "were")} still in exit handlers, or waiting for threads`
-    yield* job.warn("teardown", `${state}, ${formatDuration(exitMillis.raised)} after the exception, and must now stop`)
+    yield* job.warn("teardown", `${state}, ${formatDuration(millis)} after the exception, and must now stop`)
   })
   const survivors = yield* tearDown(job.family, {
     signal: outcome?._tag === "Interrupted" && isSignal(outcome.signal) ? outcome.signal : "SIGTERM",

@@ -49,6 +49,12 @@ export const findPython = (env: Environment): Either.Either<string, UsageError> 
 }
 
 const checkScript = (script: string, env: Environment): Either.Either<void, UsageError> => {
+  if (
+    allows(`${script}/`, constants.F_OK) &&
+    !["py", "pyc"].some((end) => existsSync(join(script, `__main__.${end}`)))
+  ) {
+    return refuse(`${script} is a folder, not a script.`)
+  }
   // With the rank macro in it, the name differs by rank.
   if (allows(script, constants.R_OK) || /\$\{?local_rank/.test(script)) return Either.void
   if (existsSync(script)) return refuse(`the script ${script} cannot be read.`)
