@@ -187,6 +187,28 @@ runWorker(Effect.gen(function* () {
     await preempt(cwd, run("--max-restarts=3"), whom)
   })
 
+  it("lets a lone writer finish, however the ranks that have stopped end", async () => {
+    const { cwd, run, events } = project(`
+print("running", rank, regroup.should_stop())
+while not regroup.should_stop():
+    time.sleep(0.01)
+if rank > 0:
+    sys.exit(143 if rank == 1 else 1 / 0)
+with regroup.checkpoint(1, ranks=[0]):
+    os.kill(os.getpid(), signal.SIGTERM)
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+sys.exit(143)
+`)
+    const job = run("--nproc-per-node=3")
+    await job.waitFor(/(running \d False.*){3}/s)
+    process.kill(job.pid, "SIGTERM")
+    await job.waitFor(/while stopping, rank 2 .*ZeroDivisionError/)
+    writeFileSync(join(cwd, "go"), "")
+    expect((await job.finished).code).toBe(143)
+    expect(events("CheckpointCommitted")).toHaveLength(1)
+  })
+
   it("does the same for Effect workers", async () => {
     const cwd = workspace()
     const alias = { "effect-regroup": join(root, "src/index.ts") }

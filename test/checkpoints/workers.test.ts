@@ -259,6 +259,21 @@ describe("shouldStop", () => {
     { fastCheck: { seed: 5, numRuns: 20 } }
   )
 
+  it.effect("commits the save of a lone writer whose peers fail once they are told", () =>
+    Effect.gen(function* () {
+      const { failure, events } = job((it) =>
+        Effect.gen(function* () {
+          while (!(yield* it.checkpoints.shouldStop)) yield* Effect.sleep(10)
+          if (it.group.rank > 0) return yield* Effect.fail("pre-empted")
+          yield* it.checkpoints.save({ step: 1, ranks: [0] }, () => Effect.sleep("10 seconds"))
+        })
+      )
+      expect((yield* signalAfter(25)(failure))._tag).toBe("JobInterruptedError")
+      expect(events("CheckpointCommitted")).toHaveLength(1)
+      expect(events("AttemptDecided")[0].at - events("AttemptStarted")[0].at).toBeLessThan(11_000)
+    })
+  )
+
   it.effect("waits for no other rank while no stop is pending", () =>
     Effect.gen(function* () {
       const done = yield* Deferred.make<void>()

@@ -10,6 +10,7 @@ import type { Settings } from "../../services/Settings.js"
 import type { StopRequested, WorkerEvent, Workers } from "../../services/WorkerGroup.js"
 import { makeAlarms } from "./alarms.js"
 import { makeInspections } from "./inspections.js"
+import { excuseLeavers } from "./leavers.js"
 import { initialRanks, living, rankNumbers, shareStacks, track } from "./ranks.js"
 import { recordEvents } from "./recording.js"
 import type { FailOptions, MakeRule, RankState, Rule, Watch } from "./rule.js"
@@ -121,6 +122,8 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
       end: (ending) => decide(() => conclude(ending))
     }
 
+    const excuse = excuseLeavers(watch)
+
     const handleAll = Effect.fnUntraced(function* (events: Iterable<WorkerEvent>) {
       for (const event of events) {
         const from = "rank" in event ? ranks[event.rank] : undefined
@@ -132,8 +135,11 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
         if (event._tag === "Started" && event.pid !== undefined) alarms.watchForSuspension(suspensionTick(settings))
         if (event._tag === "StopRequested" && stopping?._tag !== "Interrupted") stopping = event.reason
         if (event._tag === "Inspected") yield* inspections.answer(event)
+        const excusing = from === undefined || decided ? undefined : excuse(event, from)
+        const heard = excusing === undefined ? event : yield* excusing
+        if (heard === undefined) continue
         for (const rule of rules) {
-          const handling = decided ? undefined : dispatch(rule, event, from)
+          const handling = decided ? undefined : dispatch(rule, heard, from)
           if (handling !== undefined) yield* handling
         }
       }
