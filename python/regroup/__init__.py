@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from ._errors import RegroupError as RegroupError
     from ._launch import launch as launch
     from ._launch.failure import ChildFailedError as ChildFailedError
-    from ._stop import shield_loader as shield_loader
     from ._stop import should_stop as should_stop
 
 __version__ = "0.1.0"
@@ -35,7 +34,6 @@ _HOMES = {
     "RegroupError": "_errors",
     "launch": "_launch",
     "ChildFailedError": "_launch.failure",
-    "shield_loader": "_stop",
     "should_stop": "_stop",
 }
 

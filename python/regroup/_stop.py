@@ -11,6 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from . import _probe
+from ._loader import shield_loaders
 
 if TYPE_CHECKING:
     from ._link import Link
@@ -99,24 +100,6 @@ def should_stop() -> bool:
     """
     global _watcher
     if _watcher is None or _watcher._pid != os.getpid():
+        shield_loaders()
         _watcher = _Watcher(_probe.link())
     return _watcher.call()
-
-
-def shield_loader(worker_id: int = 0) -> None:
-    """
-    A `worker_init_fn` for a DataLoader. Slurm signals every process of a job, and a rank whose loader has died cannot
-    reach its next save. With this, a loader process lives until its rank ends it or is gone.
-    """
-    if not hasattr(signal, "sigtimedwait"):
-        return
-    parent = os.getppid()
-
-    def wait() -> None:
-        sent: signal.struct_siginfo | None = signal.sigwaitinfo([signal.SIGTERM])
-        while os.getppid() == parent and (sent is None or sent.si_pid != parent):
-            sent = signal.sigtimedwait([signal.SIGTERM], 0.02)
-        os._exit(0)
-
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    threading.Thread(target=wait, name="regroup.shield_loader", daemon=True).start()

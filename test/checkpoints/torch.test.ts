@@ -57,7 +57,7 @@ describe.skipIf(lacks("torch"))("with PyTorch", () => {
     })
   })
 
-  it("a shielded DataLoader outlasts a signal to every process, and delays neither a restart nor the exit", async () => {
+  it("a DataLoader outlasts a signal to every process, and delays neither a restart nor the exit", async () => {
     const cwd = workspace({
       "train.py": `
 import os, torch, regroup
@@ -65,7 +65,8 @@ class Pids(torch.utils.data.IterableDataset):
     def __iter__(self):
         while True:
             yield os.getpid()
-loader = torch.utils.data.DataLoader(Pids(), num_workers=1, persistent_workers=True, worker_init_fn=regroup.shield_loader)
+loader = torch.utils.data.DataLoader(Pids(), num_workers=1, persistent_workers=True)
+regroup.latest_checkpoint()
 after = 0
 for step, pid in enumerate(loader):
     after += regroup.should_stop()
