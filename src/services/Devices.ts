@@ -9,6 +9,8 @@ export interface Placement {
   readonly workers: ReadonlyArray<Readonly<Record<string, string>>>
   /** The first worker's global rank, where a rank table dictates it. */
   readonly firstRank?: number | undefined
+  /** How many ranks that table has on all nodes together. */
+  readonly worldSize?: number | undefined
 }
 
 /** Decides, before each attempt, which of this node's devices get a worker. */

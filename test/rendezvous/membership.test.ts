@@ -65,6 +65,13 @@ describe("membership", () => {
     })
   })
 
+  it("refuses nodes whose rank tables were fitted to different faults", () => {
+    const fits = [node("a", { firstRank: 0, worldSize: 3 }), node("b", { firstRank: 1, worldSize: 2 })]
+    expect(formed(jobOf(2, 2), fits).phase).toMatchObject({
+      verdict: { outcome: { error: { reason: expect.stringContaining("of a has 3 ranks, but the nodes have 2") } } }
+    })
+  })
+
   it("gives a node that only knows itself as loopback the address at which the others reached it", () => {
     const host = node("a", {}, { address: "127.0.0.1", storeAddress: "127.0.1.1" })
     expect(formed(jobOf(2, 2), [host, node("b")]).members.map(({ address }) => address)).toEqual([

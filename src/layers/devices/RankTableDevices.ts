@@ -94,7 +94,7 @@ const make = Effect.fnUntraced(function* (options: Options) {
     const file = yield* writeFitted(options.directory, table.rewrite(renumbered))
     const shared = { ...variables, RANK_TABLE_FILE: file, RANK_SIZE: `${renumbered.size}` }
     const workers = own.map(({ id, rank }) => ({ ...shared, RANK_ID: `${rank}`, DEVICE_ID: `${id}` }))
-    return { workers, firstRank } satisfies Placement
+    return { workers, firstRank, worldSize: renumbered.size } satisfies Placement
   }).pipe(Effect.withSpan("regroup.devices.place", { captureStackTrace: false }))
 
   return Devices.of({ place, check: Effect.void })

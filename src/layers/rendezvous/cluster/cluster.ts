@@ -131,7 +131,10 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
     return yield* fault
   })
 
-  const findSeat = Effect.fnUntraced(function* ({ firstRank, workers }: Placement, prepare: Effect.Effect<void>) {
+  const findSeat = Effect.fnUntraced(function* (
+    { firstRank, workers, worldSize }: Placement,
+    prepare: Effect.Effect<void>
+  ) {
     yield* retireIfUnfit
     // Once the others have stopped, they are better off if this node is counted in at once.
     const stopped = view.until(({ job }) => job.phase._tag !== "Running")
@@ -142,6 +145,7 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
         ticket: ++ticket,
         size: workers.length,
         firstRank,
+        worldSize,
         firstAttempt: journal.firstAttempt,
         masterPort
       })

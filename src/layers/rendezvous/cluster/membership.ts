@@ -180,7 +180,7 @@ const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: Readon
   }
 }
 
-/** The first node whose place differs from the one that its rank table gives it. */
+/** The first node whose place, or whose job's size, differs from the one that its rank table gives it. */
 export const misplaced = (chosen: ReadonlyArray<Ready>): string | undefined => {
   let next = 0
   for (const node of chosen) {
@@ -191,7 +191,11 @@ export const misplaced = (chosen: ReadonlyArray<Ready>): string | undefined => {
     }
     next += size
   }
-  return undefined
+  const odd = chosen.find(({ offer }) => (offer.worldSize ?? next) !== next)
+  return (
+    odd &&
+    `the rank table of ${nameOf(odd, chosen)} has ${odd.offer.worldSize} ranks, but the nodes have ${next}: a server is missing, or their tables or fault files differ`
+  )
 }
 
 export interface Moment {

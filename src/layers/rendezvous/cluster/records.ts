@@ -36,6 +36,7 @@ export const Offer = Schema.Struct({
   ticket: Schema.Int,
   size: Schema.NonNegativeInt,
   firstRank: Schema.optional(Schema.NonNegativeInt),
+  worldSize: Schema.optional(Schema.NonNegativeInt),
   firstAttempt: Schema.NonNegativeInt,
   masterPort: Schema.Int
 })
