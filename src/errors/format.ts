@@ -29,9 +29,12 @@ export const formatDuration = (duration: Duration.DurationInput): string => {
   return `${rounded(millis / 3_600_000)} h`
 }
 
-/** `0.4%`, `85%`, `99.7%`: near either end the tenths matter. */
-export const formatPercent = (share: number): string =>
-  `${Number((share * 100).toFixed(share < 0.1 || share > 0.99 ? 1 : 0))}%`
+/** `0.4%`, `85%`, `99.7%`: near either end the tenths matter, and a part is never shown as none or all. */
+export const formatPercent = (share: number): string => {
+  if (share > 0 && share < 0.0005) return "<0.1%"
+  const percent = share < 1 ? Math.min(99.9, share * 100) : share * 100
+  return `${Number(percent.toFixed(share < 0.1 || share > 0.99 ? 1 : 0))}%`
+}
 
 /** The closing sentence of every timeout: the setting to change, and its value. */
 export const formatLimit = (setting: string, timeout: Duration.DurationInput): string =>

@@ -15,14 +15,14 @@ import { describe, expect, it } from "@effect/vitest"
 import { Chunk, Context, Effect, Fiber, Layer, Stream } from "effect"
 import { JobInterruptedError } from "../../src/errors/job.js"
 import * as FileJournal from "../../src/layers/journal/FileJournal.js"
-import { type ReadOptions, readJournal } from "../../src/layers/journal/read.js"
+import { openJournal, type ReadOptions } from "../../src/layers/journal/read.js"
 import { findRun } from "../../src/layers/journal/runs.js"
 import { Journal } from "../../src/services/Journal.js"
 import { readEvents, readResult, workspace } from "../support/job.js"
 import { ended, failed, open, raised, started, succeeded } from "./support.js"
 
 const read = (directory: string, options?: ReadOptions) =>
-  Effect.map(Stream.runCollect(readJournal(directory, options)), Chunk.toArray)
+  Effect.map(Effect.flatMap(openJournal(directory, options), Stream.runCollect), Chunk.toArray)
 const ownFile = (directory: string) => join(directory, "events", `${hostname()}.jsonl`)
 const refusalOf = (directory: string, job?: string) =>
   Effect.map(Effect.flip(Effect.scoped(open({ directory, job }))), (error) => error.message)
@@ -91,6 +91,7 @@ describe("FileJournal", () => {
         rmSync(join(directory, "result.json"))
       }
       expect(yield* read(directory, { tags: ["JobStarted"] })).toHaveLength(3)
+      yield* read(directory, { onDamage: () => expect.unreachable("a torn line and a new tag are no damage") })
     })
   )
 
@@ -204,7 +205,12 @@ describe("FileJournal", () => {
       for (let n = 0; n < 500; n++) yield* record(started(n), failed(n, error), ended(n))
       const { attempts } = readResult(directory)
       expect(attempts).toHaveLength(500)
-      expect(attempts[0].failure).toEqual({ _tag: error._tag, ranks: [1], message: error.message })
+      expect(attempts[0]).toEqual({
+        ...attempts[499],
+        attempt: 0,
+        endedAt: expect.any(String),
+        failure: { _tag: error._tag, ranks: [1], message: error.message }
+      })
       expect(attempts[499].failure.traceback).toBe(error.traceback)
       expect(statSync(join(directory, "result.json")).size).toBeLessThan(500_000)
     })
@@ -228,15 +234,11 @@ describe("FileJournal", () => {
   it.scopedLive("is followed from before the job starts, through lines longer than a block", () =>
     Effect.gen(function* () {
       const directory = workspace()
-      const reader = yield* readJournal(directory, { follow: true }).pipe(
-        Stream.take(3),
-        Stream.runCollect,
-        Effect.fork
-      )
-      yield* Effect.yieldNow()
+      const unread = Stream.runCollect(yield* openJournal(directory))
+      expect([...(yield* unread)]).toEqual([])
       const error = raised(1, "é".repeat(200_000))
       yield* (yield* open({ directory })).record(started(0), failed(0, error))
-      expect([...(yield* Fiber.join(reader))][2]).toMatchObject({
+      expect([...(yield* unread)][2]).toMatchObject({
         verdict: { outcome: { error: { summary: error.summary } } }
       })
     })

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process"
-import { existsSync, writeFileSync } from "node:fs"
+import { existsSync, readFileSync, writeFileSync } from "node:fs"
 import { createServer } from "node:net"
 import { join } from "node:path"
 import { describe, expect, it, onTestFinished } from "vitest"
@@ -156,6 +156,25 @@ it("fits 1,000 ranks, 300 failures and any text on one screen", async () => {
   expect(stdout).toContain("296 × UserExceptionWithTraceback (ranks 0-1)")
   expect(stdout).toMatch(/^0-616 +78 hosts.*\n617 +node-77.*\n618-999 /m)
   expect(JSON.parse((await status(folder, folder, "--json")).stdout).ranks[617]).toMatchObject({ collective: 40 })
+})
+
+it("warns of damaged lines, and shows the checkpoint that replaced one set aside", async () => {
+  const checkpoint = (step: number) => ({ attempt: 0, step, path: `${step}` })
+  const folder = storedRun([
+    { _tag: "JobStarted", runId: "r" },
+    started(0),
+    { _tag: "CheckpointCommitted", ...checkpoint(4), metrics: {}, bytes: 1, millis: 1 },
+    { _tag: "CheckpointSetAside", ...checkpoint(4), failures: 2 },
+    { _tag: "CheckpointResumed", ...checkpoint(3) }
+  ])
+  const file = join(folder, "events", "a.jsonl")
+  const lines = readFileSync(file, "utf8").split("\n")
+  const damage = ["\0\0\0", '{"version":1,"at":1,"_tag":"Reported","rank":"x"}']
+  writeFileSync(file, `${lines.toSpliced(2, 0, ...damage).join("\r\n")}{"version":1,"at`)
+  expect(JSON.parse((await status(folder, folder, "--json")).stdout)).toMatchObject({
+    checkpoint: { step: 3 },
+    warnings: [{ topic: "journal", message: expect.stringMatching(/^2 damaged lines .* line 3 of events\/a.jsonl/) }]
+  })
 })
 
 it("says what is wrong with a folder that holds no run", async () => {

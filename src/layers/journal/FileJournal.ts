@@ -10,7 +10,7 @@ import type { RunFolderError } from "../../errors/runFolder.js"
 import { JobEvent, Journal, type JournalEntry } from "../../services/Journal.js"
 import { takeSeat } from "./agents.js"
 import { codeOf, describeCause, formatVersion, namesIn, reading, refusal, replaceFile } from "./files.js"
-import { readJournal } from "./read.js"
+import { openJournal } from "./read.js"
 import { makeJournal } from "./recorder.js"
 import { ResultBuilder, readResult, resultFile, resultTags } from "./result.js"
 import { ReportThinner } from "./thin.js"
@@ -57,7 +57,7 @@ const appender = (file: string) => {
 const recall = Effect.fnUntraced(function* ({ directory, runId }: Options) {
   const stored = yield* readResult(directory)
   const builder = new ResultBuilder(stored?.runId ?? runId ?? randomUUID())
-  yield* Stream.runForEachChunk(readJournal(directory, { tags: resultTags }), (entries) =>
+  yield* Stream.runForEachChunk(yield* openJournal(directory, { tags: resultTags }), (entries) =>
     Effect.sync(() => {
       for (const entry of entries) builder.apply(entry)
     })

@@ -2,13 +2,12 @@ import { closeSync, openSync, readSync } from "node:fs"
 import { join } from "node:path"
 import * as Chunk from "effect/Chunk"
 import * as Effect from "effect/Effect"
-import * as Either from "effect/Either"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
-import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
 import type { RunFolderError } from "../../errors/runFolder.js"
-import { JobEvent, type JournalEntry } from "../../services/Journal.js"
+import type { JobEvent, JournalEntry } from "../../services/Journal.js"
+import { decodeEvent } from "./decode.js"
 import { ifNewer, namesIn, reading } from "./files.js"
 
 /** An entry, and the node whose file holds it. */
@@ -17,8 +16,8 @@ export type StoredEntry = JournalEntry & { readonly node: string }
 export interface ReadOptions {
   /** Only these events. The other lines are not even parsed. */
   readonly tags?: ReadonlyArray<JobEvent["_tag"]>
-  /** Waits for more at the end, for ever, and for nodes that have not started yet. */
-  readonly follow?: boolean
+  /** Hears of each line that was skipped as damaged. One that a killed supervisor left torn is not. */
+  readonly onDamage?: (node: string, line: number) => void
 }
 
 const blockBytes = 64 * 1024
@@ -27,8 +26,6 @@ const maxLineBytes = 64 * 1024 * 1024
 const newline = 0x0a
 /** The last instant that a `Date` can hold. */
 const maxTime = 8.64e15
-
-const decodeEvent = Schema.decodeUnknownEither(JobEvent)
 
 const parseJson = (line: string): unknown => {
   try {
@@ -45,11 +42,15 @@ class Cursor {
   private offset = 0
   private partial: Array<Buffer> = []
   private partialBytes = 0
+  private line = 1
+  /** A line that could not be read. It was only torn if a new job follows, with its start or its metrics address. */
+  private suspect: number | undefined
 
   constructor(
     private readonly file: string,
     private readonly node: string,
-    private readonly wanted: RegExp | undefined
+    private readonly wanted: RegExp | undefined,
+    private readonly onDamage: ReadOptions["onDamage"]
   ) {}
 
   /** Reads one more block. */
@@ -67,24 +68,36 @@ class Cursor {
     // A last line without its newline counts if it is whole. If not, the rest may yet come.
     if (end > 0 || (this.atEnd && parseJson(Buffer.concat(this.partial).toString()) !== undefined)) {
       const text = Buffer.concat([...this.partial, bytes.subarray(0, end)]).toString()
-      for (const line of text.split("\n")) this.take(line)
+      text.split("\n").forEach((line, index) => {
+        if (index > 0) this.line++
+        this.take(line)
+      })
       this.partial = []
       this.partialBytes = 0
     }
     this.partialBytes += bytes.length - end
     if (this.partialBytes > maxLineBytes) this.partial = []
     else if (end < bytes.length) this.partial.push(Buffer.from(bytes.subarray(end)))
+    if (this.atEnd) this.confirmDamage()
   }
 
-  /** Torn lines, and events that this release does not know, are skipped. */
   private take(line: string): void {
-    if (line === "" || this.wanted?.test(line) === false) return
+    if (line.trim() === "" || this.wanted?.test(line) === false) return
     const json = parseJson(line)
     const newer = ifNewer(this.file, json)
     if (newer !== undefined) throw newer
-    if (!Predicate.hasProperty(json, "at") || typeof json.at !== "number" || Math.abs(json.at) > maxTime) return
-    const event = decodeEvent(json)
-    if (Either.isRight(event)) this.entries.push(Object.assign(event.right, { at: json.at, node: this.node }))
+    const at = Predicate.isRecord(json) ? json.at : undefined
+    const timed = Predicate.isRecord(json) && Predicate.isNumber(at) && Math.abs(at) <= maxTime
+    if (timed && (json._tag === "JobStarted" || json.topic === "metrics")) this.suspect = undefined
+    this.confirmDamage()
+    const event = timed ? decodeEvent(json) : "damaged"
+    if (!timed || event === "damaged") this.suspect = this.line
+    else if (event !== "unknown") this.entries.push(Object.assign(event, { at, node: this.node }))
+  }
+
+  private confirmDamage(): void {
+    if (this.suspect !== undefined) this.onDamage?.(this.node, this.suspect)
+    this.suspect = undefined
   }
 }
 
@@ -95,25 +108,27 @@ const takeInOrder = (cursors: ReadonlyArray<Cursor>): Array<StoredEntry> => {
   if (live.length === 1) return live[0]?.entries.splice(0) ?? []
   for (;;) {
     let first: Cursor | undefined
-    let firstAt = Infinity
+    let [firstAt, secondAt] = [Infinity, Infinity]
     for (const cursor of live) {
-      const at = cursor.entries[0]?.at
-      if (at === undefined && !cursor.atEnd) return taken
-      if (at !== undefined && at < firstAt) {
-        first = cursor
-        firstAt = at
-      }
+      const at = cursor.entries[0]?.at ?? Infinity
+      if (at === Infinity && !cursor.atEnd) return taken
+      secondAt = Math.min(secondAt, Math.max(at, firstAt))
+      if (at < firstAt) [first, firstAt] = [cursor, at]
     }
-    const entry = first?.entries.shift()
-    if (entry === undefined) return taken
-    taken.push(entry)
+    if (first === undefined) return taken
+    // One node writes nearly everything, so the others need not be looked at for each of its entries.
+    const later = first.entries.findIndex(({ at }, index) => index > 0 && at >= secondAt)
+    taken.push(...first.entries.splice(0, later === -1 ? Infinity : later))
   }
 }
 
-/** Each run of the stream that this gives goes on from where the last one ended. */
+/**
+ * Every node's entries in order of time, in memory that does not grow with their number. Each run of the stream goes
+ * on from where the last one ended.
+ */
 export const openJournal = (
   directory: string,
-  { tags }: Pick<ReadOptions, "tags"> = {}
+  { onDamage, tags }: ReadOptions = {}
 ): Effect.Effect<Stream.Stream<StoredEntry, RunFolderError>> =>
   Effect.sync(() => {
     const folder = join(directory, "events")
@@ -124,7 +139,8 @@ export const openJournal = (
     const discover = reading(folder, () => {
       for (const name of namesIn(folder)) {
         if (!name.endsWith(".jsonl") || name.startsWith(".")) continue
-        const cursor = cursors.get(name) ?? new Cursor(join(folder, name), name.slice(0, -".jsonl".length), wanted)
+        const cursor =
+          cursors.get(name) ?? new Cursor(join(folder, name), name.slice(0, -".jsonl".length), wanted, onDamage)
         cursor.atEnd = false
         cursors.set(name, cursor)
       }
@@ -146,12 +162,3 @@ export const openJournal = (
     )
     return Stream.unwrap(Effect.as(discover, rest))
   })
-
-/** Every node's entries in order of time, in memory that does not grow with their number. */
-export const readJournal = (directory: string, options: ReadOptions = {}): Stream.Stream<StoredEntry, RunFolderError> =>
-  Stream.unwrap(
-    Effect.map(openJournal(directory, options), (unread) =>
-      // It polls, because a network file system does not tell of another machine's writes.
-      options.follow ? Stream.forever(Stream.concat(unread, Stream.execute(Effect.sleep("50 millis")))) : unread
-    )
-  )

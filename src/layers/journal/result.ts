@@ -94,9 +94,12 @@ const maxReporters = 4096
 const maxOldReporters = 4
 const maxOldMessage = 500
 
+const shorten = (text: string) =>
+  text.length <= maxOldMessage ? text : `${text.slice(0, maxOldMessage - 1).replace(/[\ud800-\udbff]$/, "")}…`
+
 const abridge = ({ failure, reporters, ...rest }: AttemptResult): AttemptResult => ({
   ...rest,
-  failure: failure && { _tag: failure._tag, ranks: failure.ranks, message: failure.message.slice(0, maxOldMessage) },
+  failure: failure && { _tag: failure._tag, ranks: failure.ranks, message: shorten(failure.message) },
   reporters: reporters?.slice(0, maxOldReporters)
 })
 
@@ -161,7 +164,7 @@ export class ResultBuilder {
         const { host, rank, summary } = entry
         const reporters = known?.reporters ?? []
         if (known !== undefined && reporters.length < maxReporters && !reporters.some((other) => other.rank === rank)) {
-          this.put({ ...known, reporters: [...reporters, { rank, host, summary: summary.slice(0, maxOldMessage) }] })
+          this.put({ ...known, reporters: [...reporters, { rank, host, summary: shorten(summary) }] })
         }
         break
       }

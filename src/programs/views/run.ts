@@ -16,10 +16,10 @@ export type Entry<Tag extends JournalEntry["_tag"]> = Extract<JournalEntry, { _t
 interface Latest {
   started?: Entry<"AttemptStarted">
   progress?: Entry<"Progress"> | undefined
-  checkpoint?: Entry<"CheckpointCommitted"> | undefined
+  checkpoint?: Entry<"CheckpointCommitted" | "CheckpointResumed"> | undefined
   stragglers?: Entry<"Stragglers"> | undefined
   /** The latest attempt's last warning of each topic. */
-  warnings: ReadonlyMap<string, Entry<"Notice">>
+  warnings: Map<string, Entry<"Notice">>
 }
 
 /** A run at one moment. */
@@ -33,6 +33,8 @@ export interface Run extends Readonly<Latest> {
   readonly activity: Phase | "stalled" | undefined
   readonly stretches: ReadonlyArray<Stretch>
   readonly goodput: Goodput
+  /** Says that lines of the journal could not be read, if any could not. */
+  readonly damage: string | undefined
 }
 
 const maxTopics = 16
@@ -45,18 +47,32 @@ const note = (latest: Latest, entry: JournalEntry): void => {
   } else if (entry._tag === "JobStarted" && latest.started !== undefined) {
     latest.warnings = new Map([...latest.warnings].filter(([, warning]) => warning.attempt !== undefined))
   } else if (entry._tag === "CheckpointCommitted") latest.checkpoint = entry
-  else if (entry._tag === "CheckpointSetAside" || entry._tag === "CheckpointSkipped") {
+  else if (entry._tag === "CheckpointResumed") {
+    // It may be another run's, or the one before a checkpoint that was passed over.
+    if (latest.checkpoint?.step !== entry.step) latest.checkpoint = entry
+  } else if (entry._tag === "CheckpointSetAside" || entry._tag === "CheckpointSkipped") {
     if (latest.checkpoint?.step === entry.step) latest.checkpoint = undefined
   } else if (entry._tag === "Progress" && current) latest.progress = entry
   else if (entry._tag === "Stragglers" && current) latest.stragglers = entry
   else if (entry._tag === "Notice" && entry.level === "warning" && current) {
-    latest.warnings = new Map([...latest.warnings, [entry.topic, entry] as const].slice(-maxTopics))
+    latest.warnings.set(entry.topic, entry)
+    if (latest.warnings.size > maxTopics) latest.warnings = new Map([...latest.warnings].slice(1))
   }
 }
 
+const describeDamage = ({ first, lines }: { readonly first: string; readonly lines: number }) =>
+  lines === 1
+    ? `${first} is damaged and was skipped, so an event may be missing here.`
+    : `${lines} damaged lines were skipped, so events may be missing here. The first is ${first}.`
+
 /** Each run of the effect that this gives reads only what is new. `also` sees every entry once. */
 export const openRun = Effect.fnUntraced(function* (directory: string, also?: (entry: JournalEntry) => void) {
-  const unread = yield* openJournal(directory)
+  const damaged = { lines: 0, first: "" }
+  const unread = yield* openJournal(directory, {
+    onDamage: (node, line) => {
+      if (damaged.lines++ === 0) damaged.first = `line ${line} of events/${node}.jsonl`
+    }
+  })
   const builder = new ResultBuilder("")
   const timeline = new Timeline()
   const latest: Latest = { warnings: new Map() }
@@ -93,6 +109,7 @@ export const openRun = Effect.fnUntraced(function* (directory: string, also?: (e
     const stalled = latest.started !== undefined && timeline.isStalled(latest.started.attempt)
     const activity = supervisor !== "alive" ? undefined : stalled ? "stalled" : stretches.at(-1)?.phase
     const goodput = goodputOf(timeline, end)
-    return { ...latest, result, supervisor, now, lastEventAt: timeline.lastAt, activity, stretches, goodput }
+    const damage = damaged.lines === 0 ? undefined : describeDamage(damaged)
+    return { ...latest, result, supervisor, now, lastEventAt: timeline.lastAt, activity, stretches, goodput, damage }
   }) satisfies Effect.Effect<Run, RunFolderError>
 })

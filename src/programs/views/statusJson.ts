@@ -46,12 +46,15 @@ export const statusJson = (run: Run): object => {
     })),
     checkpoint: checkpoint ? { step: checkpoint.step, path: checkpoint.path, at: iso(checkpoint.at) } : null,
     stragglers: (run.stragglers?.stragglers ?? []).map((straggler) => ({ ...straggler, host: host(straggler.rank) })),
-    warnings: [...run.warnings.values()].map(({ at, message, ranks = [], topic }) => ({
-      at: iso(at),
-      topic,
-      message,
-      ranks
-    })),
+    warnings: [
+      ...[...run.warnings.values()].map(({ at, message, ranks = [], topic }) => ({
+        at: iso(at),
+        topic,
+        message,
+        ranks
+      })),
+      ...(run.damage === undefined ? [] : [{ at: iso(run.now), topic: "journal", message: run.damage, ranks: [] }])
+    ],
     goodput: {
       wallSeconds: seconds(goodput.wall),
       seconds: Record.map(goodput.parts, seconds),

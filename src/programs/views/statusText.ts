@@ -112,7 +112,10 @@ const remarks = (run: Run): Lines => {
   const outside = result.failure && result.failure.message !== result.attempts.at(-1)?.failure?.message
   return [
     ...(outside ? hanging("Cause: ", result.failure.message) : []),
-    checkpoint ? `Checkpoint: step ${checkpoint.step}, ${ago(checkpoint.at)}` : "Checkpoint: none recorded",
+    checkpoint
+      ? `Checkpoint: step ${checkpoint.step}, ${checkpoint._tag === "CheckpointResumed" ? "resumed " : ""}${ago(checkpoint.at)}`
+      : "Checkpoint: none recorded",
+    ...(run.damage === undefined ? [] : hanging("Warning: ", run.damage)),
     ...(run.stragglers?.stragglers ?? []).flatMap((one) =>
       hanging("Warning: ", describeStraggler(one, hostOf({ nodes: started?.nodes ?? [] }, one.rank)))
     ),

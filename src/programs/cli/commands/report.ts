@@ -54,6 +54,7 @@ const report = Command.make(
         Effect.zipRight(fs.writeFileString(file, page)),
         Effect.mapError(({ cause }) => refusal(file, `cannot be written: ${describeCause(cause)}`))
       )
+      if (run.damage !== undefined) yield* Console.error(`regroup: warning: ${safeLine(run.damage)}`)
       yield* Console.error(`regroup: wrote ${displayPath(file)}`)
     },
     Effect.mapError(({ message }) => new UsageError({ message: safeLine(message) }))

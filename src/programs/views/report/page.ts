@@ -59,14 +59,18 @@ const figures = (run: Run, details: Details) => {
     html`<div><dt>${name}</dt><dd>${value}</dd><dd class="note">${note}</dd></div>`
   const { parts, wall } = run.goodput
   return html`<dl class="figures">${[
-    figure("Goodput", goodputShare(run.goodput), `of ${formatDuration(wall)} in all`),
+    figure("Goodput", goodputShare(run.goodput), `wall time ${formatDuration(wall)}`),
     figure("Attempts", attempts.length, `${failures === 0 ? "none" : failures} failed`),
     figure(
       "Time not training",
       formatDuration(wall - parts.training - parts.unknown),
-      parts.unknown > 0 ? `and ${formatDuration(parts.unknown)} unknown` : "starts and recoveries"
+      parts.unknown > 0 ? `and ${formatDuration(parts.unknown)} unknown` : "starts, stops and recoveries"
     ),
-    figure("Ranks", attempts.at(-1)?.worldSize ?? 0, nodes === 1 ? "on one node" : `on ${nodes} nodes`),
+    figure(
+      "Ranks",
+      attempts.at(-1)?.worldSize ?? 0,
+      nodes === 0 ? "none started" : nodes === 1 ? "on one node" : `on ${nodes} nodes`
+    ),
     figure(
       "Checkpoints",
       details.count.checkpoints,
@@ -148,7 +152,8 @@ export const renderPage = (run: Run, details: Details, name: string, { script, s
 <body><main>
 <header><h1>${name} <span class="tag ${mood}">${word}</span></h1>
 <p class="note">${detail && `${detail} · `}${data.origin > 0 && html`began ${time(data.origin)} · `}${run.supervisor === "alive" && html`as of ${time(run.now)} · `}run id ${clip(runId, 100)}</p>
-${failure && html`<p class="cause">${clip(failure.message, maxLine)}</p>`}</header>
+${failure && html`<p class="cause">${clip(failure.message, maxLine)}</p>`}
+${run.damage && html`<p><span class="tag warning">journal</span> ${run.damage}</p>`}</header>
 ${figures(run, details)}
 ${
   run.goodput.wall > 0 && [
