@@ -9,7 +9,7 @@ const args = cluster ? ["--config", "vitest.cluster.config.ts", ...process.argv.
 setUp()
 const skipped = provide([
   ...["python", "torch", "etcd"],
-  ...(cluster ? ["namespaces", "slurm", "kubernetes"] : ["jupyter", "old-torch", "chromium", "promtool"])
+  ...(cluster ? ["namespaces", "slurm", "kubernetes"] : ["jupyter", "old-torch", "chromium", "promtool", "mounts"])
 ])
 if (skipped) tell(skipped)
 if (skipped && inCi) process.exit(1)

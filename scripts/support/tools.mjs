@@ -13,8 +13,13 @@ const local = (...path) => join(root, ".tools", ...path)
 const onPath = (command) =>
   (process.env.PATH ?? "").split(delimiter).some((folder) => existsSync(join(folder, command)))
 
+/** Several tools share a folder, and what has failed once would only fail again. */
+const tried = new Set()
+
 /** @type {(name: string, packages: ReadonlyArray<string>, pipPackages?: ReadonlyArray<string>) => void} */
 const install = (name, packages, pipPackages) => {
+  if (tried.has(name)) return
+  tried.add(name)
   const prefix = local(name)
   const fresh = !existsSync(prefix)
   const conda = () => {
@@ -117,7 +122,10 @@ const tools = {
       return present()
     }
   },
-  etcd: { remedy: "install etcd or micromamba", provide: () => provideCommands("etcd", ["etcd"], ["etcd"]) },
+  etcd: {
+    remedy: "install etcd and openssl, or micromamba",
+    provide: () => provideCommands("etcd", ["etcd", "openssl"], ["etcd", "openssl"])
+  },
   chromium: {
     remedy: "install Chromium (Debian: chromium)",
     provide: () => !!process.env.REGROUP_TEST_CHROMIUM || ["chromium", "chromium-browser", "google-chrome"].some(onPath)
@@ -130,6 +138,10 @@ const tools = {
       if (!present()) installPython()
       return present()
     }
+  },
+  mounts: {
+    remedy: "allow user namespaces, so that `unshare -Urm` can mount a tmpfs",
+    provide: () => spawnSync("unshare", ["-Urm", "mount", "-t", "tmpfs", "tmpfs", root]).status === 0
   },
   namespaces: {
     remedy: "run as root on Linux, with iproute2 and nftables",

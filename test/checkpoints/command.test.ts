@@ -90,7 +90,7 @@ with regroup.checkpoint(1):
     expect([...kills.keys()].join()).toMatch(/writer.*supervisor|supervisor.*writer/)
   })
 
-  it.skipIf(lacks("namespaces"))("survive a disk that fills up under a writer, or under the commit", async () => {
+  it.skipIf(lacks("mounts"))("survive a disk that fills up under a writer, or under the commit", async () => {
     const { cwd } = project(`
 def fill(file):
     with open(file, "wb", buffering=0) as out:

@@ -48,7 +48,7 @@ describe.skipIf(lacks("python"))("checkpoints across nodes", () => {
     expect(agents.map((agent) => agent.output().includes("syncing"))).toEqual([false, true])
   })
 
-  it.skipIf(lacks("namespaces"))("name a folder that the nodes do not share", async () => {
+  it.skipIf(lacks("mounts"))("name a folder that the nodes do not share", async () => {
     const flags = [...common, "--nnodes=2", `--master-port=${await reservePort()}`, "--max-restarts=3"]
     const job = nodes(flags, { "train.py": script })
     mkdirSync(join(job.cwd, "stored"))

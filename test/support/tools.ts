@@ -9,7 +9,7 @@ export const python: string = process.env.REGROUP_TEST_PYTHON ?? (existsSync(loc
 /** The tools that `npm test` could not provide. It says so loudly, and in CI it fails instead. */
 const missing = (process.env.REGROUP_TEST_MISSING ?? "").split(",")
 
-type Tool = "python" | "torch" | "old-torch" | "jupyter" | "etcd" | "chromium" | "promtool"
+type Tool = "python" | "torch" | "old-torch" | "jupyter" | "etcd" | "chromium" | "promtool" | "mounts"
 type ClusterTool = "namespaces" | "slurm" | "kubernetes"
 
 /** For `describe.skipIf(lacks("torch"))`. scripts/support/tools.mjs provides each. */

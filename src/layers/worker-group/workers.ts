@@ -201,7 +201,9 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     const evidence = gatherEvidence(status, rank.files, rank.output.drain())
     if (evidence.stack !== undefined) saveStack(rank, evidence.stack, job.warnOnce)
     yield* Effect.ignore(Effect.try(() => rmSync(rank.files.fault, { force: true })))
-    const outOfMemory = status.code !== 0 && killsBefore !== undefined && (outOfMemoryKills() ?? 0) > killsBefore
+    // A shell passes SIGKILL on as 137, and Python as -9, which is 247.
+    const killed = status.signal === "SIGKILL" || status.code === 137 || status.code === 247
+    const outOfMemory = killed && killsBefore !== undefined && (outOfMemoryKills() ?? 0) > killsBefore
     emit({ _tag: "Exited", rank: rank.rank, ...status, ...evidence, outOfMemory })
   })
   for (const rank of ranks.values()) yield* aside(reportExit(rank))
