@@ -253,14 +253,14 @@ class _Probe:
         self._listening = self._listening or _torch.on_error(self._thrown)
         tracker = self._tracker
         eager = tracker is not None and not tracker.reached and time.monotonic() < self._eager_until
-        self.link.pump(min(self._heartbeat, _EAGER_TICK if eager else _TICK))
-        due = time.monotonic() - self._beat_at >= self._heartbeat
+        self.link.pump(min(self._heartbeat - time.monotonic() % self._heartbeat, _EAGER_TICK if eager else _TICK))
+        due = self._is_due()
         self._track(lambda tracker: self._follow(tracker, due))
         if tracker is not None and tracker.waiting:
             self._eager_until = time.monotonic() + 30
         if tracker is not None and tracker.reached and not self._hooked:
             self._hook_exit()
-        if due and time.monotonic() - self._beat_at >= self._heartbeat:
+        if due and self._is_due():
             self._beat_at = time.monotonic()
             self.link.offer("Alive")
         error = None if self._raised else _uncaught.find()
@@ -268,6 +268,10 @@ class _Probe:
             error, _stacks.frames_of(_stacks.current_frames().get(self._main))
         ):
             self.raised(error)
+
+    def _is_due(self) -> bool:
+        """A machine's ranks beat at the same instants, so that the supervisor wakes once for them all."""
+        return time.monotonic() // self._heartbeat > self._beat_at // self._heartbeat
 
     def _run(self) -> None:
         while not self.link.closed:
