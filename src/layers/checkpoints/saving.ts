@@ -3,13 +3,12 @@ import * as Either from "effect/Either"
 import { CheckpointWriteError } from "../../errors/checkpoint.js"
 import { CollectiveMismatchError } from "../../errors/collective.js"
 import { formatRanks, ranksThat } from "../../errors/format.js"
-import { WorkerExitedError } from "../../errors/worker.js"
 import type { Outcome } from "../../services/Attempt.js"
 import type { SupervisorMessage } from "../../services/Protocol.js"
 import type { BeginSave } from "../../services/protocol/checkpoint.js"
 import type { Metrics } from "../../services/protocol/session.js"
 import { minorityOf } from "../collective/rounds.js"
-import { leftEarly } from "../monitor/evidence.js"
+import { deserted } from "../monitor/evidence.js"
 import type { RankState, Rule } from "../monitor/rule.js"
 import { watchLateness } from "./lateness.js"
 import { asideOrEnd, type Session } from "./session.js"
@@ -177,7 +176,7 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
       others.length === 0
         ? `it left in the middle of ${operationOf(save)}`
         : `${ranksThat(others, "is", "are")} waiting in ${operationOf(save)}; for fewer writers, pass their ranks`
-    return watch.fail(new WorkerExitedError({ ...leftEarly(gone, hint), code: 0 }))
+    return watch.fail(deserted(gone, hint))
   }
 
   const finish = (rank: RankState) => {

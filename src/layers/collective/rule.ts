@@ -9,8 +9,7 @@ import {
   describeLateness
 } from "../../errors/collective.js"
 import { formatRanks, ranksThat } from "../../errors/format.js"
-import { WorkerExitedError } from "../../errors/worker.js"
-import { leftEarly } from "../monitor/evidence.js"
+import { deserted } from "../monitor/evidence.js"
 import { shareStacks } from "../monitor/ranks.js"
 import type { MakeRule, RankState } from "../monitor/rule.js"
 import { describeRound, destroyedBy, holdingUp, makeRounds, minorityOf, missingFrom, type Round } from "./rounds.js"
@@ -104,7 +103,7 @@ export const collectives: MakeRule = (watch) =>
       for (const rank of finished) {
         if (round.arrivals.has(rank.rank) || !round.group.members.includes(rank.rank)) continue
         const hint = `${ranksThat([...round.arrivals.keys()], "is", "are")} waiting in ${describeRound(round)}`
-        return watch.fail(new WorkerExitedError({ ...leftEarly(rank, hint), code: 0 }))
+        return watch.fail(deserted(rank, hint))
       }
       return Effect.void
     }

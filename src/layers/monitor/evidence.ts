@@ -70,11 +70,15 @@ export const leftEarly = (place: Place & { readonly exit: Exited | undefined }, 
   new WorkerExitedError({
     ranks: [place.rank],
     host: place.host,
-    code: place.exit === undefined ? null : 0,
-    signal: null,
+    code: place.exit?.code ?? null,
+    signal: place.exit?.signal ?? null,
     lastOutput: place.exit?.lastOutput ?? "",
     hint
   })
+
+/** The same for a rank whose worker has returned, which counts as code 0 until it has exited. */
+export const deserted = (rank: Parameters<typeof leftEarly>[0], hint: string): WorkerExitedError =>
+  rank.exit === undefined ? new WorkerExitedError({ ...leftEarly(rank, hint), code: 0 }) : leftEarly(rank, hint)
 
 /** The first cause, blaming also every rank that failed with the very same exception. */
 export const mergeAlike = (first: Evidence, all: Iterable<Evidence>): JobError => {
