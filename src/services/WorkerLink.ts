@@ -1,14 +1,25 @@
+import type * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
-import type * as Mailbox from "effect/Mailbox"
 import type { SupervisorMessage, WorkerMessage } from "./Protocol.js"
+
+export type Release = Extract<SupervisorMessage, { _tag: "Release" }>
+
+export interface Inbox {
+  /** Fails once the line has closed. */
+  readonly take: Effect.Effect<SupervisorMessage, Cause.NoSuchElementException>
+  /**
+   * From now on, a `Release` with no message ahead of it goes straight to `handler`. They are nearly all the traffic,
+   * and waking a reader for each would be among the dearest steps of a round.
+   */
+  readonly shortcut: (handler: (release: Release) => void) => void
+}
 
 /** A rank's two-way line to its supervisor, for one attempt: a socket for a process, mailboxes for a fiber. */
 export interface Link {
   /** Never waits for the supervisor. On a closed line the message is lost. */
   readonly send: (message: WorkerMessage) => Effect.Effect<void>
-  /** Ends when the line closes. */
-  readonly inbox: Mailbox.ReadonlyMailbox<SupervisorMessage>
+  readonly inbox: Inbox
 }
 
 /** Which rank this is, and where. */

@@ -5,7 +5,7 @@ import { CollectiveAbortedError, type CollectiveError, CollectiveUsageError } fr
 import type { JobError } from "../../errors/job.js"
 import type { Collective, Group, NumericArray, Subgroup } from "../../services/Collective.js"
 import { ElementType, type Operation, payloadLimit, ReduceOp, worldGroup } from "../../services/protocol/collective.js"
-import type { WorkerLink } from "../../services/WorkerLink.js"
+import type { Release, WorkerLink } from "../../services/WorkerLink.js"
 import { fromText, toText } from "./payload.js"
 import { arrayTypes, fromPayload, toPayload } from "./reduce.js"
 
@@ -18,13 +18,14 @@ interface Rounds {
   readonly size: number
   readonly waiting: Map<number, (answer: Answer) => void>
   last: number
-  closed: CollectiveAbortedError | undefined
+  /** Made only if a call has to fail with it: every rank closes its groups, and an error is dear. */
+  closed: (() => CollectiveAbortedError) | undefined
 }
 
-const close = (rounds: Rounds, error: CollectiveAbortedError) =>
+const close = (rounds: Rounds, error: () => CollectiveAbortedError) =>
   Effect.sync(() => {
     rounds.closed ??= error
-    for (const resume of rounds.waiting.values()) resume(Exit.fail(error))
+    for (const resume of rounds.waiting.values()) resume(Exit.fail(error()))
     rounds.waiting.clear()
   })
 
@@ -36,7 +37,7 @@ const makeGroup = (link: WorkerLink["Type"], rounds: Rounds, lowest: number, has
 
   const join = (operation: Operation, payload?: string) =>
     Effect.suspend((): Effect.Effect<Payloads, CollectiveError> => {
-      if (rounds.closed !== undefined) return Effect.fail(rounds.closed)
+      if (rounds.closed !== undefined) return Effect.failSync(rounds.closed)
       const bytes = payload === undefined ? 0 : Buffer.byteLength(payload)
       // A call that is refused here takes no round's number, so the worker can try again with less.
       const limit = payloadLimit(operation, rounds.size)
@@ -48,11 +49,12 @@ const makeGroup = (link: WorkerLink["Type"], rounds: Rounds, lowest: number, has
       const round = ++rounds.last
       // A Deferred would do, but making one is among the dearest steps of a round.
       let early: Answer | undefined
-      rounds.waiting.set(round, (answer) => {
+      let settle = (answer: Answer) => {
         early = answer
-      })
+      }
+      rounds.waiting.set(round, (answer) => settle(answer))
       const answer = Effect.async<Payloads, CollectiveError>((resume) => {
-        if (early === undefined) rounds.waiting.set(round, resume)
+        if (early === undefined) settle = resume
         else resume(early)
       })
       return Effect.flatMap(link.send({ _tag: "Join", group: rounds.name, round, operation, payload }), () => answer)
@@ -109,6 +111,7 @@ export interface CollectiveClient {
   readonly service: Collective["Type"]
   /** Why this rank aborted its own groups, if it did. */
   readonly abortedBy: () => JobError | undefined
+  readonly release: (release: Release) => void
 }
 
 /** The worker's end of `Collective`. The supervisor matches the rounds and keeps their deadlines. */
@@ -126,20 +129,20 @@ export const makeCollective = (link: WorkerLink["Type"]): Effect.Effect<Collecti
     const world = open(worldGroup, worldSize, undefined)
     const inWorld = (member: number) => Number.isInteger(member) && member >= 0 && member < worldSize
 
-    const answer = (group: string, round: number, exit: Answer) =>
-      Effect.sync(() => {
-        const waiting = groups.get(group)?.waiting
-        waiting?.get(round)?.(exit)
-        waiting?.delete(round)
-      })
+    const answer = (group: string, round: number, exit: Answer) => {
+      const waiting = groups.get(group)?.waiting
+      waiting?.get(round)?.(exit)
+      waiting?.delete(round)
+    }
+    const release = ({ group, payloads, round }: Release) => answer(group, round, Exit.succeed(payloads))
     const closeAll = (reason: string) =>
       Effect.suspend(() => {
-        const error = new CollectiveAbortedError({ ranks: [], reason })
+        const error = () => new CollectiveAbortedError({ ranks: [], reason })
         return Effect.forEach([...groups.values()], (rounds) => close(rounds, error), { discard: true })
       })
 
-    yield* link.on("Release", ({ group, payloads, round }) => answer(group, round, Exit.succeed(payloads)))
-    yield* link.on("Refuse", ({ error, group, round }) => answer(group, round, Exit.fail(error)))
+    yield* link.on("Release", (message) => Effect.sync(() => release(message)))
+    yield* link.on("Refuse", ({ error, group, round }) => Effect.sync(() => answer(group, round, Exit.fail(error))))
     yield* link.on("Teardown", ({ reason }) => closeAll(reason))
 
     const subgroup = (name: string, members: Iterable<number>) =>
@@ -156,7 +159,7 @@ export const makeCollective = (link: WorkerLink["Type"]): Effect.Effect<Collecti
         const destroy = Effect.suspend(() => {
           if (groups.get(name) !== rounds) return Effect.void
           groups.delete(name)
-          const error = new CollectiveAbortedError({ ranks: [rank], reason: `the group "${name}" was destroyed` })
+          const error = () => new CollectiveAbortedError({ ranks: [rank], reason: `the group "${name}" was destroyed` })
           return Effect.zipRight(link.send({ _tag: "CloseGroup", group: name }), close(rounds, error))
         })
         const group = makeGroup(link, rounds, ranks[0] ?? rank, (member) => ranks.includes(member))
@@ -170,5 +173,5 @@ export const makeCollective = (link: WorkerLink["Type"]): Effect.Effect<Collecti
       })
     const needsReinit = Effect.sync(() => world.closed !== undefined)
     const service = { ...makeGroup(link, world, 0, inWorld), rank, worldSize, attempt, subgroup, abort, needsReinit }
-    return { service, abortedBy: () => abortedBy }
+    return { service, abortedBy: () => abortedBy, release }
   })

@@ -10,10 +10,10 @@ import * as Scope from "effect/Scope"
 import * as Tracer from "effect/Tracer"
 import { formatLimit, ranksThat } from "../../errors/format.js"
 import { type Attempt, hostOf, type Verdict } from "../../services/Attempt.js"
-import type { SupervisorMessage } from "../../services/Protocol.js"
 import { defaultSettings } from "../../services/Settings.js"
 import type { LocalWorkers, WorkerCommand, WorkerEvent, WorkerGroup } from "../../services/WorkerGroup.js"
 import type { Link } from "../../services/WorkerLink.js"
+import { makeInbox, type OpenInbox } from "../worker/inbox.js"
 import { type Memory, makeMemory } from "../worker/memory.js"
 import { type Readiness, runSession, type Session, type WorkerServices } from "../worker/session.js"
 import { type RecoveryMode, survives } from "./survivors.js"
@@ -55,7 +55,7 @@ interface Life {
 
 interface Running {
   readonly life: Life
-  readonly inbox: Mailbox.Mailbox<SupervisorMessage>
+  readonly inbox: OpenInbox
   readonly fiber: Fiber.RuntimeFiber<RankExit>
 }
 
@@ -102,7 +102,7 @@ export const makeFiberGroup = <A, E, R>(
           const kept = survivors.get(rank)
           survivors.delete(rank)
           const life = kept ?? (yield* newLife)
-          const inbox = yield* Mailbox.make<SupervisorMessage>()
+          const inbox = yield* makeInbox
           const link: Link = { inbox, send: (message) => events.offer({ _tag: "Said", rank, message }) }
           const session: Session = {
             ...{ rank, attempt: attempt.number, host: hostOf(attempt, rank), link, worker },
@@ -131,7 +131,7 @@ export const makeFiberGroup = <A, E, R>(
         const command = (command: WorkerCommand) =>
           Effect.sync(() => {
             for (const rank of command.ranks) {
-              if (command._tag === "Send") running.get(rank)?.inbox.unsafeOffer(command.message)
+              if (command._tag === "Send") running.get(rank)?.inbox.deliver(command.message)
               else if (running.has(rank)) inspect(rank)
             }
           })

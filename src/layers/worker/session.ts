@@ -99,6 +99,7 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
 
     const workerLink = WorkerLink.of({ rank, attempt, host, worldSize: welcome.worldSize, send: link.send, on })
     const collective = yield* makeCollective(workerLink)
+    link.inbox.shortcut(collective.release)
     const monitorInterval = session.monitorInterval ?? welcome.heartbeat ?? defaultSettings.monitorInterval
     const monitor = yield* makeMonitor(workerLink, { heartbeat: welcome.heartbeat, monitorInterval })
     const scope = yield* Scope.make()

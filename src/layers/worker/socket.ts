@@ -1,12 +1,11 @@
 import { connect, type Socket } from "node:net"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
-import * as Exit from "effect/Exit"
-import * as Mailbox from "effect/Mailbox"
 import type * as Scope from "effect/Scope"
-import type { SupervisorMessage, WorkerMessage } from "../../services/Protocol.js"
+import type { WorkerMessage } from "../../services/Protocol.js"
 import type { Link } from "../../services/WorkerLink.js"
 import { frameParser, fromWorker, toWorker } from "../worker-group/frames.js"
+import { makeInbox } from "./inbox.js"
 
 /** Closing waits for what was written to leave, so that a rank's last words arrive before its exit. */
 export const openSocket = (path: string): Effect.Effect<Socket, never, Scope.Scope> =>
@@ -28,16 +27,16 @@ export interface SocketLink extends Link {
 /** A worker process's link for one attempt. */
 export const socketLink = (path: string, attempt: number): Effect.Effect<SocketLink, never, Scope.Scope> =>
   Effect.gen(function* () {
-    const inbox = yield* Mailbox.make<SupervisorMessage>()
+    const inbox = yield* makeInbox
     const socket = yield* openSocket(path)
     const parse = frameParser((frame) => {
       const decoded = toWorker.decode(frame)
       // A newer supervisor may know messages that this worker does not.
-      if (Either.isRight(decoded) && decoded.right.attempt === attempt) inbox.unsafeOffer(decoded.right.message)
+      if (Either.isRight(decoded) && decoded.right.attempt === attempt) inbox.deliver(decoded.right.message)
       return undefined
     })
     socket.on("data", (chunk) => parse(chunk) === undefined || socket.destroy())
-    socket.on("close", () => inbox.unsafeDone(Exit.void))
+    socket.on("close", inbox.end)
     const unsafeSend = (message: WorkerMessage) => {
       if (socket.writable) socket.write(fromWorker.encode(message, attempt))
     }
