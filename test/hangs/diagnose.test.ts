@@ -110,11 +110,30 @@ describe("diagnose", () => {
     expect(first(rough("broadcast"), rough("gather"), at(5))).toMatch(/^Stall \[2\]/)
   })
 
+  it("keeps apart subgroups that share a name", () => {
+    const [left, right] = [
+      inside("all_reduce", 1, { group: "1", ranks: [0, 1] }),
+      inside("broadcast", 1, { group: "1", ranks: [2, 3] })
+    ]
+    expect(diagnose([left, at(0), right, at(0)], now)).toMatchObject([
+      { _tag: "Stall", ranks: [1] },
+      { _tag: "Stall", ranks: [3] }
+    ])
+  })
+
+  it("proves a desertion from new_group, but only by a member", () => {
+    const making = at(1, { waits: [{ _tag: "Meeting", operation: "new_group", ranks: [0, 1] }] })
+    const finished = at(1, { status: "finished" })
+    expect(first(making, finished, at(1))).toMatch(/^Desertion \[1\]/)
+    expect(first(making, at(1), finished)).toMatch(/^Stall \[1\]/)
+  })
+
   it("proves a desertion, but not by a rank that may have done its part of a gather", () => {
     const finished = (count: number, final = false) => at(count, { status: "finished", final })
     expect(first(waiter, finished(411))).toMatch(/^Desertion \[1\]/)
     expect(first(init, at(0, { status: "finished", groups: [] }))).toMatch(/^Desertion \[1\]/)
     expect(first(inside("gather", 9), finished(8), at(8))).toMatch(/^Stall/)
+    expect(first(inside("unheard_of", 9), finished(8), at(8))).toMatch(/^Stall/)
     expect(first(inside("gather", 9), finished(8, true), at(8))).toMatch(/^Desertion \[1\]/)
   })
 })

@@ -86,7 +86,10 @@ export const findBlockages = (facts: Facts): ReadonlyArray<Blockage> => {
   )
   const keyOf = (rank: number, wait: Wait): string => {
     if (wait._tag === "Meeting") return `meeting ${wait.operation} ${wait.ranks}`
-    if (wait._tag === "Collective") return `group ${unnumbered.has(wait.group) ? "" : wait.number} ${wait.group}`
+    if (wait._tag === "Collective") {
+      // A name is unique only on one rank: subgroups that were made side by side can share it.
+      return `group ${unnumbered.has(wait.group) ? "" : wait.number} ${wait.ranks} ${wait.group}`
+    }
     if (wait.peer === undefined) return `any ${wait.operation}`
     // The two ends of one transfer are in the same operation.
     return wait.operation === "send" ? `transfer ${rank} ${wait.peer}` : `transfer ${wait.peer} ${rank}`
@@ -95,7 +98,7 @@ export const findBlockages = (facts: Facts): ReadonlyArray<Blockage> => {
   const operations = new Map<string, { wait: Wait; readonly calls: Map<number, Wait> }>()
   for (const { rank, wait } of waits) {
     if (wait._tag === "Collective" && wait.source === "guess") {
-      const guess = `${wait.number} ${wait.group}`
+      const guess = `${wait.number} ${wait.ranks} ${wait.group}`
       if (!plausible.has(guess)) plausible.set(guess, isPlausible(facts, wait))
       if (!plausible.get(guess)) continue
     }

@@ -69,7 +69,8 @@ const whereabouts = (rank: number, { facts, positionOf }: Scene, seen: Inspected
   if (facts[rank]?.status === "finished") return "gone, having exited with code 0"
   const { handling, phase } = positionOf(rank) ?? {}
   const place = seen?.stack && placeIn(seen.stack)
-  const silence = facts[rank]?.status === "silent" ? "not answering, as when C code holds the GIL" : undefined
+  const likely = phase === undefined ? "C code holds the GIL" : "Python shuts down"
+  const silence = facts[rank]?.status === "silent" ? `not answering, as when ${likely}` : undefined
   return [
     (seen && conditions[seen.state]) ?? silence,
     place && `in ${place}`,

@@ -66,8 +66,8 @@ const mismatchIn = (facts: Facts, blockage: Blockage): Mismatch | undefined => {
   return { _tag: "Mismatch", blockage, since, ranks: minorityOf(operations), round: wait.number, operations }
 }
 
-/** A member can be done with these while others still wait for a third. */
-const rooted = new Set(["broadcast", "reduce", "gather", "scatter", "all_to_all", "coalesced"])
+/** No member gets through these before all have come. It can be done with any other while some wait for a third. */
+const needsAll = new Set(["all_reduce", "all_gather", "reduce_scatter", "barrier", "new_group"])
 
 const desertionFrom = (facts: Facts, blockage: Blockage): Desertion | undefined => {
   const { missing, needsAny, wait } = blockage
@@ -75,10 +75,10 @@ const desertionFrom = (facts: Facts, blockage: Blockage): Desertion | undefined 
     const own = facts[rank]
     if (own?.status !== "finished") return false
     // A rank that has a group got through init_process_group.
-    if (wait._tag === "Meeting") return isInit(wait) && own.groups.length === 0
+    if (wait._tag === "Meeting") return isInit(wait) ? own.groups.length === 0 : needsAll.has(wait.operation)
     if (wait._tag === "Transfer") return !needsAny
     if (wait.source === "guess") return false
-    return !rooted.has(wait.operation) || (wait.source === "recorder" && own.final && isBehind(own, wait))
+    return needsAll.has(wait.operation) || (wait.source === "recorder" && own.final && isBehind(own, wait))
   })
   if (ranks.length === 0) return undefined
   const since = Math.max(enteredAt(facts, blockage), least(timesOf(facts, ranks)))
