@@ -142,11 +142,14 @@ standin.block_on_the_device()`
 
   it("is excused its silence while Python shuts down", async () => {
     const job = `
-import time
+import time, regroup
+regroup.report()
 class Model:
     def __del__(self, sleep=time.sleep): sleep(4)
 model = Model()`
-    expect(await run({ "job.py": job }, ["--health-check-timeout=2", "job.py"])).toMatchObject({ code: 0 })
+    const flags = ["--health-check-timeout=2", "--progress-timeout=2", "--hang-warn=2", "job.py"]
+    const { code, stderr } = await run({ "job.py": job }, flags)
+    expect([code, stderr]).toEqual([0, expect.not.stringContaining("warning")])
   })
 
   it("leaves a worker without one to the deadline on output", async () => {

@@ -169,7 +169,9 @@ export const progress: MakeRule = (watch) =>
     const note = (_: unknown, { rank }: RankState) => Effect.sync(() => void reportedAt.set(rank, watch.now()))
     const since = (rank: RankState) => (reportedAt.has(rank.rank) && !rank.done ? watch.progressAt(rank) : undefined)
     keepDeadline(watch, "progress", timeout, since, failSilent(watch, "progress", timeout))
-    return { said: { Ready: note, Report: note }, progressAt: ({ rank }) => reportedAt.get(rank) ?? 0 }
+    const excuse = (_: unknown, { rank }: RankState) =>
+      Effect.sync(() => void (reportedAt.has(rank) && reportedAt.set(rank, watch.now() + exitMillis)))
+    return { said: { Ready: note, Report: note, Exiting: excuse }, progressAt: ({ rank }) => reportedAt.get(rank) ?? 0 }
   })
 
 /** Some rank must print. The deadline is on the whole group, since in most jobs one rank does the printing. */
