@@ -1,4 +1,4 @@
-"""Plays one fault in each attempt, in the order of its arguments, and then a clean attempt. It needs three ranks."""
+"""Plays one of its arguments in each attempt, in their order. It needs three ranks."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ import torch._dynamo  # DDP would import it between two collectives, in a time t
 import torch.distributed as dist
 
 rank = int(os.environ["RANK"])
-fault = [*sys.argv[1:], "none"][int(os.environ["TORCHELASTIC_RESTART_COUNT"])]
+fault = sys.argv[1 + int(os.environ["TORCHELASTIC_RESTART_COUNT"])]
 tensor = torch.ones(4)
 
 
@@ -35,6 +35,22 @@ def on_rank(culprit, action):
 
 def none():
     start()
+
+
+def uneven():
+    """Healthy: the ranks run out of batches in turn, and rank 1 exits while rank 0 still gathers from rank 2."""
+    start(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4), find_unused_parameters=True)
+    with model.join():
+        for _ in range(1 + rank):
+            with model.no_sync():
+                model(tensor).sum().backward()
+            model(tensor).sum().backward()
+    dist.monitored_barrier()
+    dist.all_gather_object([None] * 3, rank)
+    if rank == 2:
+        time.sleep(4)
+    dist.gather(tensor, [tensor.clone() for _ in range(3)] if rank == 0 else None)
 
 
 def sleep():
@@ -137,6 +153,12 @@ def torch_init_timeout():
 def exit_before_init():
     if rank != 2:
         start()
+
+
+def exit_before_new_group():
+    start()
+    if rank != 2:
+        dist.new_group()
 
 
 def exit_early():

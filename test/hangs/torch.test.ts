@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
-import { describe, expect, it } from "vitest"
+import { expect, it } from "vitest"
 import { isAlive, readEvents, readResult, regroup, root, workspace } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
 
@@ -9,13 +9,16 @@ const oldPython = join(root, ".tools/old-torch/bin/python")
 
 type Expected = readonly [tag: string, ranks: ReadonlyArray<number>, message: RegExp]
 
-/** One job plays all the faults, one in each attempt: warm starts make an attempt nearly free. */
+/** One job plays all the faults, one in each attempt: warm starts make an attempt nearly free. The last is healthy. */
 const play = async (interpreter: string, flags: ReadonlyArray<string>, faults: Record<string, Expected>) => {
   const cwd = workspace()
   const names = Object.keys(faults)
   const restarts = [`--max-restarts=${names.length}`, "--restart-backoff=off", "--warm=on"]
   const args = ["--nproc-per-node=3", "--run-dir=run", ...restarts, ...flags, join(root, "test/hangs/faults.py")]
-  const job = regroup([...args, ...names], { cwd, env: { PYTHON_EXEC: interpreter } })
+  const job = regroup([...args, ...names, flags.length === 0 ? "uneven" : "none"], {
+    cwd,
+    env: { PYTHON_EXEC: interpreter }
+  })
   const { code, stderr } = await job.finished
   const run = join(cwd, "run")
   const { attempts } = readResult(run)
@@ -111,6 +114,7 @@ const blamesWithoutFlags = async () => {
     brief_torch_timeout: [late, [2], /next_batch\. The limit is 500 ms/],
     torch_init_timeout: [unstarted, [2], inLoader],
     exit_before_init: [exited, [2], /exited with code 0 .*init_process_group/],
+    exit_before_new_group: [exited, [2], /exited with code 0 .*in new_group/],
     exit_early: [exited, [1], /exited with code 0 while other ranks still needed it/],
     exit_unnoticed: [exited, [2], /exited with code 0 .*all_reduce #6/],
     mismatch: ["CollectiveMismatchError", [1], /#6: rank 1 called broadcast, while ranks 0, 2 called all_reduce/],
@@ -146,13 +150,13 @@ const blamesWithoutRecorder = () =>
     mismatch: ["CollectiveMismatchError", [1], /rank 1 called broadcast/]
   })
 
-// These jobs spend their time asleep, so they run side by side.
-describe("hangs in real PyTorch", { timeout: 400_000 }, () => {
-  it.skipIf(lacks("torch"))("names the rank at fault in each, and raises no false alarm", async () => {
-    await Promise.all([blamesAtDeadlines(), blamesWithoutFlags(), staysHealthy(python)])
-  })
-
-  it.skipIf(lacks("old-torch"))("does so with Python 3.9 and torch 2.1, which has no flight recorder", async () => {
-    await Promise.all([blamesWithoutRecorder(), staysHealthy(oldPython)])
-  })
-})
+// These jobs spend their time asleep, so they all run side by side.
+it.skipIf(lacks("torch"))(
+  "names the rank at fault in each hang and raises no false alarm, in real PyTorch, new and old",
+  { timeout: 400_000 },
+  async () => {
+    // Python 3.9 and torch 2.1, which has no flight recorder.
+    const old = lacks("old-torch") ? [] : [blamesWithoutRecorder(), staysHealthy(oldPython)]
+    await Promise.all([blamesAtDeadlines(), blamesWithoutFlags(), staysHealthy(python), ...old])
+  }
+)
