@@ -49,18 +49,19 @@ export const backoff = (options: BackoffOptions = {}): Schedule.Schedule<Duratio
   )
 }
 
-type Policy<R> = number | Schedule.Schedule<unknown, JobError, R>
+type Policy<R, In = JobError> = number | Schedule.Schedule<unknown, In, R>
 
 /**
  * Gives each listed error tag a budget or schedule of its own. All other errors share `otherwise`, which allows no
  * restart unless given.
  */
 export const byTag = <R = never>(
-  policies: { readonly [Tag in JobError["_tag"]]?: Policy<R> },
+  policies: { readonly [Tag in JobError["_tag"]]?: Policy<R, Extract<JobError, { readonly _tag: Tag }>> },
   otherwise: Policy<R> = 0
 ): Schedule.Schedule<unknown, JobError, R> =>
   Schedule.makeWithState<ReadonlyMap<string, unknown>, JobError, unknown, R>(new Map(), (now, error, states) => {
-    const own = policies[error._tag]
+    // The policy is looked up by this very error's tag, so it takes this error.
+    const own = policies[error._tag] as Policy<R> | undefined
     const key = own === undefined ? "otherwise" : error._tag
     const policy = own ?? otherwise
     const schedule: Schedule.Schedule<unknown, JobError, R> = typeof policy === "number" ? budget(policy) : policy

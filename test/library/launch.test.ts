@@ -249,7 +249,7 @@ describe("Monitor", () => {
       const worker = Effect.gen(function* () {
         const monitor = yield* Monitor
         yield* Effect.repeatN(Effect.delay(monitor.progress, "8 seconds"), 2)
-        return yield* monitor.section("eval", { timeout: "2 hours" })(Effect.delay(Effect.succeed("done"), "1 hour"))
+        return yield* monitor.section("eval", { timeout: "2 hours" })(Effect.delay(Effect.succeed("done"), "1 minute"))
       })
       expect(yield* after("2 hours", launch(worker, { progressTimeout: "10 seconds" }))).toEqual(["done"])
     })

@@ -1,6 +1,6 @@
 /** Compiled, never run: what the types of `launch` and `runWorker` accept and refuse. */
 import { Context, Data, Effect, Schedule, Schema } from "effect"
-import { Collective, type LaunchError, launch, Monitor, runWorker } from "effect-regroup"
+import { Collective, type LaunchError, launch, Monitor, Restart, runWorker } from "effect-regroup"
 import { expectTypeOf } from "vitest"
 
 class Oops extends Data.TaggedError("Oops")<{ readonly code: number }> {}
@@ -20,6 +20,7 @@ expectTypeOf<Extract<Effect.Effect.Error<typeof job>, { expected: true }>["error
 
 launch(worker, { restart: Schedule.recurWhile((error: LaunchError<Oops>) => error.ranks.length > 0) })
 launch(worker, { restart: Schedule.recurWhile((error) => error._tag === "WorkerExitedError") })
+Restart.byTag({ WorkerExitedError: Schedule.recurWhile((error) => error.signal === "SIGKILL") })
 // @ts-expect-error The schedule is for another input.
 launch(worker, { restart: Schedule.recurWhile((text: string) => text === "") })
 // @ts-expect-error There is no such error.
