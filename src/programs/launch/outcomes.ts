@@ -3,6 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
+import { AnyValue } from "../../errors/fields.js"
 import type { JobError } from "../../errors/job.js"
 import { UserExceptionWithTraceback } from "../../errors/worker.js"
 import { fromText, survivesJson, toText } from "../../layers/collective/payload.js"
@@ -23,19 +24,23 @@ export type UserFailure<E> = UserExceptionWithTraceback &
 /** What `launch` can fail with, for a worker that fails with `E`. */
 export type LaunchError<E> = Exclude<JobError, UserExceptionWithTraceback> | UserFailure<Exclude<E, JobError>>
 
-/** Results are JSON, as other languages send them. One that JSON would change goes as text under this key. */
+/** Results and failures are JSON, as other languages send them. One that JSON would change goes as text under this key. */
 const cloneKey = "$regroup/clone"
+
+const pack = (encoded: unknown) => (survivesJson(encoded) ? encoded : { [cloneKey]: toText(encoded) })
+
+const unpack = (sent: unknown) => (Predicate.hasProperty(sent, cloneKey) ? fromText(String(sent[cloneKey])) : sent)
 
 export const encodeResult = <A, I>(value: A, schema: Schema.Schema<A, I> | undefined): Effect.Effect<unknown> =>
   Effect.sync(() => {
     const encoded = schema === undefined ? value : Schema.encodeSync(schema)(value)
     if (encoded === undefined) return undefined
-    const text = toText(encoded)
-    const bytes = Buffer.byteLength(text)
+    const packed = pack(encoded)
+    const bytes = Buffer.byteLength(JSON.stringify(packed))
     if (bytes > maxPayloadBytes) {
       throw new RangeError(`the worker's result is ${bytes} bytes once encoded, and the limit is ${maxPayloadBytes}`)
     }
-    return survivesJson(encoded) ? encoded : { [cloneKey]: text }
+    return packed
   })
 
 export const decodeResult = <A, I>(
@@ -45,7 +50,7 @@ export const decodeResult = <A, I>(
 ): Effect.Effect<unknown, UserExceptionWithTraceback> =>
   Effect.try({
     try: () => {
-      const encoded = Predicate.hasProperty(result, cloneKey) ? fromText(String(result[cloneKey])) : result
+      const encoded = unpack(result)
       return schema === undefined ? encoded : Schema.decodeUnknownSync(schema)(encoded)
     },
     catch: (error) => {
@@ -57,23 +62,34 @@ export const decodeResult = <A, I>(
   })
 
 /** Converts an expected failure's value. One that does not fit is kept as it is, and no longer claims the type. */
-const convert = (error: JobError, by: (value: unknown) => Either.Either<unknown, unknown>): JobError =>
+const convert = (error: JobError, by: (value: unknown) => unknown): JobError =>
   error._tag !== "UserExceptionWithTraceback" || !error.expected
     ? error
     : new UserExceptionWithTraceback({
         ...error,
-        ...Either.match(by(error.error), { onLeft: () => ({ expected: false }), onRight: (error) => ({ error }) })
+        ...Either.getOrElse(
+          Either.try(() => ({ error: by(error.error) })),
+          () => ({ expected: false })
+        )
       })
+
+/** A value that is too large or too deep for a frame stays behind, so that the traceback still arrives. */
+const sendable = (error: JobError): JobError => {
+  if (error._tag !== "UserExceptionWithTraceback") return error
+  const json = Schema.encodeSync(AnyValue)(error.error)
+  if (survivesJson(json) && Buffer.byteLength(JSON.stringify(json)) <= maxPayloadBytes) return error
+  return new UserExceptionWithTraceback({ ...error, error: undefined, expected: false })
+}
 
 /** The same link, but an expected failure's value goes over it encoded. */
 export const encodingFailures = <E, I>({ inbox, send }: Link, schema: Schema.Schema<E, I> | undefined): Link => {
-  if (schema === undefined) return { inbox, send }
-  const encode = Schema.encodeUnknownEither(schema)
+  const encode = (error: JobError) =>
+    sendable(schema === undefined ? error : convert(error, (value) => pack(Schema.encodeUnknownSync(schema)(value))))
   return {
     inbox,
-    send: (message) => send(message._tag === "Fail" ? { ...message, error: convert(message.error, encode) } : message)
+    send: (message) => send(message._tag === "Fail" ? { ...message, error: encode(message.error) } : message)
   }
 }
 
 export const decodeFailure = <E, I>(error: JobError, schema: Schema.Schema<E, I> | undefined): JobError =>
-  schema === undefined ? error : convert(error, Schema.decodeUnknownEither(schema))
+  convert(error, (sent) => (schema === undefined ? unpack(sent) : Schema.decodeUnknownSync(schema)(unpack(sent))))
