@@ -1,7 +1,7 @@
 // npm run simulate -- [--nodes] [COUNT [FIRST_SEED]]. With a count of 1, the seed's transcript is printed too.
 // Every tenth seed also runs its checkpoint scenario, which takes longer.
 import * as Effect from "effect/Effect"
-import { simulate, simulateCheckpoints } from "../src/testing.js"
+import { simulate, simulateCheckpoints, simulateNodes } from "../src/testing.js"
 
 const acrossNodes = process.argv[2] === "--nodes"
 const [count = acrossNodes ? 1000 : 10_000, first = 0] = process.argv.slice(acrossNodes ? 3 : 2).map(Number)
@@ -12,7 +12,8 @@ if (!Number.isSafeInteger(count) || !Number.isSafeInteger(first) || count < 1) {
 
 let failed = 0
 for (let seed = first; seed < first + count; seed++) {
-  const runs = await Effect.runPromise(Effect.all([simulate(seed), ...(seed % 10 ? [] : [simulateCheckpoints(seed)])]))
+  const kinds = acrossNodes ? [simulateNodes] : seed % 10 ? [simulate] : [simulate, simulateCheckpoints]
+  const runs = await Effect.runPromise(Effect.forEach(kinds, (kind) => kind(seed)))
   const [transcript, violations] = [runs.flatMap((run) => run.transcript), runs.flatMap((run) => run.violations)]
   if (count === 1) console.log(transcript.join("\n"))
   for (const violation of violations) console.log(`seed ${seed}: ${violation}`)
