@@ -10,9 +10,9 @@ export const timingOf = (nodeTimeout: number) => ({
   /** Before a failed call to the store is made again. */
   retry: Math.min(250, nodeTimeout / 10),
   /** After which a node stops trusting a link or a lease: before any other node may give it up. */
-  lapse: 0.8 * nodeTimeout,
+  lapse: 0.9 * nodeTimeout,
   /** After which the other end of a link has surely let it lapse. */
-  lapsedThere: 0.9 * nodeTimeout,
+  lapsedThere: 0.96 * nodeTimeout,
   lost: nodeTimeout
 })
 export type Timing = ReturnType<typeof timingOf>

@@ -49,13 +49,17 @@ const verdicts = (trace: Record["trace"]) =>
 
 function* oneVerdictAndBudget({ scenario, trace }: Record): Breaches {
   const first = new Map<number, string>()
-  let spent = 0
+  const jobOf = new Map(trace.flatMap((entry) => (entry._tag === "JobStarted" ? [[entry.node, entry.runId]] : [])))
+  const spent = new Map<string | undefined, number>()
   for (const { attempt, node, verdict } of verdicts(trace)) {
     const text = stored.verdict.encode(verdict)
     if ((first.get(attempt) ?? text) !== text) yield `${hostName(node)} has another verdict for attempt ${attempt}`
     if (first.has(attempt)) continue
     first.set(attempt, text)
-    if (isCharged(verdict.outcome) && verdict.restartAfter !== null && ++spent > scenario.maxRestarts) {
+    if (!isCharged(verdict.outcome) || verdict.restartAfter === null) continue
+    const restarts = (spent.get(jobOf.get(node)) ?? 0) + 1
+    spent.set(jobOf.get(node), restarts)
+    if (restarts > scenario.maxRestarts) {
       yield `attempt ${attempt} was restarted with the budget spent`
     }
   }

@@ -8,18 +8,18 @@ import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
 import type { JobError } from "../../../errors/job.js"
 import { WorkerHealthCheckFailedError } from "../../../errors/worker.js"
-import * as MemoryJournal from "../../../layers/journal/MemoryJournal.js"
+import { makeJournal } from "../../../layers/journal/recorder.js"
 import type { MakeRule } from "../../../layers/monitor/rule.js"
 import { makeWatchdog } from "../../../layers/monitor/watchdog.js"
 import { meet } from "../../../layers/rendezvous/cluster/cluster.js"
-import { layerOf, nodeSettings } from "../../../layers/rendezvous/options.js"
+import { nodeSettings } from "../../../layers/rendezvous/options.js"
 import { hostedStore, serveStore } from "../../../layers/rendezvous/store/hosted.js"
 import { makeMemoryStore } from "../../../layers/rendezvous/store/memory.js"
 import type { Store } from "../../../layers/rendezvous/store/Store.js"
 import * as FiberWorkerGroup from "../../../layers/worker-group/FiberWorkerGroup.js"
 import { Collective } from "../../../services/Collective.js"
 import { Devices } from "../../../services/Devices.js"
-import type { JournalEntry } from "../../../services/Journal.js"
+import { Journal, type JournalEntry } from "../../../services/Journal.js"
 import { defaultSettings } from "../../../services/Settings.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import { Watchdog } from "../../../services/Watchdog.js"
@@ -158,10 +158,21 @@ export const runNodes = (
       })
       const extra = scenario.faults.length > 0 ? [commits] : []
       const watchdog = Layer.effect(Watchdog, makeWatchdog(defaultSettings, undefined, extra))
+      // A node that comes after the job's end starts another under the same id. It resumes, as in a shared folder.
+      const membership = Effect.map(meeting, ({ instance, layer }) => {
+        const firstAttempt = trace.reduce(
+          (next, entry) => ("attempt" in entry ? Math.max(next, (entry.attempt ?? 0) + 1) : next),
+          0
+        )
+        const fresh = makeJournal({ runId: instance, write: (entry) => note({ ...entry, node }) })
+        const resumed = Effect.map(fresh, (journal) => ({ ...journal, firstAttempt }))
+        return Layer.provideMerge(layer, Layer.effect(Journal, resumed))
+      })
       const fiber = yield* supervise({ restart: Restart.budget(scenario.maxRestarts) }).pipe(
         Effect.provide(
-          Layer.mergeAll(FiberWorkerGroup.layer(worker), devices, layerOf(meeting), watchdog).pipe(
-            Layer.provideMerge(MemoryJournal.layer({ runId: "simulated", write: (entry) => note({ ...entry, node }) }))
+          Layer.provideMerge(
+            Layer.mergeAll(FiberWorkerGroup.layer(worker), devices, watchdog),
+            Layer.unwrapScoped(membership)
           )
         ),
         Effect.provideService(Shutdown, { requested: signal, hurried: Effect.never, forwarded: Stream.empty }),
