@@ -8,8 +8,8 @@
  */
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { pathToFileURL } from "node:url"
 import * as Regroup from "effect-regroup"
+import { transformSync } from "esbuild"
 import { expect, it } from "vitest"
 import { root, start } from "../support/job.js"
 import { project } from "./project.js"
@@ -53,10 +53,14 @@ it("every example compiles against the built package, and the types refuse what 
 
 it.for(blocks.filter(({ runs }) => runs))("the example at $where runs", async ({ code, file, isTest }) => {
   const folder = examples()
-  const tsx = pathToFileURL(join(root, "node_modules/tsx/dist/loader.mjs")).href
+  // Under a TypeScript loader, importing Effect would cost much more.
+  const compiled = (source: string) => join(folder, source.replace(/\.ts$/, ".js"))
+  for (const block of blocks.filter((other) => !other.isTest && (other.file === file || !other.runs))) {
+    writeFileSync(compiled(block.file), transformSync(block.code, { loader: "ts", target: "node20" }).code)
+  }
   const ran = isTest
     ? await node(folder, join(root, "node_modules/vitest/vitest.mjs"), "run", file)
-    : await node(dirname(join(folder, file)), "--import", tsx, join(folder, file))
+    : await node(dirname(join(folder, file)), compiled(file))
   expect(ran.code, ran.stdout + ran.stderr).toBe(0)
   for (const [, text] of code.matchAll(/\/\/ prints: (.*)/g)) expect(ran.stdout).toContain(text)
 })
