@@ -2,9 +2,8 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { nodeViolationsIn } from "../../src/programs/testing/nodes/invariants.js"
 import { type NodeFault, type NodeScenario, nodeTimeout } from "../../src/programs/testing/nodes/scenario.js"
-import { play } from "../../src/programs/testing/nodes/simulate.js"
+import { play, simulateNodes } from "../../src/programs/testing/nodes/simulate.js"
 import { measureTraffic } from "../../src/programs/testing/nodes/traffic.js"
-import { simulateNodes } from "../../src/testing.js"
 
 const threeNodes = (store: NodeScenario["store"], ...faults: Array<NodeFault>): NodeScenario => ({
   store,
