@@ -187,8 +187,9 @@ class Torch:
         key = self._world.pg_names.get(group)
         if key is None:
             return []
-        if name == "monitored_barrier":
-            return [{"_tag": "Meeting", "operation": name, **self._members(group)}]
+        # Under DETAIL a call first waits uncounted, and would seem to disagree with ranks still in the one before.
+        if name == "monitored_barrier" or name in _frames.COLLECTIVES and self._c10d.get_debug_level().name == "DETAIL":
+            return [{"_tag": "Meeting", "operation": _frames.COLLECTIVES.get(name, name), **self._members(group)}]
         if name in _frames.COLLECTIVES:
             wait = collective(key, _frames.COLLECTIVES[name], counts.get(key, 0), "stack")
             return [{**wait, **self._members(group)}]

@@ -84,6 +84,11 @@ def after_sends():
     on_rank(2, next_batch)
 
 
+def debug_detail():
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    sleep()
+
+
 def handle():
     start()
     if rank == 1:

@@ -141,6 +141,7 @@ const blamesWithoutRecorder = () =>
     sleep: [late, [2], /^rank 2 has not reached all_reduce #6, .*next_batch/],
     ddp: [late, [1], inLoader],
     handle: [late, [1], inLoader],
+    debug_detail: [late, [2], /^rank 2 has not reached all_reduce, .*next_batch/],
     stopped: [late, [1], /stopped by a signal/],
     gil: [late, [2], /hold_gil/],
     no_init: [unstarted, [1], inLoader],
