@@ -74,13 +74,17 @@ if attempt < len(ends):
     expect(warm[3][0]).toContain("SIGSEGV")
   })
 
-  it("keeps a stream that a package seeds as it is imported", async () => {
+  it("keeps a stream that a package seeds as it is imported, and parts those that it does not", async () => {
     const { said, warm } = await startJob({
-      "site-packages/seeder.py": "import random; random.seed(5)",
-      "train.py": "from helpers import *\nimport random, seeder\nsay(drawn=random.random())\nfail_until(1)"
+      "site-packages/seeder.py": "import random; random.seed(5); fixed, free = random.Random(5), random.Random()",
+      "train.py": `from helpers import *
+import random, seeder
+say(drawn=random.random() + seeder.fixed.random(), free=seeder.free.random())
+fail_until(1)`
     }).outcome()
     expect(warm).toEqual([false, true])
     expect(new Set(said.map(({ drawn }) => drawn)).size).toBe(1)
+    expect(new Set(said.map(({ free }) => free)).size).toBe(4)
   })
 
   it("is the first too with --warm on, with the imports at the head of the script", async () => {
@@ -105,8 +109,9 @@ describe.skipIf(lacks("torch"))("warm ranks of PyTorch", () => {
     const train = `
 from helpers import *
 preloaded = "torch._dynamo" in sys.modules
-import numpy.random, torch, torch.distributed as dist
-drawn = [torch.rand(1).item(), numpy.random.rand()]
+import numpy.random, torch, torch.distributed as dist, noise
+drawn = [torch.rand(1).item(), numpy.random.rand(), *(each.random() for each in noise.free)]
+assert noise.fixed.random() == numpy.random.default_rng(2**100).random()
 if rank == 0 and attempt > 0:
     time.sleep(0.1)
 dist.init_process_group("gloo")
@@ -119,11 +124,12 @@ say(preloaded=preloaded, drawn=drawn, threads=torch.get_num_threads(), weight=mo
 dist.destroy_process_group()
 fail_until(2)
 `
-    const job = startJob({ "train.py": train })
+    const noise = "from numpy.random import *; free, fixed = [default_rng(), RandomState()], default_rng(2**100)"
+    const job = startJob({ "train.py": train, "site-packages/noise.py": noise })
     const { code, notices, said, stderr, warm } = await job.outcome()
     expect({ code, warm, notices }, stderr).toEqual({ code: 0, warm: [false, true, true], notices: [] })
     expect(said.slice(2)).toMatchObject(Array(4).fill({ preloaded: true, threads: 1 }))
-    expect(new Set(said.flatMap(({ drawn }) => drawn)).size).toBe(12)
+    expect(new Set(said.flatMap(({ drawn }) => drawn)).size).toBe(24)
     expect(said[4].weight).toBe(said[5].weight)
     // Waiting for the store's port leaves no complaint from the store.
     expect(readFileSync(join(job.cwd, "run/attempt_2/0/stderr.log"), "utf8")).not.toMatch(/socket|TCPStore/)

@@ -37,6 +37,12 @@ describe.skipIf(lacks("python"))("a restart is cold, with its reason", () => {
       /pkg reads RANK when it is imported/
     ],
     [
+      "when a package reads its rank from a copy of the environment",
+      { ...reads("dict(os.environ).get('RANK')"), "train.py": `import pkg${ending}` },
+      ["0", "1"],
+      /pkg reads RANK when it is imported/
+    ],
+    [
       "when a package has been upgraded",
       {
         ...reads("1"),
@@ -90,7 +96,7 @@ if attempt == 0 and rank == 0:
 describe.skipIf(lacks("python"))("the template", () => {
   it("leaves out what forks cannot share, and whatever imports that", async () => {
     const stamped = (text: string) => `import os; pid = os.getpid()\n${text}`
-    const names = ["driver", "base", "client", "ticker", "plugins", "tuned", "plain"]
+    const names = ["driver", "base", "client", "ticker", "plugins", "scratch", "locks", "logs", "tuned", "plain"]
     const { code, notices, said, stderr, warm } = await startJob(
       {
         "site-packages/driver.py": stamped("import base; device = os.open('/dev/zero', os.O_RDWR)"),
@@ -101,11 +107,14 @@ describe.skipIf(lacks("python"))("the template", () => {
           "import threading, time; threading.Thread(target=time.sleep, args=(600,), daemon=True).start()"
         ),
         "site-packages/plugins.py": stamped("import mine"),
+        "site-packages/scratch.py": stamped("import tempfile; folder = tempfile.TemporaryDirectory()"),
+        "site-packages/locks.py": stamped("import multiprocessing; lock = multiprocessing.Lock()"),
+        "site-packages/logs.py": stamped("import logging; logging.basicConfig()"),
         "site-packages/plain/__init__.py": stamped("size = os.environ['WORLD_SIZE']"),
         "site-packages/plain/lazy.py": "import os; mode = os.getenv('TUNING')",
         "site-packages/tuned.py": stamped(""),
         "lib/mine.py": "",
-        "train.py": `import driver, base, client, ticker, plugins, plain
+        "train.py": `import driver, base, client, ticker, plugins, scratch, locks, logs, plain
 from helpers import *
 os.environ["TUNING"] = "fast"
 import tuned, plain.lazy
@@ -120,8 +129,11 @@ fail_until(1)`
     expect(notices.map((notice) => notice.replace(/ stays out.*?:/, ":")).sort()).toEqual([
       "client: it imports driver",
       "driver: it opens /dev/zero when imported",
+      "locks: it makes a multiprocessing lock when imported",
+      "logs: it sets up the root logger when imported",
       "plain.lazy: it reads TUNING when imported, which the script sets first",
       "plugins: it imports mine, which is not an installed package",
+      "scratch: it makes a temporary file or folder when imported",
       "ticker: it starts a thread when imported",
       "tuned: the script sets TUNING before it imports it"
     ])

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .._warm import procfs
 from .._warm.template import fork
 from . import devices, rank, supervisor
 
@@ -111,6 +112,7 @@ def _run(command: list[str], variables: dict[str, str], work: Callable[[], objec
         if stream is not None:
             with suppress(OSError, ValueError):
                 stream.flush()
+    procfs.end_openmp_threads()
     for_template, for_supervisor = socket.socketpair()
     with for_template, for_supervisor:
         keeper = fork()

@@ -7,11 +7,13 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from . import learner, procfs, randomness
+from .hooks import Hooks
 from .template import Template
 
 #: On a machine with no idle core the template takes this share of one. A lower priority would do the same, but its
@@ -39,12 +41,20 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def _importer() -> str:
-    """The module whose import is running."""
+def _importing() -> dict[str, Any]:
+    """The globals of the module whose import is running."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    return "a package" if frame is None else str(frame.f_globals.get("__name__"))
+    return {} if frame is None else frame.f_globals
+
+
+def _root_logger() -> tuple[int, list[object]] | None:
+    """Its level and handlers, unless they are as Python left them."""
+    logging = sys.modules.get("logging")
+    if logging is None or (logging.root.level == logging.WARNING and not logging.root.handlers):
+        return None
+    return logging.root.level, list(logging.root.handlers)
 
 
 class Importer:
@@ -59,7 +69,10 @@ class Importer:
         #: The file of each top-level package, as it was just before its import.
         self.stamps: dict[str, tuple[int, int] | None] = {}
         self._watched = watched
-        self.streams = randomness.Streams()
+        self.hooks = Hooks()
+        self.streams = randomness.Streams(self.hooks)
+        self._temporary: list[str] = []
+        self.hooks.on_load("tempfile", self._watch_temporary)
         self._reads_of: dict[str, set[str]] = {}
         self._current = ""
         self._rested = time.process_time()
@@ -67,8 +80,10 @@ class Importer:
     def load(self, name: str) -> None:
         self._current = name
         self._reads_of[name] = set()
-        descriptors, threads = procfs.descriptors(), _thread._count()
+        descriptors, threads, logging = procfs.descriptors(), _thread._count(), _root_logger()
         environ: Any = type(os.environ)
+        watching = Hooks()
+        watching.after(environ, "__iter__", self._note_listing)
         read = environ.__getitem__
         environ.__getitem__ = self._watching(read)
         sys.meta_path.insert(0, self)
@@ -80,6 +95,7 @@ class Importer:
         finally:
             sys.meta_path.remove(self)
             environ.__getitem__ = read
+            watching.remove()
         self._template.watch_children()
         self.streams.look()
         for descriptor, target in procfs.descriptors().items():
@@ -88,6 +104,15 @@ class Importer:
         threading = sys.modules.get("threading")
         if _thread._count() > threads or (threading and threading.active_count() > 1):
             self.spoil(name, "it starts a thread when imported")
+        # The first rank to end would remove it for all.
+        if any(map(os.path.exists, self._temporary)):
+            self.spoil(name, "it makes a temporary file or folder when imported")
+        if "multiprocessing.synchronize" in sys.modules and any("/shm/sem." in path for path in procfs.mapped_files()):
+            self.spoil(name, "it makes a multiprocessing lock when imported")
+        # Only the first `basicConfig` counts, and that may be the script's.
+        if _root_logger() != logging:
+            self.spoil(name, "it sets up the root logger when imported")
+        procfs.end_openmp_threads()
 
     def check(self, name: str, variables: Sequence[str]) -> None:
         """The script had set `variables` by the time that it imported `name`."""
@@ -100,6 +125,9 @@ class Importer:
 
     def spoil(self, name: str, reason: str) -> NoReturn:
         self._template.send("Spoiled", module=name, reason=reason)
+        for path in filter(os.path.exists, self._temporary):
+            with suppress(OSError):
+                sys.modules["shutil"].rmtree(path) if os.path.isdir(path) else os.unlink(path)
         os._exit(0)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
@@ -116,21 +144,39 @@ class Importer:
                 self.stamps[place] = _stamp(place)
             elif not (learner.is_installed(place) or learner.is_generated(name)):
                 self.spoil(self._current, f"it imports {name}, which is not an installed package")
-        if name in randomness.GENERATORS and (spec := spec or PathFinder.find_spec(name, path)):
-            self.streams.follow(spec)
+        if name in self.hooks.awaited and (spec := spec or PathFinder.find_spec(name, path)):
+            self.hooks.follow(spec)
         return spec
 
     def _watching(self, read: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         def watched(environ: Any, key: Any) -> Any:
             if isinstance(key, (str, bytes)):
-                name = os.fsdecode(key)
-                self._reads_of[self._current].add(name)
-                if name in self._watched:
-                    self._watched.remove(name)
-                    self._template.send("Read", module=_importer(), variable=name)
+                self._note_read(os.fsdecode(key))
             return read(environ, key)
 
         return watched
+
+    def _note_read(self, variable: str) -> None:
+        self._reads_of[self._current].add(variable)
+        if variable in self._watched:
+            self._watched.remove(variable)
+            self._template.send("Read", module=str(_importing().get("__name__", "a package")), variable=variable)
+
+    def _note_listing(self, *_: object) -> None:
+        """What a module looks up in a copy of the environment cannot be seen, so its text has to tell."""
+        with suppress(OSError), open(_importing().get("__file__") or "", "rb") as file:
+            text = file.read().replace(b"'", b'"')
+            for variable in [name for name in self._watched if os.fsencode(f'"{name}"') in text]:
+                self._note_read(variable)
+
+    def _watch_temporary(self, tempfile: ModuleType) -> None:
+        def made(path: str) -> None:
+            # Older releases of torch make a folder for a generated module, and have no use for it once that is loaded.
+            if not str(_importing().get("__name__")).startswith("torch."):
+                self._temporary.append(path)
+
+        self.hooks.after(tempfile, "mkdtemp", lambda path, *_, **__: made(path))
+        self.hooks.after(tempfile, "mkstemp", lambda opened, *_, **__: made(opened[1]))
 
     def _pace(self) -> None:
         worked = time.process_time() - self._rested

@@ -19,6 +19,7 @@ except (ImportError, AttributeError):
     _HAS_PRCTL = False
 
 _PR_SET_MM, _PR_SET_MM_MAP, _PR_SET_CHILD_SUBREAPER = 35, 14, 36
+_OMP_PAUSE_SOFT = 1
 #: The kernel reads from these for as long as the process lives.
 _shown: list[object] = []
 
@@ -32,6 +33,22 @@ def descriptors() -> dict[int, str]:
             found[int(name)] = "a file"
             found[int(name)] = os.readlink(f"/proc/self/fd/{name}")
     return found
+
+
+def mapped_files() -> set[str]:
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            return {os.fsdecode(line[line.index(b"/") : -1]) for line in file if b"/" in line}
+    except OSError:
+        return set()
+
+
+def end_openmp_threads() -> None:
+    """Call it before a fork, in which GNU OpenMP would wait for ever for its threads. It starts new ones as needed."""
+    for path in mapped_files() if _HAS_PRCTL else ():
+        if os.path.basename(path).startswith("libgomp"):
+            with suppress(OSError, AttributeError):
+                ctypes.CDLL(path, os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
 def has_idle_core() -> bool:

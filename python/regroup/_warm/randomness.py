@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Container
-from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-GENERATORS = ("random", "numpy.random", "torch")
+from .hooks import Hooks
+
 #: A Mersenne Twister is at this position after seeding, until its first draw.
 _JUST_SEEDED = 624
 
@@ -28,22 +29,32 @@ def _state(name: str) -> Any:
 class Streams:
     """A stream that a package seeded as it was imported is the same in every cold rank, and so it stays."""
 
-    def __init__(self) -> None:
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._first: dict[str, Any] = {}
         self._seeded: dict[str, Any] = {}
+        #: The generators that packages made for themselves without a seed: those of `random`, by id, and NumPy's.
+        self._unseeded: dict[int, Any] = {}
+        self._unseeded_bits: list[Any] = []
+        #: What NumPy took from the system for generators that have not been found yet.
+        self._entropy: list[int] = []
+        for name in ("random", "numpy.random", "torch"):
+            hooks.on_load(name, self._loaded)
 
-    def follow(self, spec: ModuleSpec) -> None:
-        """Notes the state of one of `GENERATORS` as soon as it has loaded, before its importer can seed it."""
-        loader: Any = spec.loader
-        if not isinstance(loader, SourceFileLoader):
-            return
+    def _loaded(self, module: ModuleType) -> None:
+        self._first[module.__name__] = _state(module.__name__)
+        if module.__name__ == "random":
+            self._hooks.after(module.Random, "seed", self._note_seed)
+            self._hooks.after(module.Random, "setstate", lambda _, *args, **__: self._note_seed(_, args[0], a=0))
+        elif module.__name__ == "numpy.random":
+            maker = sys.modules.get("numpy.random.bit_generator")
+            self._hooks.after(maker, "randbits", lambda entropy, *_: self._entropy.append(entropy))
 
-        def exec_module(module: ModuleType) -> None:
-            del vars(loader)["exec_module"]
-            loader.exec_module(module)
-            self._first[spec.name] = _state(spec.name)
-
-        vars(loader)["exec_module"] = exec_module
+    def _note_seed(self, _: None, generator: object, a: object = None, *__: object, **___: object) -> None:
+        if a is None:
+            self._unseeded[id(generator)] = generator
+        else:
+            self._unseeded.pop(id(generator), None)
 
     def look(self) -> None:
         """Call it after each import."""
@@ -51,12 +62,23 @@ class Streams:
             state = _state(name)
             if state != first and (name == "torch" or state[-1] == _JUST_SEEDED):
                 self._seeded[name] = state
+        if self._entropy:
+            kind = sys.modules["numpy.random"].BitGenerator
+            for bits in (each for each in gc.get_objects() if issubclass(type(each), kind)):
+                entropy = getattr(bits._seed_seq, "entropy", None)
+                if isinstance(entropy, int) and entropy in self._entropy:
+                    self._unseeded_bits.append(bits)
+            self._entropy.clear()
 
     def part(self) -> None:
         """Call it in the fork. `random` has reseeded itself by then."""
         if "random" in self._seeded:
             sys.modules["random"].setstate((3, self._seeded["random"], None))
         _reseed(but=self._seeded)
+        for generator in list(self._unseeded.values()):
+            sys.modules["random"].Random.seed(generator)
+        for bits in self._unseeded_bits:
+            bits.__init__()
         process = sys.modules.get("multiprocessing.process")
         if process is not None:
             process.current_process().authkey = os.urandom(32)

@@ -85,6 +85,7 @@ class _Packages(Contents):
         return bool(self._importer.stamps)
 
     def forked(self) -> None:
+        self._importer.hooks.remove()
         self._importer.streams.part()
 
     def replay(self) -> None:
