@@ -1,8 +1,9 @@
-import { readFileSync } from "node:fs"
+import { existsSync, readFileSync, symlinkSync } from "node:fs"
+import { machine } from "node:os"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
 import { lacks } from "../support/tools.js"
-import { script, startJob } from "./support.js"
+import { project, script, startJob } from "./support.js"
 
 const standin = {
   "site-packages/standin/__init__.py": `
@@ -18,6 +19,9 @@ def later():
 `,
   "site-packages/standin/lazy.py": "import os; pid = os.getpid()"
 }
+
+/** PyPI's builds of torch use it, and conda's do not. */
+const gomp = `/usr/lib/${machine()}-linux-gnu/libgomp.so.1`
 
 describe.skipIf(lacks("python"))("a warm rank", () => {
   it.each([
@@ -85,6 +89,35 @@ fail_until(1)`
     expect(warm).toEqual([false, true])
     expect(new Set(said.map(({ drawn }) => drawn)).size).toBe(1)
     expect(new Set(said.map(({ free }) => free)).size).toBe(4)
+  })
+
+  it("loads afresh a package that is a link to the user's folder", async () => {
+    const home = project({ "source/__init__.py": "import os; pid = os.getpid()", "site-packages/other.py": "" })
+    symlinkSync(join(home, "source"), join(home, "site-packages/linked"))
+    const files = { "train.py": "from helpers import *\nimport linked\nsay(importer=linked.pid)\nfail_until(1)" }
+    const { said, warm } = await startJob(files, undefined, { PYTHONPATH: join(home, "site-packages") }).outcome()
+    expect(warm).toEqual([false, true])
+    expect(said.map(({ importer }) => importer)).toEqual(said.map(({ pid }) => pid))
+  })
+
+  it.skipIf(!existsSync(gomp))("can use GNU OpenMP after a package, or the caller of launch, has", async () => {
+    const { code, stderr, warm } = await startJob({
+      "site-packages/pool.py": `import ctypes
+def work():
+    ctypes.CDLL("${gomp}").GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+work()`,
+      "train.py": `from helpers import *
+import pool, regroup, signal
+def work():
+    signal.alarm(20)
+    pool.work()
+    signal.alarm(0)
+work()
+if (attempt, rank) == (1, 0):
+    regroup.launch(work, num_processes=1)
+fail_until(1)`
+    }).outcome()
+    expect({ code, warm }, stderr).toEqual({ code: 0, warm: [false, true] })
   })
 
   it("is the first too with --warm on, with the imports at the head of the script", async () => {

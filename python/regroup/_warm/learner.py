@@ -44,6 +44,9 @@ def is_installed(path: str) -> bool:
 
 def place_of(spec: ModuleSpec) -> str:
     """A namespace package has no file. It counts as the user's if any of its folders is."""
+    # Some editable installs are a link to the user's folder.
+    if spec.origin and spec.submodule_search_locations and os.path.islink(os.path.dirname(spec.origin)):
+        return os.path.realpath(spec.origin)
     return spec.origin or min(spec.submodule_search_locations or [""], key=is_installed)
 
 

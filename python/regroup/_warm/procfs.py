@@ -45,7 +45,10 @@ def mapped_files() -> set[str]:
 
 def end_openmp_threads() -> None:
     """Call it before a fork, in which GNU OpenMP would wait for ever for its threads. It starts new ones as needed."""
-    for path in mapped_files() if _HAS_PRCTL else ():
+    # The list of mappings takes milliseconds to read.
+    if not _HAS_PRCTL or not os.path.exists("/proc/self/task") or len(os.listdir("/proc/self/task")) == 1:
+        return
+    for path in mapped_files():
         if os.path.basename(path).startswith("libgomp"):
             with suppress(OSError, AttributeError):
                 ctypes.CDLL(path, os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_SOFT)
