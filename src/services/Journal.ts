@@ -76,7 +76,9 @@ export const JobEvent = Schema.Union(
   }),
   Schema.TaggedStruct("JobEnded", {
     status: Schema.Literal("succeeded", "failed", "interrupted"),
-    error: Schema.optional(JobError)
+    error: Schema.optional(JobError),
+    /** Why the command refused its input, once it had opened the run folder. */
+    refusal: Schema.optional(Schema.String)
   })
 )
 export type JobEvent = typeof JobEvent.Type

@@ -64,6 +64,14 @@ describe("FileJournal", () => {
     })
   )
 
+  it.scopedLive("records why the command refused its input, with the status that it exits with", () =>
+    Effect.gen(function* () {
+      const directory = workspace()
+      yield* (yield* open({ directory })).record({ _tag: "JobEnded", status: "failed", refusal: "bad table" })
+      expect(readResult(directory)).toMatchObject({ exitCode: 2, failure: { ranks: [], message: "bad table" } })
+    })
+  )
+
   it.live("resumes a killed job after a torn line, from the journal where result.json lags or is gone", () =>
     Effect.gen(function* () {
       const directory = workspace()

@@ -72,8 +72,11 @@ export const readResult = Effect.fnUntraced(function* (
 
 const signalNumbers: Readonly<Record<string, number | undefined>> = { ...constants.signals }
 
-/** 0, 1, or 128 + N for a job that signal N stopped. An interrupt with no signal counts as Ctrl-C. */
-export const exitCodeOf = ({ error, status }: Omit<Extract<JobEvent, { _tag: "JobEnded" }>, "_tag">): number => {
+type JobEnded = Extract<JobEvent, { _tag: "JobEnded" }>
+
+/** 0, 1, 2, or 128 + N for a job that signal N stopped. An interrupt with no signal counts as Ctrl-C. */
+const exitCodeOf = ({ error, refusal, status }: JobEnded): number => {
+  if (refusal !== undefined) return 2
   if (status !== "interrupted") return status === "succeeded" ? 0 : 1
   const signal = error?._tag === "JobInterruptedError" ? signalNumbers[error.signal] : undefined
   return 128 + (signal ?? constants.signals.SIGINT)
@@ -87,6 +90,11 @@ const storedFailure = (error: JobError): StoredFailure => ({
   ranks: error.ranks,
   message: error.message
 })
+
+const failureOf = ({ error, refusal, status }: JobEnded): StoredFailure | null => {
+  if (refusal !== undefined) return { _tag: "UsageError", ranks: [], message: refusal }
+  return error === undefined || status !== "failed" ? null : storedFailure(error)
+}
 
 /** So many of the latest attempts keep their tracebacks and every reporter. For the others, see the journal. */
 const fullAttempts = 32
@@ -181,12 +189,10 @@ export class ResultBuilder {
       case "AttemptEnded":
         if (known?.endedAt === null) this.put({ ...known, endedAt: iso(entry.at) })
         break
-      case "JobEnded": {
-        const failure = entry.error === undefined || entry.status !== "failed" ? null : storedFailure(entry.error)
-        this.head = { ...this.head, status: entry.status, exitCode: exitCodeOf(entry), failure }
+      case "JobEnded":
+        this.head = { ...this.head, status: entry.status, exitCode: exitCodeOf(entry), failure: failureOf(entry) }
         this.close(entry.status === "interrupted" ? "interrupted" : "lost", entry.at)
         break
-      }
     }
     if (entry._tag !== "JobStarted") this.lastAt = entry.at
   }

@@ -76,7 +76,11 @@ export const subcommand =
       const [name = ""] = Command.getNames(command)
       const child = HashMap.get(Command.getSubcommands(command), args[0] ?? "")
       const usages = [Command.getUsage(command), ...Option.toArray(Option.map(child, CommandDescriptor.getUsage))]
-      yield* checkFlags(name, usages, args)
+      const hint = options.trailing && cut === all.length ? " The job's command line goes after --." : ""
+      yield* Effect.mapError(
+        checkFlags(name, usages, args),
+        ({ message }) => new UsageError({ message: message + hint })
+      )
       // Parsed once ahead of the run, which would print errors and help in its own way.
       const misuse = (cause: string) => new UsageError({ message: `${cause}\nSee regroup ${name} --help.` })
       const directive = yield* CommandDescriptor.parse(command.descriptor, [name, ...args], config).pipe(
@@ -87,7 +91,7 @@ export const subcommand =
         return yield* Console.log(helpText(parent, directive.option.usage, directive.option.helpDoc))
       }
       if (directive._tag === "UserDefined" && directive.leftover.length > 0) {
-        return yield* misuse(`${name} did not expect "${directive.leftover[0]}".`)
+        return yield* misuse(`${name} did not expect "${directive.leftover[0]}".${hint}`)
       }
       yield* Command.run(command, { name: "regroup", version: version() })(["node", "regroup", ...args]).pipe(
         Effect.catchAll((error) =>

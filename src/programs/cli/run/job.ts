@@ -78,7 +78,12 @@ const superviseOnConsole = (job: Job, meeting: Meeting, view: ConsoleView) =>
     ).pipe(
       Effect.tapError((error) =>
         Effect.flatMap(Journal, ({ record }) =>
-          record({ _tag: "JobEnded", status: "failed", error: isJobError(error) ? error : undefined })
+          record({
+            _tag: "JobEnded",
+            status: "failed",
+            error: isJobError(error) ? error : undefined,
+            refusal: error._tag === "UsageError" ? error.message : undefined
+          })
         )
       )
     )
