@@ -161,6 +161,8 @@ describe("an elastic job", () => {
     expect(await c.up(2)).toMatchObject({ rank: 2, world: 3, restarts: 0 })
     const spare = job.agent()
     await spare.waitFor(/waits as a spare/)
+    const unused = job.agent()
+    await unused.waitFor(/waits as a spare/)
 
     b.child.kill("SIGKILL")
     expect(await spare.up(3)).toMatchObject({ rank: 1, world: 3, restarts: 1 })
@@ -170,12 +172,16 @@ describe("an elastic job", () => {
       ranks: [1],
       node: `${hostname()} (pid ${b.pid})`
     })
+    unused.child.kill("SIGTERM")
+    expect(await exitCodes([unused])).toEqual([143])
+    expect(unused.output().match(/waits as a spare/g)).toHaveLength(1)
 
     // No restart is left, and a node that is told to go needs none.
     spare.child.kill("SIGTERM")
     expect(await c.up(4)).toMatchObject({ rank: 1, world: 2, restarts: 1 })
     job.touch("finish")
     expect(await exitCodes([a, c, spare])).toEqual([0, 0, 143])
+    for (const node of [a, c]) expect(node.output()).toContain("the job succeeded in attempt 4.")
     expect(a.story()).toEqual(["0 resized", "1 resized", "2 NodeLostError", "3 resized", "4 succeeded"])
   })
 

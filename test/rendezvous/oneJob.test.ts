@@ -1,6 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Redacted, Schema } from "effect"
 import { Collective, HostedRendezvous, launch } from "effect-regroup"
+import { regroup } from "../support/job.js"
 import { exitCodes, nodes, reservePort } from "../support/nodes.js"
 import { lacks } from "../support/tools.js"
 
@@ -52,6 +53,28 @@ describe("launch on several nodes", () => {
       expect(second).toEqual(first)
     })
   )
+})
+
+describe.skipIf(lacks("python"))("a rank that freezes on one of two nodes", () => {
+  it("is warned of on both, and `regroup stacks` shows the ranks of a node with a folder of its own", async () => {
+    const flags = ["--nnodes", "2", "--master-port", `${await reservePort()}`, "--node-timeout", "10m"]
+    const script = `
+import os, signal, time
+import regroup
+regroup.barrier()
+if os.environ["RANK"] == "1":
+    os.kill(os.getpid(), signal.SIGSTOP)
+time.sleep(600)
+`
+    const { agent, cwd } = nodes([...flags, "--hang-warn", "2"], { "freeze.py": script })
+    const agents = ["0", "1"].map((rank) => agent(["--node-rank", rank], { program: ["freeze.py"] }))
+    await Promise.all(agents.map((each) => each.waitFor(/warning: .*1 ha\w+ shown no sign of life/)))
+    expect(await regroup(["stacks", "run1"], { cwd }).finished).toMatchObject({
+      code: 1,
+      stdout: expect.stringContaining("rank 1 is stopped by a signal"),
+      stderr: expect.stringContaining("Nothing came from rank 0")
+    })
+  })
 })
 
 const saver = `

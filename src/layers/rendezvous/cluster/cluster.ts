@@ -56,6 +56,7 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
   const notice = (message: string) => journal.record({ _tag: "Notice", level: "info", topic: "rendezvous", message })
   const interfaceFor = yield* Effect.cachedFunction(backend.interfaceFor)
   let ticket = 0
+  let isSpare = false
   let played: { readonly round: number; readonly role: Role } | undefined
 
   const ended = view.until(({ job }) => job.phase._tag === "Ended" && job.phase.verdict)
@@ -66,9 +67,9 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
     const movedOn = view.until((now) => now.job.round !== job.round || now.job.phase._tag !== job.phase._tag)
     const began = clock.now() + Duration.toMillis(job.last?.verdict.restartAfter ?? 0)
     const asSpare = Effect.gen(function* () {
-      if (job.members.length >= job.terms.maxNodes && !job.members.some(({ id }) => id === settings.id)) {
-        yield* notice(`the job has all its ${job.terms.maxNodes} nodes, so this one waits as a spare`)
-      }
+      if (isSpare || job.members.length < job.terms.maxNodes || job.members.some(({ id }) => id === settings.id)) return
+      isSpare = true
+      yield* notice(`the job has all its ${job.terms.maxNodes} nodes, so this one waits as a spare`)
     })
     const forOthers = Effect.gen(function* () {
       if (settings.startupTimeout > noticeAfter) {
@@ -92,6 +93,7 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
     const nodes = sharesOf(job.members)
     const share = nodes[nodeRank]
     session.useOffer()
+    isSpare = false
     history.note(job)
     // The round may be over before this node has heard that it began.
     if (job.phase._tag !== "Running" || !leader || !self || !share) return undefined
@@ -106,7 +108,7 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
       master: { address: leader.address, port: job.phase.masterPort }
     }
     const role = yield* nodeRank === 0
-      ? lead(session, job, seat, self, reception)
+      ? lead(session, job, seat, self, reception, journal)
       : follow(session, job, seat, { ...leader, door: job.phase.door }, journal)
     played = { round: job.round, role }
     const networkInterface = nodes.length > 1 ? yield* interfaceFor(self.address) : undefined

@@ -40,6 +40,8 @@ export const follow = Effect.fnUntraced(function* (
     if (message._tag === "Results")
       for (const [index, rank] of message.ranks.entries()) results[rank] = message.values[index]
     if (message._tag === "Command") return commands.offer(message.command)
+    // Not into the journal, where a shared run folder would get a copy from every node.
+    if (message._tag === "Warning") return settings.warn(`${message.message} (more is shown on ${leader.host})`)
     return message._tag === "Decided" ? Deferred.succeed(told, message.verdict) : Effect.void
   }
   const unlinked = () =>

@@ -3,8 +3,10 @@ import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
 import { AnyValue } from "../../../errors/fields.js"
 import type { Attempt, Outcome } from "../../../services/Attempt.js"
+import type { Journal, JournalEntry } from "../../../services/Journal.js"
 import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import { drain, type Link, type Listener } from "../network/Network.js"
 import { Cell } from "./cell.js"
@@ -45,6 +47,8 @@ const killSpreadMillis = 100
 const isKill = (outcome: Outcome) =>
   outcome._tag === "Failed" && outcome.error._tag === "WorkerExitedError" && outcome.error.signal === "SIGKILL"
 
+const hangTopics = ["hang", "silence"]
+
 const batchBytes = 8 * 1024 * 1024
 const toJson = Schema.encodeSync(AnyValue)
 
@@ -73,7 +77,8 @@ export const lead = Effect.fnUntraced(function* (
   job: Job,
   attempt: Attempt,
   self: Member,
-  reception: Reception
+  reception: Reception,
+  journal: Journal["Type"]
 ): Effect.fn.Return<Role, never, Scope.Scope> {
   const events = yield* Mailbox.make<WorkerEvent>()
   const nodes = yield* session.watchNodes
@@ -109,6 +114,14 @@ export const lead = Effect.fnUntraced(function* (
     )
   )
   reception.set({ round: job.round, peers: new Map(peers.map((peer) => [peer.member.id, peer])) })
+
+  // Without this, a hung job would be silent on every other node's console.
+  const passOn = (entry: JournalEntry) =>
+    Effect.sync(() => {
+      if (entry._tag !== "Notice" || entry.attempt !== attempt.number || !hangTopics.includes(entry.topic)) return
+      for (const peer of peers) peer.send({ _tag: "Warning", message: entry.message })
+    })
+  if (peers.length > 0) yield* Effect.forkScoped(Stream.runForEach(journal.events, passOn))
 
   const isNeeded = ({ member }: Peer) => unfinished.get(member.id) !== 0
   const noteLoss = (peer: Peer) =>

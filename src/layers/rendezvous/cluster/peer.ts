@@ -22,6 +22,7 @@ const Beat = Schema.TaggedStruct("Beat", { sent: Schema.Number, echo: Schema.Num
 const Relayed = Schema.Union(
   Schema.TaggedStruct("Event", { event: WorkerEvent }),
   Schema.TaggedStruct("Command", { command: WorkerCommand }),
+  Schema.TaggedStruct("Warning", { message: Schema.String }),
   Schema.TaggedStruct("Results", { ranks: Ranks, values: Schema.Array(Schema.Unknown) }),
   Schema.TaggedStruct("Decided", { verdict: Verdict })
 )

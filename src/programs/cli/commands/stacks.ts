@@ -4,6 +4,7 @@ import * as Options from "@effect/cli/Options"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { formatRanks, ranksThat } from "../../../errors/format.js"
+import { listAgents } from "../../../layers/journal/agents.js"
 import { describeCause, reading, refusal } from "../../../layers/journal/files.js"
 import { findRun } from "../../../layers/journal/runs.js"
 import { shareStacks } from "../../../layers/monitor/ranks.js"
@@ -17,7 +18,7 @@ const pace = { look: 100, askAgain: 3000, giveUp: 10_000 }
 const isWhole = (answers: ReadonlyArray<Answer>) =>
   answers.reduce((sum, { looks }) => sum + looks.length, 0) === answers[0]?.worldSize
 
-/** The new answers of the latest attempt, once every rank is in them or the time is up. */
+/** The new answers of the latest attempt, once every rank or every agent of this folder is in them, or time is up. */
 const gather = Effect.fnUntraced(function* (runDir: string) {
   const read = reading(runDir, () => readAnswers(runDir))
   const stale = new Set((yield* read).map(({ id }) => id))
@@ -25,6 +26,7 @@ const gather = Effect.fnUntraced(function* (runDir: string) {
     try: () => requestStacks(runDir),
     catch: (cause) => refusal(runDir, `cannot be written, which asking for stacks needs: ${describeCause(cause)}`)
   })
+  const agents = (yield* listAgents(runDir)).length
   let answers: ReadonlyArray<Answer> = []
   for (let waited = 0; waited < pace.giveUp && !isWhole(answers); waited += pace.look) {
     // A request made between two attempts reaches neither.
@@ -33,6 +35,7 @@ const gather = Effect.fnUntraced(function* (runDir: string) {
     const fresh = (yield* read).filter(({ id }) => !stale.has(id))
     const latest = Math.max(...fresh.map(({ attempt }) => attempt))
     answers = fresh.filter(({ attempt }) => attempt === latest)
+    if (answers.length >= agents) break
   }
   return answers
 })

@@ -89,9 +89,9 @@ export class ConsoleView {
   /** What is said last. A job that simply succeeded says nothing. */
   verdict(error: JobError | undefined): Lines {
     const folder = displayPath(this.job.runDir)
-    const after = this.attempts > 1 ? ` after ${plural(this.attempts - 1, "restart")}` : ""
+    const after = this.when()
     if (error === undefined) {
-      return after ? [`regroup: ${this.paint("green", `the job succeeded${after}.`)} Logs: ${folder}`] : []
+      return this.attempts > 1 ? [`regroup: ${this.paint("green", `the job succeeded${after}.`)} Logs: ${folder}`] : []
     }
     if (error._tag === "JobInterruptedError") return [`regroup: ${renderCause(error)}. Logs: ${folder}`]
     const outcome = this.last?.verdict.restartAfter === null ? this.last.verdict.outcome : undefined
@@ -101,6 +101,13 @@ export class ConsoleView {
     const title = `the job failed${after}${failed && maxRestarts !== 0 ? why : ""} (${error._tag})`
     const logs = failed && this.last ? this.logs(this.last.attempt, error) : this.job.runDir
     return [`regroup: ${this.paint("red", title)}`, ...renderFailure({ ...failed, error }, logs, this.paint)]
+  }
+
+  /** Nodes may have seen different numbers of restarts, but they agree on the attempt. */
+  private when(): string {
+    if (this.job.flags.nnodes.max === 1)
+      return this.attempts > 1 ? ` after ${plural(this.attempts - 1, "restart")}` : ""
+    return this.last?.verdict.restartAfter === null && this.last.attempt > 0 ? ` in attempt ${this.last.attempt}` : ""
   }
 
   /** A rank's own folder is named only on its node: the nodes may not share the run folder. */
@@ -142,9 +149,11 @@ export class ConsoleView {
 
   private spend(): string {
     const { maxRestarts, nnodes, restartWindow } = this.job.flags
+    // A node that joined late has not seen every restart.
+    if (nnodes.max > 1) return "a restart is spent"
     this.restarts++
-    // Under a window the count may pass the limit, and a node that joined late has not seen every restart.
-    const counted = maxRestarts >= 0 && !Duration.isFinite(restartWindow) && nnodes.max === 1
+    // Under a window the count may pass the limit.
+    const counted = maxRestarts >= 0 && !Duration.isFinite(restartWindow)
     return counted ? `restart ${this.restarts} of ${maxRestarts}` : `restart ${this.restarts}`
   }
 }

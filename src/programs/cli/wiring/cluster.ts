@@ -11,6 +11,7 @@ import { liveAgents } from "../../../layers/journal/agents.js"
 import { meetAtEtcd } from "../../../layers/rendezvous/etcd.js"
 import { meetHosted } from "../../../layers/rendezvous/hosted.js"
 import type { ClusterOptions, MeetingOptions } from "../../../layers/rendezvous/options.js"
+import { endOpenLine } from "../../../layers/worker-group/output.js"
 import { Rendezvous } from "../../../services/Rendezvous.js"
 import { type CommandError, UsageError } from "../exit.js"
 import { warning } from "../run/console.js"
@@ -41,7 +42,11 @@ const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan
   restartPolicy: restartPolicy(flags),
   expectedHosts: expandHostlist(process.env.SLURM_STEP_NODELIST ?? ""),
   runName,
-  warn: (message) => Effect.sync(() => void process.stderr.write(`${warning(message, paintFor(process.stderr))}\n`))
+  warn: (message) =>
+    Effect.sync(() => {
+      endOpenLine()
+      process.stderr.write(`${warning(message, paintFor(process.stderr))}\n`)
+    })
 })
 
 const readPem = (key: string, file: string | undefined) =>
