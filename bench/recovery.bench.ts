@@ -1,8 +1,9 @@
 import { readdirSync, readFileSync } from "node:fs"
 import { join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
+import { templatesOf } from "../test/support/family.js"
 import type { Benchmark, Row } from "./support/benchmark.js"
-import { descendants, type Job, memory, python, regroup, start, torchrun, worker } from "./support/process.js"
+import { type Job, memory, python, regroup, start, torchrun, worker } from "./support/process.js"
 
 const ranks = 4
 
@@ -43,9 +44,6 @@ const eventTimes = (runDir: string, tag: string): Array<number> =>
 
 const shared = (pids: ReadonlyArray<number>) => pids.reduce((sum, pid) => sum + memory(pid, "Pss"), 0)
 
-const templates = (job: Job) =>
-  descendants(job.pid).filter((pid) => readFileSync(`/proc/${pid}/cmdline`, "utf8").includes("(regroup template)"))
-
 export default {
   title: "from SIGKILL on one of 4 DDP ranks to the first step of the next attempt",
   runs: 5,
@@ -71,10 +69,10 @@ export default {
     const job = regroup([`--run-dir=${runDir}`, ...args], { cwd: folder })
     await attempt(job, 0)
     await sleep(5000)
-    const templateMemory = shared(templates(job))
+    const templateMemory = shared(templatesOf(job.pid))
     const warm = await faults(job, pauses(5200))
     await sleep(1000)
-    const warmMemory = shared([...warm.pids, ...templates(job)])
+    const warmMemory = shared([...warm.pids, ...templatesOf(job.pid)])
     await job.end()
 
     const [decided, ended] = [eventTimes(runDir, "AttemptDecided"), eventTimes(runDir, "AttemptEnded")]

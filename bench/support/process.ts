@@ -93,9 +93,3 @@ export const threadTimes = (pid: number): Map<number, number> =>
   )
 
 export const cpuTime = (pid: number): number => [...threadTimes(pid).values()].reduce((sum, time) => sum + time, 0)
-
-/** The processes below `pid`, at any depth. */
-export const descendants = (pid: number): Array<number> =>
-  readdirSync(`/proc/${pid}/task`)
-    .flatMap((thread) => readFileSync(`/proc/${pid}/task/${thread}/children`, "utf8").match(/\d+/g) ?? [])
-    .flatMap((child) => [Number(child), ...descendants(Number(child))])

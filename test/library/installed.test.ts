@@ -1,7 +1,6 @@
-/** Runs the built library and command, as a user's own project would. */
-import { readFileSync } from "node:fs"
 import { join } from "node:path"
 import { expect, it } from "vitest"
+import { descendantsNamed } from "../support/family.js"
 import { isAlive, readResult, regroup, start, until, workspace } from "../support/job.js"
 import { project } from "./project.js"
 
@@ -24,13 +23,7 @@ import { launch } from "effect-regroup"
 const observe = Stream.runForEach((event) => Effect.sync(() => event._tag === "RankStarted" && console.log("warm", event.warm)))
 console.log(JSON.stringify(await Effect.runPromise(launch({ module: "worker.ts", args: ["wait"] }, { worldSize: 2, restart: 1, observe }))))`
 
-const childrenOf = (pid: number) =>
-  readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").split(" ").filter(Boolean).map(Number)
-
-const standbysOf = (pid: number) =>
-  childrenOf(pid).filter(
-    (child) => isAlive(child) && readFileSync(`/proc/${child}/cmdline`, "utf8").includes("standby.js")
-  )
+const standbysOf = (pid: number) => descendantsNamed(pid, "standby.js")
 
 it("restarts a TypeScript worker from standbys, which its module cannot tell from a cold start", async () => {
   const cwd = project({ "worker.ts": worker, "main.js": main })

@@ -1,6 +1,7 @@
-import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs"
+import { existsSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { describe, expect, it } from "vitest"
+import { descendantsNamed, descendantsOf } from "../support/family.js"
 import { isAlive, regroup, start, until, workspace } from "../support/job.js"
 import { lacks } from "../support/tools.js"
 
@@ -26,18 +27,13 @@ while not os.path.exists("order"): time.sleep(0.02)
 if "crash" in sys.argv: os._exit(1) if rank == "1" else time.sleep(1000)
 `
 
-const childrenOf = (pid: number) =>
-  readdirSync(`/proc/${pid}/task`)
-    .flatMap((task) => readFileSync(`/proc/${pid}/task/${task}/children`, "utf8").match(/\d+/g) ?? [])
-    .map(Number)
-
 const startFamily = async (flags: Array<string>, ...args: Array<string>) => {
   const cwd = workspace({ "main.py": family })
   const bystander = start("sleep", ["1000"], { detached: true })
   const job = regroup(["--nproc-per-node", "2", "--shutdown-timeout", "1000", ...flags, "main.py", ...args], { cwd })
   await job.waitFor(/pids .*\n[\s\S]*pids .*\n/)
   const reported = [...job.output().matchAll(/pids (.*)/g)].flatMap(([, list]) => list?.split(" ").map(Number) ?? [])
-  const pids = [...new Set([...reported, ...childrenOf(job.pid)])]
+  const pids = [...new Set([...reported, ...descendantsOf(job.pid)])]
   expect(pids.filter(isAlive)).toEqual(pids)
   const folder = dirname(job.output().match(/socket (.*)/)?.[1] ?? "")
   const expectClean = () => {
@@ -79,8 +75,7 @@ describe.skipIf(lacks("python"))("no process outlives its job", () => {
   it("after SIGKILL of the launcher, even if its reaper was killed before", async () => {
     const job = await startFamily([], "stubborn")
     const helpers = job.pids.filter((pid) => !job.reported.includes(pid))
-    const reaper = () =>
-      childrenOf(job.pid).find((pid) => readFileSync(`/proc/${pid}/cmdline`).includes("regroup-reaper"))
+    const reaper = () => descendantsNamed(job.pid, "regroup-reaper")[0]
     const first = await until("the reaper", reaper)
     expect(helpers).toContain(first)
     process.kill(first, "SIGKILL")

@@ -1,9 +1,10 @@
 import { cpSync, mkdirSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
+import { descendantsOf } from "../support/family.js"
 import { bin, isAlive, root, start, until } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
-import { descendantsOf, project, said, script } from "./support.js"
+import { project, said, script } from "./support.js"
 
 const files = {
   "launches.py": script("launches.py"),

@@ -1,7 +1,8 @@
 import { describe, expect, it } from "vitest"
+import { descendantsOf, templatesOf } from "../support/family.js"
 import { isAlive, until } from "../support/job.js"
 import { lacks } from "../support/tools.js"
-import { descendantsOf, startJob, templatesOf } from "./support.js"
+import { startJob } from "./support.js"
 
 /** Each attempt waits for a file of its number. All but the third then fail. */
 const train = `

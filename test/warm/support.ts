@@ -1,6 +1,6 @@
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs"
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { isAlive, readEvents, readResult, regroup, workspace } from "../support/job.js"
+import { readEvents, readResult, regroup, workspace } from "../support/job.js"
 
 export const script = (name: string): string => readFileSync(new URL(`scripts/${name}`, import.meta.url), "utf8")
 
@@ -52,25 +52,3 @@ export const startJob = (files: Record<string, string>, args: ReadonlyArray<stri
   }
   return { ...running, cwd, outcome, touch: (name: string) => writeFileSync(join(cwd, name), "") }
 }
-
-const read = (path: string) => {
-  try {
-    return readFileSync(path, "utf8")
-  } catch {
-    return ""
-  }
-}
-
-export const childrenOf = (pid: number): Array<number> =>
-  isAlive(pid)
-    ? readdirSync(`/proc/${pid}/task`)
-        .flatMap((thread) => read(`/proc/${pid}/task/${thread}/children`).match(/\d+/g) ?? [])
-        .map(Number)
-    : []
-
-export const descendantsOf = (pid: number): Array<number> =>
-  childrenOf(pid).flatMap((child) => [child, ...descendantsOf(child)])
-
-/** The keeper, the template and its spares, in that order. */
-export const templatesOf = (pid: number): Array<number> =>
-  descendantsOf(pid).filter((each) => read(`/proc/${each}/cmdline`).includes("(regroup template)"))
