@@ -25,22 +25,20 @@ export const makeDecide = <R>(
 ): Effect.Effect<Judge["decide"], never, R> =>
   Effect.map(Effect.context<R>(), (context) => {
     let state: unknown = schedule.initial
-    let replayed = 0
     // This node's last decision. Another node's may have entered the history instead.
     let proposed: { readonly at: number; readonly tag: string; readonly state: unknown } | undefined
 
-    return Effect.fnUntraced(function* (outcome, history, now) {
+    return Effect.fnUntraced(function* (outcome, untold, now) {
+      for (const { at, error } of untold) {
+        if (proposed?.at === at && proposed.tag === error._tag) state = proposed.state
+        else [state] = yield* schedule.step(at, error, state)
+        proposed = undefined
+      }
       if (outcome._tag === "Failed" && hopeless.has(outcome.error._tag)) return { outcome, restartAfter: null }
       if (!isCharged(outcome)) {
         const free = outcome._tag === "Resized" || (outcome._tag === "Failed" && outcome.retry === "free")
         return { outcome, restartAfter: free ? Duration.zero : null }
       }
-      for (const { at, error } of history.slice(replayed)) {
-        if (proposed?.at === at && proposed.tag === error._tag) state = proposed.state
-        else [state] = yield* schedule.step(at, error, state)
-        proposed = undefined
-      }
-      replayed = history.length
       const [next, , decision] = yield* schedule.step(now, outcome.error, state)
       proposed = { at: now, tag: outcome.error._tag, state: next }
       if (ScheduleDecision.isDone(decision)) return { outcome, restartAfter: null }

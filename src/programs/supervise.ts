@@ -4,6 +4,7 @@ import * as Deferred from "effect/Deferred"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
 import * as Mailbox from "effect/Mailbox"
 import * as Option from "effect/Option"
 import * as Schedule from "effect/Schedule"
@@ -42,7 +43,7 @@ export const supervise = <R = never>(
 
     yield* journal.record({ _tag: "JobStarted", runId: journal.runId })
     while (true) {
-      const { outcome, restartAfter } = yield* runAttempt(decide, stop, grace)
+      const { outcome, restartAfter } = yield* apart(runAttempt(decide, stop, grace))
       if (outcome._tag === "Succeeded") return outcome.results
       if (outcome._tag === "Interrupted") return yield* new JobInterruptedError({ ranks: [], signal: outcome.signal })
       if (outcome._tag === "Failed" && restartAfter === null) return yield* outcome.error
@@ -53,6 +54,17 @@ export const supervise = <R = never>(
     Effect.scoped,
     Effect.onExit((exit) => Effect.flatMap(Journal, (journal) => journal.record(jobEnded(exit)))),
     span("supervise")
+  )
+
+/**
+ * Runs an effect in a fiber that is awaited, not joined. A fiber keeps the context of each one that it has joined or
+ * raced, so the supervisor's own would grow with every attempt.
+ */
+const apart = <A, E, R>(effect: Effect.Effect<A, E, R>) =>
+  Effect.uninterruptibleMask((restore) =>
+    Effect.flatMap(Effect.fork(restore(effect)), (fiber) =>
+      Effect.onInterrupt(restore(Effect.flatten(Fiber.await(fiber))), () => Fiber.interrupt(fiber))
+    )
   )
 
 const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duration) =>

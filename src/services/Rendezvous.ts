@@ -10,8 +10,11 @@ import type { LocalWorkers, Workers } from "./WorkerGroup.js"
 export interface Judge {
   /** Watches the workers of every node until the attempt has an outcome. */
   readonly watch: (workers: Workers) => Effect.Effect<Outcome, never, Scope.Scope>
-  /** Replays the job's failures through the restart schedule. `now` is on the same clock as the history. */
-  readonly decide: (outcome: Outcome, history: ReadonlyArray<ChargedFailure>, now: number) => Effect.Effect<Verdict>
+  /**
+   * Puts an outcome to the restart schedule. `untold` holds the job's charged failures that no earlier call was given, in
+   * order, and `now` is on the same clock as they are.
+   */
+  readonly decide: (outcome: Outcome, untold: ReadonlyArray<ChargedFailure>, now: number) => Effect.Effect<Verdict>
 }
 
 /** This node's place in one attempt. */

@@ -52,6 +52,20 @@ describe("simulated nodes", () => {
     })
   )
 
+  it.live.each([3, 40])("count %i earlier failures against the budget after the leader is killed", (crashes) =>
+    Effect.gen(function* () {
+      const crash = (index: number): NodeFault => ({ _tag: "CrashRank", node: 1, at: at + 500 * index })
+      const earlier = Array.from({ length: crashes }, (_, index) => crash(index))
+      const kill: NodeFault = { _tag: "Kill", node: 0, at: 35_000 }
+      const nodes = threeNodes("etcd", ...earlier, kill, crash(60), crash(70))
+      const scenario = { ...nodes, maxRestarts: crashes + 2, stepMillis: 100 }
+      const { trace, violations } = yield* play(scenario, 0)
+      expect(violations).toEqual([])
+      expect(trace.findLast(({ _tag }) => _tag === "RankBegan")).toMatchObject({ attempt: crashes + 2 })
+      expect(trace.findLast(({ _tag }) => _tag === "JobEnded")).toMatchObject({ status: "failed" })
+    })
+  )
+
   it.live("ride out an outage of twice the node timeout", () =>
     Effect.gen(function* () {
       const { trace, violations } = yield* play(

@@ -29,13 +29,13 @@ const pauses = (
 ) =>
   Effect.gen(function* () {
     const decide = yield* makeDecide(schedule)
-    const history: Array<ChargedFailure> = []
+    const untold: Array<ChargedFailure> = []
     let at = 0
     return yield* Effect.forEach(attempts, ([lasts, error = startup]) =>
       Effect.gen(function* () {
         at += lasts
-        const { restartAfter } = yield* decide(failed(error), history, at)
-        history.push({ error, at })
+        const { restartAfter } = yield* decide(failed(error), untold.splice(0), at)
+        untold.push({ error, at })
         const pause = restartAfter && Duration.toMillis(restartAfter)
         at += pause ?? 0
         return pause
@@ -100,9 +100,8 @@ describe("deciding", () => {
   it.effect("a node that takes over counts the failures that others decided", () =>
     Effect.gen(function* () {
       const decide = yield* makeDecide(Restart.budget(2))
-      const history = [1, 2].map((at) => ({ error: lost, at }))
-      expect((yield* decide(failed(lost), history.slice(0, 1), 2)).restartAfter).not.toBeNull()
-      expect((yield* decide(failed(lost), history, 3)).restartAfter).toBeNull()
+      expect((yield* decide(failed(lost), [{ error: lost, at: 1 }], 2)).restartAfter).not.toBeNull()
+      expect((yield* decide(failed(lost), [{ error: lost, at: 2 }], 3)).restartAfter).toBeNull()
     })
   )
 

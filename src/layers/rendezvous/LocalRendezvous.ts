@@ -17,14 +17,18 @@ export interface Options {
 
 const make = Effect.fnUntraced(function* ({ master }: Options) {
   const { firstAttempt, runId } = yield* Journal
-  const history: Array<ChargedFailure> = []
+  const untold: Array<ChargedFailure> = []
+  let restarts = 0
   let next = firstAttempt
 
   const settle: Membership["settle"] = Effect.fnUntraced(function* (workers, judge) {
     const outcome = yield* judge.watch(workers)
     const at = yield* Clock.currentTimeMillis
-    const verdict = yield* judge.decide(outcome, history, at)
-    if (isCharged(outcome)) history.push({ error: outcome.error, at })
+    const verdict = yield* judge.decide(outcome, untold.splice(0), at)
+    if (isCharged(outcome)) {
+      untold.push({ error: outcome.error, at })
+      restarts++
+    }
     return verdict
   })
 
@@ -33,7 +37,7 @@ const make = Effect.fnUntraced(function* ({ master }: Options) {
       const attempt: Attempt = {
         runId,
         number: next++,
-        restarts: history.length,
+        restarts,
         worldSize: workers.length,
         nodes: [{ host: hostname(), firstRank: 0, size: workers.length }],
         nodeRank: 0,

@@ -33,24 +33,30 @@ export const abridge = (verdict: Verdict): Verdict => {
   return Option.getOrElse(stored.verdict.decode(text), () => verdict)
 }
 
-/** The job's charged failures. A node that has seen every verdict need not ask the store. */
+/** A node that seldom decides keeps so many failures, and asks the store if it needs more. */
+const keptFailures = 32
+
+/** The job's charged failures that this node's judge has not been told of. */
 export const makeHistory = (session: Session) => {
-  let history: ReadonlyArray<ChargedFailure> = []
+  let told = 0
+  let seen: ReadonlyArray<ChargedFailure> = []
   const note = (job: Job) => {
     const charge = lastCharge(job)
-    if (charge !== undefined && history.length === job.restarts - 1) history = [...history, charge]
+    const isNext = told + seen.length === job.restarts - 1
+    if (charge !== undefined && isNext && seen.length < keptFailures) seen = [...seen, charge]
   }
-  const read = Effect.fnUntraced(function* (job: Job) {
-    if (history.length < job.restarts) {
-      const entries = yield* session.persist(session.backend.store.list(session.settings.keys.failures))
-      const values = new Map(entries.map(({ key, value }) => [key, value]))
-      history = Array.from({ length: job.restarts }, (_, index) => values.get(failureKey(session, index))).flatMap(
-        (value) => Option.toArray(stored.failure.decode(value))
-      )
-    }
-    return history
+  const untold = Effect.fnUntraced(function* (job: Job) {
+    if (told + seen.length >= job.restarts) return seen
+    const entries = yield* session.persist(session.backend.store.list(session.settings.keys.failures))
+    const values = new Map(entries.map(({ key, value }) => [key, value]))
+    const keys = Array.from({ length: job.restarts - told }, (_, index) => failureKey(session, told + index))
+    return keys.flatMap((key) => Option.toArray(stored.failure.decode(values.get(key))))
   })
-  return { note, read }
+  const markTold = (job: Job) => {
+    told = job.restarts
+    seen = []
+  }
+  return { note, untold, markTold }
 }
 export type History = ReturnType<typeof makeHistory>
 
@@ -73,13 +79,15 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
 
   const write = Effect.gen(function* () {
     const { leaving, outcome } = yield* proposal
-    const past = isCharged(outcome) ? yield* history.read(job) : []
+    const untold = isCharged(outcome) ? yield* history.untold(job) : []
     if (!isRunning(view.value.job, round)) return
     const now = session.jobClock()
+    const verdict = abridge(yield* judge.decide(outcome, untold, now))
+    if (isCharged(outcome)) history.markTold(job)
     const idsOf = (peers: Role["peers"]) => peers.map(({ member }) => member.id)
     const decision: Decision = {
       round,
-      verdict: abridge(yield* judge.decide(outcome, past, now)),
+      verdict,
       dead: idsOf(role.peers.filter((peer) => peer.loss()?.closed)),
       leaving: [...leaving, ...idsOf(role.peers.filter((peer) => peer.hasLapsedThere()))]
     }
