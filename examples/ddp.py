@@ -58,13 +58,7 @@ def crash_if_due(step: int, crash_at: str) -> None:
     os._exit(3)
 
 
-def main() -> None:
-    args = parse_arguments()
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+def train(args: argparse.Namespace, device: torch.device) -> None:
     leader = dist.get_rank() == 0
 
     torch.manual_seed(0)
@@ -101,6 +95,17 @@ def main() -> None:
         weights = {name: tensor.tolist() for name, tensor in network.state_dict().items()}
         (args.out / "weights.json").write_text(json.dumps(weights))
         print(f"wrote {args.out / 'weights.json'}")
+
+
+def main() -> None:
+    args = parse_arguments()
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # The model must be gone before its process group: with gloo, freeing them in the other order can deadlock.
+    train(args, device)
     dist.barrier()
     dist.destroy_process_group()
 

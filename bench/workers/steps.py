@@ -39,4 +39,5 @@ times = [step() for _ in range(500)]
 measured = {"step": 1000 * statistics.median(times), "probe": 100 * (probe_time() - used) / sum(times)}
 if dist.get_rank() == 0:
     os.write(1, f"measured {json.dumps(measured)}\n".encode())
+del model
 dist.destroy_process_group()

@@ -36,6 +36,7 @@ while not regroup.should_stop():
     if done:
         break
     time.sleep(0.2)
+del model
 dist.destroy_process_group()
 `
 const ddp = { program: ["train.py"] }

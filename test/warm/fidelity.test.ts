@@ -154,6 +154,7 @@ for batch in torch.utils.data.DataLoader(torch.randn(8, 2), batch_size=4, num_wo
     model(batch).sum().backward()
     optimizer.step()
 say(preloaded=preloaded, drawn=drawn, threads=torch.get_num_threads(), weight=model.module.weight.sum().item())
+del model
 dist.destroy_process_group()
 fail_until(2)
 `
