@@ -152,6 +152,22 @@ model = Model()`
     expect([code, stderr]).toEqual([0, expect.not.stringContaining("warning")])
   })
 
+  it("is not excused if the rank is stopped while Python shuts down", async () => {
+    const job = `
+import signal, time, regroup
+regroup.report()
+class Model:
+    def __del__(self, sleep=time.sleep, stop=signal.raise_signal, number=int(signal.SIGSTOP)):
+        sleep(4)
+        stop(number)
+        sleep(600)
+model = Model()`
+    const { failure } = await run({ "job.py": job }, ["--health-check-timeout=2", "job.py"])
+    expect(failure).toMatchObject({ check: "liveness", ranks: [0], hint: "rank 0 is stopped by a signal" })
+    expect(failure.elapsed).toBeGreaterThan(3500)
+    expect(failure.elapsed).toBeLessThan(60_000)
+  })
+
   it("leaves a worker without one to the deadline on output", async () => {
     const { failure } = await run({}, ["--output-timeout=1", "--no-python", "sh", "-c", "echo started; sleep 600"])
     expect(failure).toMatchObject({ _tag: "WorkerHealthCheckTimeoutError", check: "output", ranks: [0] })

@@ -112,7 +112,17 @@ export const liveness: MakeRule = (watch) =>
     const sinceUnwarned = (rank: RankState) =>
       (warnedAt.get(rank.rank) ?? -1) >= rank.heardAt ? undefined : since(rank)
 
-    const warn = (ranks: ReadonlyArray<number>, elapsed: Duration.Duration) => {
+    /** It counts the time that was excused too. */
+    const silenceOf = (ranks: ReadonlyArray<number>) => {
+      const heardAt = ranks.reduce((first, rank) => Math.min(first, watch.ranks[rank]?.heardAt ?? first), watch.now())
+      return Duration.millis(Math.round(watch.now() - heardAt))
+    }
+
+    const fail = (ranks: ReadonlyArray<number>) =>
+      failSilent(watch, "liveness", healthCheckTimeout)(ranks, silenceOf(ranks))
+
+    const warn = (ranks: ReadonlyArray<number>) => {
+      const elapsed = silenceOf(ranks)
       for (const rank of ranks) warnedAt.set(rank, watch.now())
       return watch.inspect(ranks, (seen) => {
         const silence = `${ranksThat(ranks, "has", "have")} shown no sign of life for ${formatDuration(elapsed)}`
@@ -130,6 +140,18 @@ export const liveness: MakeRule = (watch) =>
       })
     }
 
+    /** The excuse is for a process that is busy ending, so it does not cover one that is stopped. */
+    const lookIfStopped = (state: RankState): void => {
+      const { rank } = state
+      const look = Effect.suspend(() => {
+        if (!excusedUntil.has(rank) || living([state]).length === 0) return Effect.void
+        return watch.inspect([rank], ([seen]) =>
+          seen?.state === "stopped" ? fail([rank]) : Effect.sync(() => lookIfStopped(state))
+        )
+      })
+      watch.alarm(`exiting ${rank}`, watch.now() + Duration.toMillis(healthCheckTimeout), look)
+    }
+
     return {
       said: {
         Hello: ({ pid }, { rank }) => {
@@ -138,13 +160,7 @@ export const liveness: MakeRule = (watch) =>
           const every = pid === undefined ? Duration.toMillis(healthCheckTimeout) / 4 : heartbeatOf(watch.settings)
           if (!watching) {
             watching = true
-            keepDeadline(
-              watch,
-              "liveness",
-              healthCheckTimeout,
-              since,
-              failSilent(watch, "liveness", healthCheckTimeout)
-            )
+            keepDeadline(watch, "liveness", healthCheckTimeout, since, fail)
             if (pid !== undefined) keepDeadline(watch, "silence", hangWarn, sinceUnwarned, warn)
           }
           const heartbeat = Number.isFinite(every) ? Duration.millis(Math.max(10, every)) : null
@@ -155,7 +171,11 @@ export const liveness: MakeRule = (watch) =>
             rounds: joined.get(rank)
           })
         },
-        Exiting: (_, { rank }) => Effect.sync(() => void excusedUntil.set(rank, watch.now() + exitMillis)),
+        Exiting: (_, from) =>
+          Effect.sync(() => {
+            excusedUntil.set(from.rank, watch.now() + exitMillis)
+            lookIfStopped(from)
+          }),
         Join: ({ group, round }, { rank }) => Effect.sync(() => void (group === worldGroup && joined.set(rank, round)))
       }
     }
