@@ -1,8 +1,10 @@
 import { randomUUID } from "node:crypto"
 import { Effect, Redacted, Schema } from "effect"
-import { Collective, HostedRendezvous, launch, Recovery } from "effect-regroup"
+import { Collective, EtcdRendezvous, HostedRendezvous, launch, Recovery } from "effect-regroup"
 import { expect, it } from "vitest"
+import { startEtcd } from "../support/etcd.js"
 import { reservePort } from "../support/nodes.js"
+import { lacks } from "../support/tools.js"
 import { BadBatch } from "./workers.js"
 
 /** Two nodes of two fiber ranks each, which meet on loopback. */
@@ -40,4 +42,15 @@ it("types another node's failure if, and only if, there is a Schema for it", asy
     expect(failure.error).toBeInstanceOf(BadBatch)
   }
   for (const failure of await onTwoNodes(worker, {})) expect(failure).toMatchObject({ ranks: [3], expected: false })
+})
+
+it.skipIf(lacks("etcd"))("restarts a job whose nodes meet at etcd", async () => {
+  const { members } = await startEtcd()
+  const rendezvous = () =>
+    EtcdRendezvous.layer({ jobId: "job", nodes: 2, endpoints: members.map(({ host, port }) => ({ host, port })) })
+  const worker = Effect.flatMap(Collective, (group) =>
+    group.attempt === 0 && group.rank === 3 ? badBatch : group.allReduce(group.attempt)
+  )
+  const node = () => launch(worker, { worldSize: 2, restart: 1, success: Schema.Number, rendezvous: rendezvous() })
+  expect(await Effect.runPromise(Effect.all([node(), node()], { concurrency: 2 }))).toEqual(Array(2).fill([4, 4, 4, 4]))
 })

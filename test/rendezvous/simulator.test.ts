@@ -77,6 +77,16 @@ describe("simulated nodes", () => {
     })
   )
 
+  it.live("spend one restart on an outage that comes when only some have heard of the attempt", () =>
+    Effect.gen(function* () {
+      const { transcript, violations } = yield* simulateNodes(1189)
+      expect(violations).toEqual([])
+      expect(transcript.join("\n")).toMatch(
+        /"faults":\[\{"_tag":"StoreOutage".*attempt 0, NodeLostError.*attempt 1, Succeeded/s
+      )
+    })
+  )
+
   it.live("let a spare take over only once the members, cut off together, have stopped", () =>
     Effect.gen(function* () {
       const scenario = { ...threeNodes("etcd", { _tag: "Partition", nodes: [0, 1], at, lasts: forever }), maxNodes: 2 }

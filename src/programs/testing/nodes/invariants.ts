@@ -65,13 +65,23 @@ function* oneVerdictAndBudget({ scenario, trace }: Record): Breaches {
   }
 }
 
-/** A fault that is too short to matter, alone. */
-const isHarmless = (fault: NodeFault, { faults }: NodeScenario) =>
-  "lasts" in fault &&
-  faults.length === 1 &&
-  fault.lasts < (fault._tag === "StoreOutage" ? etcdOutageLimit - nodeTimeout / 2 : nodeTimeout / 2)
+/** Whether some nodes heard of an attempt before this time, and others only after. Until then they have no links. */
+const splitsStart = (trace: Record["trace"], time: number) => {
+  const starts = trace.filter((entry) => entry._tag === "AttemptStarted")
+  return starts.some(
+    ({ at, attempt }) => at < time && starts.some((late) => late.attempt === attempt && late.at >= time)
+  )
+}
 
-function* blameIsTrue({ scenario, trace }: Record): Breaches {
+/** A fault that is too short to matter, alone. */
+const isHarmless = (fault: NodeFault, { scenario, trace }: Record) => {
+  if (!("lasts" in fault) || scenario.faults.length > 1) return false
+  const riddenOut = fault._tag === "StoreOutage" && !splitsStart(trace, fault.at + fault.lasts)
+  return fault.lasts < (riddenOut ? etcdOutageLimit - nodeTimeout / 2 : nodeTimeout / 2)
+}
+
+function* blameIsTrue(record: Record): Breaches {
+  const { scenario, trace } = record
   for (const { at, attempt, verdict } of verdicts(trace)) {
     if (verdict.outcome._tag !== "Failed" || verdict.outcome.error._tag !== "NodeLostError") continue
     const { node } = verdict.outcome.error
@@ -82,17 +92,18 @@ function* blameIsTrue({ scenario, trace }: Record): Breaches {
           fault.nodes.some((each) => hostName(each) === node || (scenario.store === "hosted" && each === 0))
     // A node that comes back from a partition may be the first to speak, and cannot know which side was cut off.
     const confusing = (fault: NodeFault) => fault._tag === "Partition" && fault.at + fault.lasts <= at
-    const excuses = scenario.faults.filter((fault) => fault.at <= at && !isHarmless(fault, scenario))
+    const excuses = scenario.faults.filter((fault) => fault.at <= at && !isHarmless(fault, record))
     if (!excuses.some((fault) => touches(fault) || confusing(fault)))
       yield `attempt ${attempt} blames ${node}, to which nothing happened`
   }
 }
 
-function* jobEnds({ run, scenario }: Record): Breaches {
+function* jobEnds(record: Record): Breaches {
+  const { run, scenario } = record
   if (run.exit === undefined || Exit.isFailure(run.exit)) return yield "the nodes did not all end"
   if (run.leftFibers + run.leftTimers > 0) yield `${run.leftFibers} fibers and ${run.leftTimers} timers were left`
   const { faults, maxRestarts, minNodes, starts, store } = scenario
-  const serious = faults.filter((fault) => !isHarmless(fault, scenario))
+  const serious = faults.filter((fault) => !isHarmless(fault, record))
   const struck = new Set(
     serious.flatMap((fault) => ("node" in fault ? [fault.node] : "nodes" in fault ? fault.nodes : []))
   )
