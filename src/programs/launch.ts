@@ -14,6 +14,7 @@ import type { RecoveryMode } from "../layers/worker-group/survivors.js"
 import { Journal } from "../services/Journal.js"
 import type { Rendezvous } from "../services/Rendezvous.js"
 import type { Timeouts } from "../services/Settings.js"
+import { apart } from "./apart.js"
 import { readCheckpoints } from "./launch/checkpoints.js"
 import { fiberGroup } from "./launch/fibers.js"
 import { type Observer, observed } from "./launch/observe.js"
@@ -107,7 +108,7 @@ export function launch<R, RS, RO, EZ, RZ>(
     )
     if (oneProcess) return results
     return yield* Effect.forEach(results, (result, rank) => decodeResult(result, options.success, rank))
-  }).pipe(Effect.scoped)
+  }).pipe(Effect.scoped, apart)
 }
 
 const isEffect = <R>(

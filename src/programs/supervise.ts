@@ -4,7 +4,6 @@ import * as Deferred from "effect/Deferred"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as Fiber from "effect/Fiber"
 import * as Mailbox from "effect/Mailbox"
 import * as Option from "effect/Option"
 import * as Schedule from "effect/Schedule"
@@ -17,6 +16,7 @@ import { defaultSettings } from "../services/Settings.js"
 import { Shutdown } from "../services/Shutdown.js"
 import { Watchdog } from "../services/Watchdog.js"
 import { type LocalWorkers, type WorkerEvent, WorkerGroup } from "../services/WorkerGroup.js"
+import { apart } from "./apart.js"
 import { makeDecide } from "./decide.js"
 
 export interface SuperviseOptions<R = never> {
@@ -54,17 +54,6 @@ export const supervise = <R = never>(
     Effect.scoped,
     Effect.onExit((exit) => Effect.flatMap(Journal, (journal) => journal.record(jobEnded(exit)))),
     span("supervise")
-  )
-
-/**
- * Runs an effect in a fiber that is awaited, not joined. A fiber keeps the context of each one that it has joined or
- * raced, so the supervisor's own would grow with every attempt.
- */
-const apart = <A, E, R>(effect: Effect.Effect<A, E, R>) =>
-  Effect.uninterruptibleMask((restore) =>
-    Effect.flatMap(Effect.fork(restore(effect)), (fiber) =>
-      Effect.onInterrupt(restore(Effect.flatten(Fiber.await(fiber))), () => Fiber.interrupt(fiber))
-    )
   )
 
 const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duration) =>

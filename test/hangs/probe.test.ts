@@ -158,7 +158,7 @@ import signal, time, regroup
 regroup.report()
 class Model:
     def __del__(self, sleep=time.sleep, stop=signal.raise_signal, number=int(signal.SIGSTOP)):
-        sleep(4)
+        sleep(2)
         stop(number)
         sleep(600)
 model = Model()`
@@ -166,6 +166,18 @@ model = Model()`
     expect(failure).toMatchObject({ check: "liveness", ranks: [0], hint: "rank 0 is stopped by a signal" })
     expect(failure.elapsed).toBeGreaterThan(3500)
     expect(failure.elapsed).toBeLessThan(60_000)
+  })
+
+  it("is still excused after stops that are shorter than the limit", async () => {
+    const job = `
+import os, subprocess, time, regroup
+regroup.report()
+pauses = f"sleep 2; for n in 1 2; do kill -STOP {os.getpid()}; sleep 1.2; kill -CONT {os.getpid()}; sleep 2.5; done"
+subprocess.Popen(pauses, shell=True)
+class Model:
+    def __del__(self, sleep=time.sleep): sleep(8)
+model = Model()`
+    expect((await run({ "job.py": job }, ["--health-check-timeout=4", "job.py"])).code).toBe(0)
   })
 
   it("leaves a worker without one to the deadline on output", async () => {

@@ -1,5 +1,17 @@
 import { describe, expect, it } from "@effect/vitest"
-import { ConfigProvider, Context, Data, Deferred, Effect, Fiber, Logger, Schema, Stream, TestClock } from "effect"
+import {
+  Cause,
+  ConfigProvider,
+  Context,
+  Data,
+  Deferred,
+  Effect,
+  Fiber,
+  Logger,
+  Schema,
+  Stream,
+  TestClock
+} from "effect"
 import { Collective, launch, MemoryJournal, Monitor } from "effect-regroup"
 
 /** Forks, lets the time pass, and joins. */
@@ -46,6 +58,25 @@ describe("launch", () => {
     Effect.map(Effect.flip(launch(Effect.fail(value))), (error) => {
       expect(error.error).toBe(value)
       expect(error.message).toContain("{ count: 3n }")
+    })
+  )
+
+  it.effect("runs where it cannot be interrupted, as in a resource's acquisition", () =>
+    Effect.gen(function* () {
+      const worker = Effect.flatMap(Collective, (group) => (group.attempt ? group.allReduce(1) : Effect.fail("once")))
+      expect(yield* Effect.uninterruptible(launch(worker, { worldSize: 2, restart: 1 }))).toEqual([2, 2])
+    })
+  )
+
+  it.effect("keeps a defect of its clean-up when it is interrupted", () =>
+    Effect.gen(function* () {
+      const began = yield* Deferred.make<void>()
+      const write = ({ _tag }) => (_tag === "AttemptEnded" ? Effect.die("a full disk") : Effect.void)
+      const worker = Effect.zipRight(Deferred.succeed(began, undefined), Effect.never)
+      const job = yield* Effect.fork(Effect.provide(launch(worker), MemoryJournal.layer({ write })))
+      yield* began
+      const cause = yield* Effect.cause(yield* Fiber.interrupt(job))
+      expect([...Cause.defects(cause)]).toEqual(["a full disk"])
     })
   )
 

@@ -140,16 +140,22 @@ export const liveness: MakeRule = (watch) =>
       })
     }
 
-    /** The excuse is for a process that is busy ending, so it does not cover one that is stopped. */
-    const lookIfStopped = (state: RankState): void => {
+    /** The excuse is for a process that is busy ending. It does not cover one that is seen stopped for the whole limit. */
+    const lookIfStopped = (state: RankState, stoppedAt?: number): void => {
       const { rank } = state
+      const limit = Duration.toMillis(healthCheckTimeout)
+      const again = (at?: number) => Effect.sync(() => lookIfStopped(state, at))
       const look = Effect.suspend(() => {
-        if (!excusedUntil.has(rank) || living([state]).length === 0) return Effect.void
-        return watch.inspect([rank], ([seen]) =>
-          seen?.state === "stopped" ? fail([rank]) : Effect.sync(() => lookIfStopped(state))
-        )
+        const now = watch.now()
+        if (now >= (excusedUntil.get(rank) ?? 0) || state.client === undefined) return Effect.void
+        // A wrapper may live on, and speak for the rank.
+        if (state.sections > 0 || now - state.heardAt < limit / 2) return again()
+        return watch.inspect([rank], ([seen]) => {
+          if (seen?.state !== "stopped") return again()
+          return now - (stoppedAt ?? now) >= limit ? fail([rank]) : again(stoppedAt ?? now)
+        })
       })
-      watch.alarm(`exiting ${rank}`, watch.now() + Duration.toMillis(healthCheckTimeout), look)
+      watch.alarm(`exiting ${rank}`, watch.now() + limit / 4, look)
     }
 
     return {

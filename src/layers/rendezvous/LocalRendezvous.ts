@@ -25,7 +25,7 @@ const make = Effect.fnUntraced(function* ({ master }: Options) {
     const outcome = yield* judge.watch(workers)
     const at = yield* Clock.currentTimeMillis
     const verdict = yield* judge.decide(outcome, untold.splice(0), at)
-    if (isCharged(outcome)) {
+    if (isCharged(outcome) && verdict.restartAfter !== null) {
       untold.push({ error: outcome.error, at })
       restarts++
     }
