@@ -24,7 +24,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 inputs = torch.randn(128, 256)
 
 
-def step() -> float:
+def step(model: torch.nn.Module) -> float:
     began = time.perf_counter()
     optimizer.zero_grad()
     model(inputs).square().mean().backward()
@@ -33,9 +33,9 @@ def step() -> float:
 
 
 for _ in range(100):
-    step()
+    step(model)
 used = probe_time()
-times = [step() for _ in range(500)]
+times = [step(model) for _ in range(500)]
 measured = {"step": 1000 * statistics.median(times), "probe": 100 * (probe_time() - used) / sum(times)}
 if dist.get_rank() == 0:
     os.write(1, f"measured {json.dumps(measured)}\n".encode())
