@@ -2,7 +2,7 @@ import { setFlagsFromString } from "node:v8"
 import { runInNewContext } from "node:vm"
 import { expect, it } from "@effect/vitest"
 import { Effect, Schedule } from "effect"
-import { Collective, launch } from "effect-regroup"
+import { Collective, LocalRendezvous, launch } from "effect-regroup"
 
 setFlagsFromString("--expose-gc")
 const collect = runInNewContext("gc")
@@ -32,7 +32,10 @@ it.live("a job lets go of the errors and spans of its earlier attempts", () =>
         return span
       }
     }
-    expect(yield* Effect.withTracer(launch(worker, { restart }), watching)).toEqual([{ errors: 0, spans: 0 }])
+    // Only a join that has to wait, as this one does for a free port, leaves its span in the fiber that raced it.
+    const rendezvous = LocalRendezvous.layer({ master: { address: "127.0.0.1" } })
+    const job = launch(worker, { restart, rendezvous })
+    expect(yield* Effect.withTracer(job, watching)).toEqual([{ errors: 0, spans: 0 }])
     expect([errors.length, spans.length]).toEqual([restarts, restarts + 1])
   })
 )
