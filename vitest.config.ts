@@ -3,6 +3,10 @@ import { defineConfig } from "vitest/config"
 
 const source = (file: string) => fileURLToPath(new URL(`src/${file}`, import.meta.url))
 
+/** Suites with a command of their own: `cluster` needs root, and `frameworks` is slow to import. */
+const apart = ["cluster", "frameworks"]
+const filesOf = (suite: string) => `test/${suite}/**/*.test.ts`
+
 export default defineConfig({
   resolve: {
     alias: [
@@ -11,8 +15,10 @@ export default defineConfig({
     ]
   },
   test: {
-    include: ["test/**/*.test.ts"],
-    exclude: ["test/cluster/**"],
+    projects: [
+      { extends: true, test: { name: "main", include: ["test/**/*.test.ts"], exclude: apart.map(filesOf) } },
+      ...apart.map((name) => ({ extends: true as const, test: { name, include: [filesOf(name)] } }))
+    ],
     // Limits for a stuck test, not measures of speed: real PyTorch on a busy machine is slow to import.
     testTimeout: 180_000,
     hookTimeout: 180_000,

@@ -122,6 +122,15 @@ const tools = {
       return present()
     }
   },
+  frameworks: {
+    remedy: "install micromamba, for torch 2.10 with transformers, Lightning and accelerate",
+    provide: () => {
+      const modules = ["transformers", "lightning", "accelerate", "torchdata"]
+      const present = () => interpreterWith(local("frameworks/bin/python"), [...torch, ...modules]) !== undefined
+      if (!present()) install("frameworks", ["python=3.12", "pytorch-cpu=2.10", ...modules])
+      return present()
+    }
+  },
   etcd: {
     remedy: "install etcd and openssl, or micromamba",
     provide: () => provideCommands("etcd", ["etcd", "openssl"], ["etcd", "openssl"])

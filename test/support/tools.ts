@@ -6,6 +6,9 @@ const local = fileURLToPath(new URL("../../.tools/python/bin/python", import.met
 /** The Python of the tests. `npm test` finds or makes one that has torch, and names it in this variable. */
 export const python: string = process.env.REGROUP_TEST_PYTHON ?? (existsSync(local) ? local : "python3")
 
+/** Python 3.12 with torch 2.10, transformers, Lightning and accelerate. `npm run test:frameworks` provides it. */
+export const frameworksPython = fileURLToPath(new URL("../../.tools/frameworks/bin/python", import.meta.url))
+
 /** The tools that `npm test` could not provide. It says so loudly, and in CI it fails instead. */
 const missing = (process.env.REGROUP_TEST_MISSING ?? "").split(",")
 
@@ -13,4 +16,4 @@ type Tool = "python" | "torch" | "old-torch" | "jupyter" | "etcd" | "chromium" |
 type ClusterTool = "namespaces" | "slurm" | "kubernetes"
 
 /** For `describe.skipIf(lacks("torch"))`. scripts/support/tools.mjs provides each. */
-export const lacks = (tool: Tool | ClusterTool): boolean => missing.includes(tool)
+export const lacks = (tool: Tool | ClusterTool | "frameworks"): boolean => missing.includes(tool)

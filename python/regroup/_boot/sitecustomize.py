@@ -18,7 +18,7 @@ def _boot() -> None:
             # npm installs no bytecode, and compiling the probe anew would cost every rank 10 ms.
             no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, False
             try:
-                from regroup import _probe
+                from regroup import _adapters, _probe
             finally:
                 sys.dont_write_bytecode = no_bytecode
                 del sys.path[0]
@@ -27,6 +27,7 @@ def _boot() -> None:
 
                 _warm.start()
             _probe.start()
+            _adapters.start()
         except Exception as error:
             sys.stderr.write(f"regroup: the probe did not load ({error!r}); the script runs on without it\n")
             if "REGROUP_TEMPLATE" in os.environ:

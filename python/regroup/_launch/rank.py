@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .. import _probe
+from .. import _adapters, _probe
 from .._warm import randomness
 from .._warm.template import Contents, Template, never_returning_on_error
 
@@ -40,6 +40,7 @@ def serve(channel: socket.socket, other_end: socket.socket, work: Callable[[], o
             threads = os.environ.get("OMP_NUM_THREADS", "")
             sys.modules["torch"].set_num_threads(max(int(threads), 1) if threads.isdigit() else 1)
         _probe.start()
+        _adapters.start()
         # This is what makes queues and locks work in a fork, and flushes the queues at the end.
         process: Any = multiprocessing.get_context("fork").Process(target=_call, args=(work, folder))
         process.daemon = False

@@ -22,7 +22,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from .. import _wire
-from . import procfs, store
+from . import procfs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -234,7 +234,6 @@ class Template:
         for descriptor in self._wake:
             os.close(descriptor)
         self._contents.forked()
-        store.dial_promptly()
 
         text = b""
         while not text.endswith(b"\n"):

@@ -5,10 +5,14 @@ Imports hide that in a cold start. In a warm one it would be most of the time, s
 
 from __future__ import annotations
 
-import functools
-import sys
 import time
-from typing import Any
+
+from .._imports import on_load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
 
 #: After this many seconds the wait is left to torch, with its own timeout and its own messages.
 _LONGEST = 3
@@ -30,9 +34,16 @@ def _await_port(host: str, port: int) -> None:
             return
 
 
-def dial_promptly() -> None:
-    """It does nothing if torch is not loaded, or has renamed the function."""
-    names = getattr(sys.modules.get("torch.distributed.rendezvous"), "__dict__", {})
+def adapt() -> None:
+    on_load("torch.distributed.rendezvous", _dial_promptly)
+
+
+def _dial_promptly(rendezvous: ModuleType) -> None:
+    """It does nothing if torch has renamed the function."""
+    # torch has imported it.
+    import functools
+
+    names = vars(rendezvous)
     create = names.get("_create_c10d_store")
     if create is None:
         return

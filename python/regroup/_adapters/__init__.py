@@ -1,0 +1,11 @@
+"""Small changes to torch and to frameworks, by which an unchanged script works under Regroup."""
+
+from __future__ import annotations
+
+from . import frameworks, store
+
+
+def start() -> None:
+    """Called in every Python process of a rank, before its script. Each change waits for its module to be loaded."""
+    store.adapt()
+    frameworks.adapt()
