@@ -1,13 +1,16 @@
 import { join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
 import { type Namespace, namespaces } from "../test/support/namespaces.js"
+import { frameworksPython } from "../test/support/tools.js"
 import type { Benchmark, Row } from "./support/benchmark.js"
-import { bin, endAll, type Job, python, start, torchrunEnvironment, worker } from "./support/process.js"
+import { bin, endAll, type Job, start, torchrunEnvironment, worker } from "./support/process.js"
 
 const nodeTimeout = 3
 
 /** An attempt that lasts under 5 seconds is followed by a pause, and a template needs time to import. */
 const calm = 5200
+
+const env = { ...torchrunEnvironment, PYTHON_EXEC: frameworksPython, REGROUP_TOKEN: "benchmark" }
 
 interface Node {
   readonly host: Namespace
@@ -15,7 +18,7 @@ interface Node {
 }
 
 const launch = (host: Namespace, argv: ReadonlyArray<string>, cwd: string): Node => {
-  const job = start(...host.inside(...argv), { cwd, env: { ...torchrunEnvironment, REGROUP_TOKEN: "benchmark" } })
+  const job = start(...host.inside(...argv), { cwd, env })
   return { host, job }
 }
 
@@ -64,7 +67,11 @@ export default {
           "--rdzv-conf=last_call_timeout=1,keep_alive_interval=1"
         ]
         const add = (host: Namespace) =>
-          launch(host, [python, "-m", "torch.distributed.run", ...common, ...tuned, worker("ddp.py")], folder)
+          launch(
+            host,
+            [frameworksPython, "-m", "torch.distributed.run", ...common, ...tuned, worker("ddp_tqdm.py")],
+            folder
+          )
         const nodes: [Node, Node, Node] = [add(a), add(b), add(c)]
         // Two nodes may start without the third, and then again with it.
         await trainingAgain(nodes, 0)
@@ -88,7 +95,7 @@ export default {
             ? ["--rdzv-backend=etcd", "--rdzv-endpoint=etcd"]
             : ["--rdzv-backend=c10d", "--rdzv-endpoint=a"]
         const flags = [...common, ...meeting, `--node-timeout=${nodeTimeout}`, "--rdzv-conf=last_call_timeout=60"]
-        const add = (host: Namespace) => launch(host, [process.execPath, bin, ...flags, worker("ddp.py")], folder)
+        const add = (host: Namespace) => launch(host, [process.execPath, bin, ...flags, worker("ddp_tqdm.py")], folder)
         let nodes = [a, b, c].map(add)
         await trainingAgain(nodes, 0)
 
@@ -152,7 +159,9 @@ export default {
       ]
     }
     return [
-      ...group("A node is killed", "torchrun killed", [["Regroup, hosted store", "killed, hosted", "at most 2 s"]]),
+      ...group("A node is killed", "torchrun killed", [
+        ["Regroup, hosted store", "killed, hosted", "at most 2 s; aim for 0.5 s"]
+      ]),
       ...group("The first node is killed", "torchrun first", [["Regroup, etcd", "killed, etcd", late]]),
       ...(["frozen", "cut off"] as const).flatMap((fault) =>
         group(`A node is ${fault}`, `torchrun ${fault}`, [

@@ -74,7 +74,7 @@ export const regroup: Launcher = (args, options) => start(process.execPath, [bin
 export const torchrunEnvironment = { TORCH_DISABLE_SHARE_RDZV_TCP_STORE: "1" }
 
 export const torchrun: Launcher = (args, options) =>
-  start(python, ["-m", "torch.distributed.run", ...args], {
+  start(options.env?.PYTHON_EXEC ?? python, ["-m", "torch.distributed.run", ...args], {
     ...options,
     env: { ...torchrunEnvironment, ...options.env }
   })

@@ -4,79 +4,79 @@ import { describe, expect, it } from "vitest"
 import { lacks, python } from "../support/tools.js"
 import { project, startJob } from "./support.js"
 
-const ending = "\nfrom helpers import *\nsay(value=pkg.value)\nfail_until(1)"
-const reads = (expression: string) => ({ "site-packages/pkg.py": `import os; value = ${expression}` })
-
 describe.skipIf(lacks("python"))("a restart is cold, with its reason", () => {
-  it.each<[string, Record<string, string>, ReadonlyArray<unknown>, RegExp]>([
-    [
-      "when the script sets a variable before its imports",
-      { ...reads("os.getenv('TUNING')"), "train.py": `import os\nos.environ["TUNING"] = "fast"\nimport pkg${ending}` },
-      ["fast", "fast"],
-      /the script sets TUNING before it imports pkg/
-    ],
-    [
-      "when only one rank does",
-      {
-        ...reads("os.getenv('TUNING')"),
-        "train.py": `import os\nif os.environ["RANK"] == "1": os.environ["TUNING"] = "quiet"\nimport pkg${ending}`
-      },
-      [null, "quiet"],
-      /the script sets TUNING before it imports pkg/
-    ],
-    [
-      "when a package reads its rank",
-      { ...reads("os.environ.get('LOCAL_RANK', '0')"), "train.py": `import pkg${ending}` },
-      ["0", "1"],
-      /pkg reads LOCAL_RANK when it is imported/
-    ],
-    [
-      "when a package demands its rank",
-      { ...reads("os.environ['RANK']"), "train.py": `import pkg${ending}` },
-      ["0", "1"],
-      /pkg reads RANK when it is imported/
-    ],
-    [
-      "when a package reads its rank from a copy of the environment",
-      { ...reads("dict(os.environ).get('RANK')"), "train.py": `import pkg${ending}` },
-      ["0", "1"],
-      /pkg reads RANK when it is imported/
-    ],
-    [
-      "when a package has been upgraded",
-      {
-        ...reads("1"),
-        "train.py": `import os, time, pkg
+  /** The template has imported `pkg` before `change` runs between the two attempts. */
+  const changed = (files: Record<string, string>, change: string) => ({
+    "site-packages/last.py": `if b"template" in open("/proc/self/cmdline", "rb").read(): open("followed", "w").close()`,
+    ...files,
+    "train.py": `import pkg, last, shutil
 from helpers import *
 say(value=pkg.value)
 fail_until(0)
+def write(path, text):
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    open(path, "w").write(text)
 if attempt == 0 and rank == 0:
     wait_for("followed")
-    open(pkg.__file__, "w").write("value = 'upgraded'")
-    sys.exit(3)`,
-        "site-packages/pkg.py": `import os; value = 1\nif b"template" in open("/proc/self/cmdline", "rb").read(): open("followed", "w").close()`
+    ${change}
+    sys.exit(3)`
+  })
+  const [old, newer] = ["value = 'old'", `"value = 'newer'"`]
+
+  it.each<[string, Record<string, string>, string, RegExp]>([
+    ["has been upgraded", { "site-packages/pkg.py": old }, `write(pkg.__file__, ${newer})`, /pkg.py has changed/],
+    [
+      "has had one of its files edited",
+      { "site-packages/pkg/__init__.py": "from .inner import value", "site-packages/pkg/inner.py": old },
+      `write("site-packages/pkg/inner.py", ${newer})`,
+      /inner.py has changed/
+    ],
+    [
+      "in a namespace has been replaced",
+      { "site-packages/pkg.py": "from space.part import value", "site-packages/space/part/__init__.py": old },
+      `shutil.rmtree("site-packages/space/part"); write("site-packages/space/part/__init__.py", ${newer})`,
+      /space.part.*has changed/
+    ],
+    [
+      "has been installed earlier on the path",
+      { "site-packages/pkg.py": old },
+      `write("user/site-packages/pkg/__init__.py", ${newer})`,
+      /user.site-packages.pkg has changed/
+    ],
+    [
+      "has gained an optional dependency",
+      { "site-packages/pkg.py": `try: from fast import value\nexcept ImportError: ${old}` },
+      `write("site-packages/fast.py", ${newer})`,
+      /fast.py has changed/
+    ],
+    [
+      "that only the spares import has been upgraded",
+      {
+        "site-packages/pkg.py": `import os; os.environ["RANK"]; ${old}
+if os.environ["RANK"] == "1" and b"template" in open("/proc/self/cmdline", "rb").read(): open("followed", "w").close()`,
+        "site-packages/last.py": ""
       },
-      ["upgraded", "upgraded"],
+      `write(pkg.__file__, ${newer})`,
       /pkg.py has changed/
     ],
     [
-      "when a module of the user's takes a package's name",
-      {
-        ...reads("'installed'"),
-        "train.py": `import pkg\nfrom helpers import *\nsay(value=pkg.value)\nfail_until(0)
-if attempt == 0 and rank == 0:
-    open("pkg.py", "w").write("value = 'own'")
-    sys.exit(3)`
-      },
-      ["own", "own"],
+      "has lost its name to a module of the user's",
+      { "site-packages/pkg.py": old },
+      `write("pkg.py", ${newer})`,
       /own module pkg/
     ]
-  ])("%s", async (_, files, values, reason) => {
-    const { code, notices, said, stderr, warm } = await startJob(files).outcome()
+  ])("when a package %s", async (_, files, change, reason) => {
+    const job = startJob(changed(files, change), undefined, { PYTHONPATH: "user/site-packages:site-packages" })
+    const { code, notices, said, stderr, warm } = await job.outcome()
     expect({ code, warm }, stderr).toEqual({ code: 0, warm: [false, false] })
-    expect(said.slice(2).map(({ value }) => value)).toEqual(values)
+    expect(said.map(({ value }) => value)).toEqual(["old", "old", "newer", "newer"])
     expect(notices.at(-1)).toMatch(/^attempt 1 starts cold: /)
     expect(notices.at(-1)).toMatch(reason)
+  })
+
+  it("but not when a package that nothing imports has been installed", async () => {
+    const files = changed({ "site-packages/pkg.py": old }, `write("site-packages/other/__init__.py", "")`)
+    expect((await startJob(files).outcome()).warm).toEqual([false, true])
   })
 
   it.each([
@@ -94,9 +94,37 @@ if attempt == 0 and rank == 0:
 })
 
 describe.skipIf(lacks("python"))("the template", () => {
+  it("undoes an import without doing the earlier ones again", async () => {
+    const { said, warm } = await startJob({
+      "site-packages/heavy.py": "import os, time; open('imports', 'a').write('x'); time.sleep(0.2); pid = os.getpid()",
+      "site-packages/driver.py": "import os; device = os.open('/dev/zero', os.O_RDWR)",
+      "train.py": `import heavy, driver, random\nfrom helpers import *\nfail_until(1)
+say(imports=open("imports").read(), shared=heavy.pid != os.getpid(), drawn=random.random())`
+    }).outcome()
+    expect(warm).toEqual([false, true])
+    // Once in each cold rank, and once in the template.
+    expect(said).toMatchObject(Array(2).fill({ imports: "xxx", shared: true }))
+    expect(said[0].drawn).not.toBe(said[1].drawn)
+  })
+
+  it("answers torch's count of the devices without opening their driver", async () => {
+    const { notices, said } = await startJob({
+      "site-packages/torch/__init__.py": `from . import _C, cuda
+class default_generator: initial_seed = seed = int`,
+      "site-packages/torch/_C.py":
+        "import os\ndef _cuda_getDeviceCount(): return os.open('/dev/zero', os.O_RDWR) and 8",
+      "site-packages/torch/cuda.py": "import torch\ndef device_count(): return torch._C._cuda_getDeviceCount()",
+      "site-packages/torch/compiler.py": "import os, torch; devices, pid = torch.cuda.device_count(), os.getpid()",
+      "train.py": `from torch import compiler, _C\nfrom helpers import *\nfail_until(1)
+say(devices=compiler.devices, shared=compiler.pid != os.getpid(), own=not hasattr(_C._cuda_getDeviceCount, "__wrapped__"))`
+    }).outcome()
+    expect(notices).toEqual([])
+    expect(said).toMatchObject(Array(2).fill({ devices: 8, shared: true, own: true }))
+  })
+
   it("leaves out what forks cannot share, and whatever imports that", async () => {
     const stamped = (text: string) => `import os; pid = os.getpid()\n${text}`
-    const names = ["driver", "base", "client", "ticker", "plugins", "scratch", "locks", "logs", "tuned", "plain"]
+    const names = ["driver", "base", "client", "ticker", "plugins", "scratch", "locks", "logs", "plain"]
     const { code, notices, said, stderr, warm } = await startJob(
       {
         "site-packages/driver.py": stamped("import base; device = os.open('/dev/zero', os.O_RDWR)"),
@@ -110,33 +138,41 @@ describe.skipIf(lacks("python"))("the template", () => {
         "site-packages/scratch.py": stamped("import tempfile; folder = tempfile.TemporaryDirectory()"),
         "site-packages/locks.py": stamped("import multiprocessing; lock = multiprocessing.Lock()"),
         "site-packages/logs.py": stamped("import logging; logging.basicConfig()"),
-        "site-packages/plain/__init__.py": stamped("size = os.environ['WORLD_SIZE']"),
-        "site-packages/plain/lazy.py": "import os; mode = os.getenv('TUNING')",
-        "site-packages/tuned.py": stamped(""),
+        "site-packages/plain.py": stamped("try: import optional\nexcept ImportError: pass"),
+        "site-packages/optional.py": "import absent",
         "lib/mine.py": "",
         "train.py": `import driver, base, client, ticker, plugins, scratch, locks, logs, plain
 from helpers import *
-os.environ["TUNING"] = "fast"
-import tuned, plain.lazy
-say(mode=plain.lazy.mode, shared=[m.__name__ for m in (${names.join(", ")}) if m.pid != os.getpid()])
+say(shared=[m.__name__ for m in (${names.join(", ")}) if m.pid != os.getpid()])
 fail_until(1)`
       },
       undefined,
       { PYTHONPATH: "site-packages:lib" }
     ).outcome()
     expect({ code, warm }, stderr).toEqual({ code: 0, warm: [false, true] })
-    expect(said[3]).toMatchObject({ mode: "fast", shared: ["base", "plain"] })
+    expect(said[3]).toMatchObject({ shared: ["base", "plain"] })
     expect(notices.map((notice) => notice.replace(/ stays out.*?:/, ":")).sort()).toEqual([
       "client: it imports driver",
       "driver: it opens /dev/zero when imported",
       "locks: it makes a multiprocessing lock when imported",
       "logs: it sets up the root logger when imported",
-      "plain.lazy: it reads TUNING when imported, which the script sets first",
       "plugins: it imports mine, which is not an installed package",
       "scratch: it makes a temporary file or folder when imported",
-      "ticker: it starts a thread when imported",
-      "tuned: the script sets TUNING before it imports it"
+      "ticker: it starts a thread when imported"
     ])
+  })
+})
+
+describe.skipIf(lacks("python"))("a restart does not wait", () => {
+  it("for an import that the ranks needed only after their first collective", async () => {
+    const { code, notices, warm } = await startJob({
+      "site-packages/slow.py": `import time
+if b"template" in open("/proc/self/cmdline", "rb").read():
+    open("followed", "w").close()
+    time.sleep(600)`,
+      "train.py": `import regroup\nfrom helpers import *\nregroup.barrier()\nimport slow\nwait_for("followed")\nfail_until(1)`
+    }).outcome()
+    expect({ code, notices, warm }).toEqual({ code: 0, notices: [], warm: [false, true] })
   })
 })
 

@@ -22,12 +22,17 @@ def _boot() -> None:
             finally:
                 sys.dont_write_bytecode = no_bytecode
                 del sys.path[0]
+
+            def start_rank() -> None:
+                _probe.start()
+                _adapters.start()
+
             if "REGROUP_TEMPLATE" in os.environ or "REGROUP_LESSONS" in os.environ:
                 from regroup import _warm
 
-                _warm.start()
-            _probe.start()
-            _adapters.start()
+                _warm.start(start_rank)
+            else:
+                start_rank()
         except Exception as error:
             sys.stderr.write(f"regroup: the probe did not load ({error!r}); the script runs on without it\n")
             if "REGROUP_TEMPLATE" in os.environ:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._warm import procfs
-from .._warm.template import fork
+from .._warm.procfs import fork
 from . import devices, rank, supervisor
 
 Result = TypeVar("Result")

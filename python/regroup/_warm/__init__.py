@@ -9,16 +9,23 @@ from __future__ import annotations
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
-def start() -> None:
+
+def start(start_rank: Callable[[], None]) -> None:
     """Called before the script. In a template it returns only in the ranks forked from it."""
-    has_packages = False
+    check = None
     if "REGROUP_TEMPLATE" in os.environ:
         from .script import hold
 
-        has_packages = hold(os.environ.pop("REGROUP_TEMPLATE"))
-    lessons = os.environ.pop("REGROUP_LESSONS", None)
-    if lessons is not None:
+        check = hold(os.environ.pop("REGROUP_TEMPLATE"))
+    start_rank()
+    # What Regroup itself has imported so far is not the script's doing.
+    if "REGROUP_LESSONS" in os.environ:
         from .learner import learn
 
-        learn(lessons, has_packages)
+        learner = learn(os.environ.pop("REGROUP_LESSONS"), int(os.environ.pop("REGROUP_SLOT", 0)))
+        if check is not None:
+            check.start(learner)

@@ -3,46 +3,82 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
 
 from . import learner
+from .lessons import Lesson
 
-_SETS_VARIABLES = re.compile(rb"environ\s*(\[[^\n]*\]\s*\+?=[^=]|\|=|\.\s*(update|setdefault|pop))|putenv|dotenv")
 #: These import torch._dynamo when first used, which takes as long as importing torch.
 _USES_DYNAMO = re.compile(rb"optim|DistributedDataParallel|torch\.compile")
+_ENVIRON = ("os.environ", "environ")
 
 
-def _imported(statement: ast.AST) -> list[str]:
-    if isinstance(statement, ast.Import):
-        names = [alias.name for alias in statement.names]
-    else:
-        names = ["." * statement.level + (statement.module or "")] if isinstance(statement, ast.ImportFrom) else []
-    return [name for name in names if name.partition(".")[0] != "regroup"]
+def _setting(statement: ast.stmt) -> tuple[object, object] | None:
+    """The name and the value in `os.environ["NAME"] = "value"`, or in such a call of `setdefault`."""
+    parts: list[ast.expr] = []
+    if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Subscript):
+        parts = [target.slice, statement.value] if ast.unparse(target.value) in _ENVIRON else []
+    elif isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
+        owner, _, method = ast.unparse(call.func).rpartition(".")
+        parts = call.args if owner in _ENVIRON and method == "setdefault" else []
+    values = [part.value for part in parts if isinstance(part, ast.Constant)]
+    if len(values) != 2 or (isinstance(statement, ast.Expr) and str(values[0]) in os.environ):
+        return None
+    return values[0], values[1]
 
 
-def _is_installed(name: str) -> bool:
-    spec = None if name.startswith(".") else learner.resolve(name.partition(".")[0], None)
-    return spec is not None and learner.is_installed(learner.place_of(spec))
+class _Reader:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._files: set[str] = set()
+        self._changes: dict[str, str] = {}
+        self.uses_dynamo = False
+
+    def read(self, path: str) -> Iterator[Lesson]:
+        if path in self._files:
+            return
+        self._files.add(path)
+        try:
+            with open(path, "rb") as file:
+                text = file.read()
+            statements = ast.parse(text).body
+        except (OSError, SyntaxError, ValueError):
+            return
+        self.uses_dynamo |= _USES_DYNAMO.search(text) is not None
+        for statement in statements:
+            name, value = _setting(statement) or (None, None)
+            if isinstance(name, str) and isinstance(value, str) and os.environ.get(name) != value:
+                self._changes = {**self._changes, name: value}
+            elif isinstance(statement, ast.Import):
+                for alias in statement.names:
+                    yield from self.imported(alias.name, [])
+            elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+                yield from self.imported(statement.module, [alias.name for alias in statement.names])
+
+    def imported(self, name: str, members: list[str]) -> Iterator[Lesson]:
+        top = name.partition(".")[0]
+        own = PathFinder.find_spec(top, [self._folder])
+        spec = own if own is not None and own.origin else learner.resolve(top, None)
+        if spec is None or top == "regroup":
+            return
+        if learner.is_installed(learner.place_of(spec)):
+            lesson = Lesson(name, "", -1, False)
+            lesson.changes[-1], lesson.members = self._changes, members
+            yield lesson
+        elif spec.origin:
+            yield from self.read(spec.origin)
 
 
-def likely_imports(script: str) -> list[str]:
-    """The installed modules that the script imports before any code of the user's can have set a variable."""
-    try:
-        with open(script, "rb") as file:
-            text = file.read()
-        tree = ast.parse(text)
-    except (OSError, SyntaxError, ValueError):
-        return []
-    if not _SETS_VARIABLES.search(text) and all(_is_installed(n) for node in ast.walk(tree) for n in _imported(node)):
-        found = [name for statement in tree.body for name in _imported(statement)]
-        uses_torch = any(name.partition(".")[0] == "torch" for name in found)
-        return [*found, "torch._dynamo"] if uses_torch and _USES_DYNAMO.search(text) else found
-    found = []
-    for statement in tree.body[0 if ast.get_docstring(tree) is None else 1 :]:
-        if not isinstance(statement, (ast.Import, ast.ImportFrom)):
-            break
-        for name in _imported(statement):
-            if not _is_installed(name):
-                return found
-            found.append(name)
-    return found
+def likely_imports(script: str) -> list[Lesson]:
+    """The installed modules that the script and its own modules import at their top level. A rank checks the guess."""
+    reader = _Reader(os.path.dirname(os.path.realpath(script)))
+    found: dict[str, Lesson] = {}
+    for lesson in reader.read(script):
+        first = found.setdefault(lesson.name, lesson)
+        first.members = [*{*first.members, *lesson.members}]
+    if reader.uses_dynamo and any(name.partition(".")[0] == "torch" for name in found):
+        found.update((lesson.name, lesson) for lesson in reader.imported("torch._dynamo", []))
+    return list(found.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -22,6 +23,13 @@ _PR_SET_MM, _PR_SET_MM_MAP, _PR_SET_CHILD_SUBREAPER = 35, 14, 36
 _OMP_PAUSE_SOFT = 1
 #: The kernel reads from these for as long as the process lives.
 _shown: list[object] = []
+
+
+def fork() -> int:
+    # Python warns of any thread, but a package that starts one of Python's is kept out, and native pools expect forks.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
 
 
 def descriptors() -> dict[int, str]:

@@ -9,6 +9,7 @@ from collections.abc import Container
 from types import ModuleType
 from typing import Any
 
+from .._imports import on_load
 from .hooks import Hooks
 
 #: A Mersenne Twister is at this position after seeding, until its first draw.
@@ -32,6 +33,7 @@ class Streams:
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
         self._first: dict[str, Any] = {}
+        self._latest: dict[str, Any] = {}
         self._seeded: dict[str, Any] = {}
         #: The generators that packages made for themselves without a seed: those of `random`, by id, and NumPy's.
         self._unseeded: dict[int, Any] = {}
@@ -39,10 +41,10 @@ class Streams:
         #: What NumPy took from the system for generators that have not been found yet.
         self._entropy: list[int] = []
         for name in ("random", "numpy.random", "torch"):
-            hooks.on_load(name, self._loaded)
+            on_load(name, self._loaded)
 
     def _loaded(self, module: ModuleType) -> None:
-        self._first[module.__name__] = _state(module.__name__)
+        self._first[module.__name__] = self._latest[module.__name__] = _state(module.__name__)
         if module.__name__ == "random":
             self._hooks.after(module.Random, "seed", self._note_seed)
             self._hooks.after(module.Random, "setstate", lambda _, *args, **__: self._note_seed(_, args[0], a=0))
@@ -59,7 +61,7 @@ class Streams:
     def look(self) -> None:
         """Call it after each import."""
         for name, first in self._first.items():
-            state = _state(name)
+            state = self._latest[name] = _state(name)
             if state != first and (name == "torch" or state[-1] == _JUST_SEEDED):
                 self._seeded[name] = state
         if self._entropy:
@@ -69,6 +71,11 @@ class Streams:
                 if isinstance(entropy, int) and entropy in self._entropy:
                     self._unseeded_bits.append(bits)
             self._entropy.clear()
+
+    def resume(self) -> None:
+        """Call it in a fork that takes the template's place, where `random` has reseeded itself."""
+        if "random" in self._latest:
+            sys.modules["random"].setstate((3, self._latest["random"], None))
 
     def part(self) -> None:
         """Call it in the fork. `random` has reseeded itself by then."""

@@ -5,21 +5,37 @@ from __future__ import annotations
 import _socket
 import os
 import sys
+import time
 from collections import deque
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib.machinery import PathFinder
+from typing import NoReturn
 
 from . import learner
-from .imports import Importer, within
+from .check import Check
+from .imports import Importer, Limits
+from .lessons import Lesson, Lessons, within
+from .line import Line
+from .pace import Pace, interrupted_by
+from .printed import Printed
 from .template import Contents, Template, never_returning_on_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire import Message
 
+#: The seconds of importing that an undone import may take with it.
+_BACKUP_EVERY = 0.1
+#: A restart waits for imports of doubtful use for as long as the others have saved it, and these seconds more.
+_ALLOWANCE = 0.5
+#: A look at every file is good for this many seconds. One at those that an installer replaces is never spared.
+_FRESH = 1
 
-def hold(address: str) -> bool:
-    """Returns only in a new rank, whose script should then run. It says whether the rank has any package yet."""
+_NEVER_HIDDEN = frozenset(["regroup", "sitecustomize", "__main__", *sys.builtin_module_names])
+
+
+def hold(address: str) -> Check:
+    """Returns only in a new rank, whose script should then run."""
     with never_returning_on_error():
         channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         channel.connect(address)
@@ -28,112 +44,193 @@ def hold(address: str) -> bool:
         sys.argv[len(sys.argv) - len(order["args"]) :] = order["args"]
         if hasattr(sys, "orig_argv"):
             sys.orig_argv[1:] = order["command"][1:]
-        packages.replay()
-        return packages.any
+        packages.printed.replay()
+        packages.check.take_order(order)
+        return packages.check
 
 
-def _own_folders() -> list[str]:
-    """Where a rank looks for the user's modules, before it looks among the installed ones."""
+def _script_folder() -> str:
+    """What Python puts first on the path once `sitecustomize` is over."""
     script = os.path.realpath(sys.argv[0])
-    first = os.getcwd() if sys.argv[0] in ("-m", "-c") else script if os.path.isdir(script) else os.path.dirname(script)
-    return [folder for folder in (first, *sys.path) if not learner.is_installed(folder + os.sep)]
+    return os.getcwd() if sys.argv[0] in ("-m", "-c") else script if os.path.isdir(script) else os.path.dirname(script)
 
 
 class _Packages(Contents):
     def begin(self, template: Template, prepare: Message) -> None:
         self._template = template
-        self._lessons: str = prepare["lessons"]
-        self._importer = Importer(template, self._lessons, set(prepare["excluded"]), set(prepare["watched"]))
-        self._own_folders = _own_folders()
-        self._read_to = 0
-        self._heard: set[bytes] = set()
+        self._own_variables, self._fleeting = set(prepare["own"]), set(prepare["fleeting"])
+        self._own_folders = [each for each in (_script_folder(), *sys.path) if not learner.is_installed(each + os.sep)]
+        self._lessons = Lessons(prepare["lessons"])
         self._queue: deque[str] = deque()
-        self._own: set[str] = set()
-        #: Packages with a module that is left out. Their later modules are likely to import it.
-        self._cut_short: set[str] = set()
-        self._set_before: dict[str, set[str]] = {}
-        self._printed = {descriptor: f"{self._lessons}.{os.getpid()}.{descriptor}" for descriptor in (1, 2)}
-        for descriptor, path in self._printed.items():
-            opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            os.dup2(opened, descriptor)
-            os.close(opened)
+        self._tried: set[str] = set()
+        #: The top-level names that ranks find elsewhere than the template does.
+        self._elsewhere: set[str] = set()
+        #: Those of them that the template has from a place of its own.
+        self._displaced: set[str] = set()
+        self._pace = Pace(self._lessons.path, lambda time: template.listen(0 if template.hurried else time))
+        limits = Limits(self._own_variables, self._fleeting, self._pace.keep, self._refused, self._undo)
+        self._importer = Importer(self._lessons, _script_folder(), limits)
+        self.printed = Printed(self._lessons.path)
+        #: The importer's last step that the backup has, and the time of the steps since.
+        self._backed_up, self._at_risk = 0, 0.0
+        self._has_undone = False
+        self._saved = 0.0
+        self._looked_at, self._changed = float("-inf"), self._importer.installs.changed(False)
         if prepare["guess"]:
             from .guess import likely_imports
 
-            self._queue.extend(likely_imports(sys.argv[0]))
+            for lesson in likely_imports(sys.argv[0]):
+                self._lessons.modules.setdefault(lesson.name, lesson)
+                self._queue.append(lesson.name)
 
     def work(self) -> bool:
-        self._read_lessons()
-        importer = self._importer
+        self._study()
         while self._queue:
-            name = self._queue.popleft()
-            if name in importer.excluded:
-                self._cut_short.add(name.partition(".")[0])
-            if name in sys.modules or name in importer.sought or within(name, self._cut_short | self._own):
-                continue
-            importer.load(name)
-            importer.sought.add(name)
-            importer.check(name, sorted(self._set_before.get(name, ())))
-            return True
+            lesson = self._lessons.modules[self._queue[0]]
+            if not self._is_due(lesson):
+                self._queue.popleft()
+            elif self._lessons.is_left(lesson.name, "spare"):
+                self._queue.popleft()
+                self.has_more = True
+                self._template.dismiss_spares()
+            elif self._is_doubtful(lesson) and self._is_overdue():
+                return False
+            else:
+                self._load(lesson)
+                return True
         return False
 
+    def foresee(self) -> None:
+        self._changed = self._changed or self._importer.installs.changed(True)
+        self._looked_at = time.monotonic()
+
     def facts(self) -> Message:
-        return {"changed": self._importer.changed(), "hidden": self._hidden()}
+        every_file = time.monotonic() - self._looked_at > _FRESH
+        return {"changed": self._changed or self._importer.installs.changed(every_file), "hidden": self._hidden()}
 
-    @property
-    def any(self) -> bool:
-        return bool(self._importer.stamps)
-
-    def forked(self) -> None:
-        self._importer.hooks.remove()
-        self._importer.streams.part()
-
-    def replay(self) -> None:
-        """Prints what the imports printed, and forgets what the user's folders held."""
-        for descriptor, path in self._printed.items():
-            with suppress(OSError), open(path, "rb") as printed, open(descriptor, "wb", closefd=False) as stream:
-                stream.write(printed.read())
+    def forked(self, line: Line, slot: int | None) -> None:
+        importer = self._importer
+        importer.streams.part()
+        if slot is not None:
+            self._import_in_spare(line, slot)
+        importer.finish()
+        # The user's folders may have changed by the time that this is a rank.
         for folder, finder in list(sys.path_importer_cache.items()):
             if finder is None or not learner.is_installed(folder + os.sep):
                 del sys.path_importer_cache[folder]
+        self.check = Check(importer.history)
 
-    def _read_lessons(self) -> None:
-        with open(self._lessons, "rb") as file:
-            file.seek(self._read_to)
-            text = file.read()
-        text = text[: text.rfind(b"\n") + 1]
-        self._read_to += len(text)
-        for line in text.splitlines():
-            if line not in self._heard and line.count(b"\t") == 3:
-                self._heard.add(line)
-                self._learn(*os.fsdecode(line).split("\t"))
+    def prepared(self, told: Message) -> None:
+        self._importer.installs.take_over(told["installs"])
+        self._importer.sought.update(told["sought"])
 
-    def _learn(self, kind: str, name: str, place: str, set_before: str) -> None:
-        variables = set_before.split()
-        if kind in ("configured", "first"):
-            self._template.send("Configured", module=name, variables=variables, first=kind == "first")
-            if name in sys.modules:
-                self._importer.spoil(name, f"the script sets {', '.join(variables)} before it imports it")
-            self._importer.excluded.add(name)
-            self._cut_short.add(name)
-        elif kind == "own":
-            self._own.add(name)
-        elif place and (ours := self._place_of(name)) != place:
+    def _import_in_spare(self, line: Line, slot: int) -> None:
+        def end() -> NoReturn:
+            os._exit(0)
+
+        importer, inherited = self._importer, self._importer.steps
+        pace = Pace(self._lessons.path, line.has_news)
+        importer.go_on_in_spare(Limits(set(), self._fleeting, pace.keep, lambda *_: None, end))
+        self.printed.start_afresh()
+        for lesson in self._lessons.modules.values():
+            # A lesson that no rank has taught is a guess.
+            changes = lesson.changes.get(slot, lesson.changes.get(-1))
+            if changes is not None and self._is_due(lesson) and self._lessons.is_left(lesson.name, "spare"):
+                importer.load(lesson.name, changes, lesson.members)
+                self.printed.keep()
+        uses = [use for use in importer.history.uses.values() if use.step.number > inherited]
+        read = [variable for variable in self._own_variables if any(use.may_read(variable) for use in uses)]
+        line.send({"read": read, "installs": importer.installs.hand_over(), "sought": [*importer.sought]})
+
+    def _is_due(self, lesson: Lesson) -> bool:
+        name = lesson.name
+        # One that is known but not loaded has failed to load, as optional parts of packages do.
+        is_known = name in sys.modules or name in self._importer.history.imports
+        if name in self._tried or (is_known and not lesson.members) or self._lessons.is_left(name, "rank"):
+            return False
+        if lesson.place and name not in self._elsewhere:
+            spec = learner.resolve(name, None)
             # If the template finds none, the module is in a folder that a package puts on the path, as setuptools does.
-            (self._cut_short if ours is None else self._own).add(name)
-        else:
-            self._importer.check(name, variables)
-            self._set_before.setdefault(name, set()).update(variables)
-            self._queue.append(name)
+            if spec is None or learner.place_of(spec) != lesson.place:
+                self._elsewhere.add(name)
+        return not (within(name, self._elsewhere) or within(name, self._lessons.own))
 
-    def _place_of(self, name: str) -> str | None:
-        spec = learner.resolve(name, None)
-        return None if spec is None else learner.place_of(spec)
+    def _is_doubtful(self, lesson: Lesson) -> bool:
+        """Whether a restart may gain nothing from it: it is not needed at once, or it may have to be undone."""
+        return lesson.late or self._has_undone
+
+    def _is_overdue(self) -> bool:
+        return self._template.waited > self._saved + _ALLOWANCE
+
+    def _load(self, lesson: Lesson) -> None:
+        template, importer = self._template, self._importer
+        if not template.has_backup or self._at_risk >= _BACKUP_EVERY:
+            self._backed_up, self._at_risk = importer.steps, 0
+            if template.back_up():
+                self._has_undone = True
+                self.printed.start_afresh()
+                return importer.streams.resume()
+
+        def look() -> None:
+            if not template.busy:
+                template.listen(0)
+                if self._is_overdue():
+                    importer.undo()
+
+        self._tried.add(self._queue.popleft())
+        began, loaded = self._pace.now(), set(sys.modules)
+        with interrupted_by(look) if self._is_doubtful(lesson) else nullcontext():
+            importer.load(lesson.name, next(iter(lesson.changes.values())), lesson.members)
+        template.watch_children()
+        self.printed.keep()
+        self._at_risk += self._pace.now() - began
+        self._saved += 0 if lesson.late else self._pace.now() - began
+        for name in sys.modules.keys() - loaded:
+            self._compare(self._lessons.modules.get(name))
+
+    def _study(self) -> None:
+        unsteady = self._lessons.unsteady
+        for lesson in self._lessons.read():
+            self._queue.append(lesson.name)
+            self._compare(lesson)
+        for variable in self._lessons.unsteady - unsteady:
+            self._template.dismiss_spares()
+            for use in self._importer.history.uses.values():
+                if use.may_read(variable):
+                    self._go_back_before(use.step.number, f"the script sets {variable} anew in each attempt")
+
+    def _compare(self, lesson: Lesson | None) -> None:
+        """Makes sure that a module was imported as every rank would have imported it."""
+        if lesson is None or lesson.name not in self._importer.history.imports:
+            return
+        spec = getattr(sys.modules.get(lesson.name), "__spec__", None) if lesson.place else None
+        if spec is not None and spec.name == lesson.name and learner.place_of(spec) != lesson.place:
+            self._displaced.add(lesson.name)
+        use = self._importer.history.uses.get(lesson.name)
+        if use is None:
+            return
+        for variable in (each for changes in lesson.changes.values() for each in use.conflicts(changes)):
+            if lesson.attempt <= use.step.attempt:
+                self._lessons.leave("spare", [lesson.name])
+            self._go_back_before(use.step.number, f"{lesson.name} reads {variable}, which the script sets otherwise")
+
+    def _go_back_before(self, step: int, reason: str) -> NoReturn:
+        if step > self._backed_up and self._template.has_backup:
+            self._template.go_back()
+        self._template.send("Spoiled", reason=reason)
+        os._exit(0)
+
+    def _undo(self) -> NoReturn:
+        self._go_back_before(self._importer.steps, "its backup has died")
+
+    def _refused(self, to: str, module: str, reason: str) -> None:
+        if to == "rank":
+            self._template.send("LeftOut", module=module, reason=reason)
 
     def _hidden(self) -> str | None:
         """A module of the user's that a new interpreter would find in place of one that the template has."""
         taken = self._importer.sought | sys.modules.keys()
-        for name in self._own & taken:
+        for name in (self._lessons.own & taken) | self._displaced:
             return name
         for folder in self._own_folders:
             with suppress(OSError):
@@ -142,6 +239,3 @@ class _Packages(Contents):
                     if spec is not None and spec.origin is not None:
                         return name
         return None
-
-
-_NEVER_HIDDEN = frozenset(["regroup", "sitecustomize", "__main__", *sys.builtin_module_names])

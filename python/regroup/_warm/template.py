@@ -1,8 +1,9 @@
 """
 The template's side of src/layers/worker-group/warm/messages.ts: it forks ranks on request, and says how they ended.
 
-There are three kinds of process. The *keeper* is small, and only waits: if the template dies, the keeper inherits its
-ranks and reports their exits. The *template* holds the imports. A *spare* is a fork that is not yet a rank.
+There are four kinds of process. The *keeper* is small, and only waits: if the template dies, the keeper inherits its
+ranks and reports their exits. The *template* holds the imports. A *spare* is a fork that is not yet a rank. A *backup*
+is a fork from before an import, which takes the template's place if that import has to be undone.
 """
 
 from __future__ import annotations
@@ -16,13 +17,12 @@ import signal
 import sys
 import time
 import traceback
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
-from .. import _wire
-from . import procfs
+from . import procfs, spare
+from .line import Line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,10 +32,15 @@ if TYPE_CHECKING:
 _BLOCKED = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 #: Spares are forked after this many quiet seconds, so as not to slow the ranks that have just started.
 _QUIET = 0.5
+#: After this many spares of one slot have ended in their imports, its spares import nothing.
+_MAX_LOST_SPARES = 20
 
 
 class Contents:
     """What a template holds, and so hands on to its ranks. This one holds what the process had at the start."""
+
+    #: Whether there are modules for each spare to import for itself.
+    has_more = False
 
     def begin(self, template: Template, prepare: Message) -> None:
         """Hears the supervisor's first message."""
@@ -44,26 +49,52 @@ class Contents:
         """Does one piece of outstanding work, and says whether there was any."""
         return False
 
+    def foresee(self) -> None:
+        """Hears that `facts` will soon be asked for."""
+
     def facts(self) -> Message:
         """The fields of `Settled`."""
         return {"changed": None, "hidden": None}
 
-    def forked(self) -> None:
-        """Runs in each spare."""
+    def forked(self, line: Line, slot: int | None) -> None:
+        """Runs in each spare. With a slot, it has that rank's environment, and must tell `line` what it has `read`."""
+
+    def prepared(self, told: Message) -> None:
+        """Hears what a spare has told."""
+
+
+class _Spare:
+    def __init__(self, line: Line, slot: int, env: dict[str, str] | None) -> None:
+        self.line = line
+        self.slot = slot
+        #: The environment with which it imports. Without one it imports nothing, and can be any rank.
+        self.env = env
+        #: The variables that those imports read, once they are over.
+        self.read: list[str] | None = [] if env is None else None
+
+    def fits(self, slot: int, env: dict[str, str]) -> bool:
+        if self.line.closed or self.read is None:
+            return False
+        return self.env is None or self.slot == slot and all(self.env.get(v) == env.get(v) for v in self.read)
 
 
 class Template:
     def __init__(self, channel: _socket.socket, contents: Contents) -> None:
         """The template ends, and its ranks with it, when the channel is closed."""
-        self._channel = channel
+        self._channel = Line(channel)
         self._contents = contents
-        self._unread = b""
         self._requests: list[Message] = []
         self._ranks: set[int] = set()
-        self._spares: dict[int, _socket.socket] = {}
-        self._wanted = 0
-        self._held = False
-        self._environment = dict(os.environ)
+        self._spares: dict[int, _Spare] = {}
+        #: Each backup, until it has been reaped. Only the newest has an open line.
+        self._backups: dict[int, Line] = {}
+        #: The environment that each rank is likely to have next.
+        self._slots: list[dict[str, str]] = []
+        self._fleeting: list[str] = []
+        self._lost: list[int] = []
+        #: Whether it is dealing with its children or its channel, which a signal's handler must then leave alone.
+        self.busy = False
+        self._given = dict(os.environ)
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED)
         self._on_child: Any = signal.getsignal(signal.SIGCHLD)
         self._wake = os.pipe()
@@ -71,9 +102,9 @@ class Template:
     def serve(self) -> Message:
         """Returns only in a new rank, with its order."""
         with never_returning_on_error():
-            procfs.show([sys.executable, "(regroup template)"], map("=".join, self._environment.items()))
+            procfs.show([sys.executable, "(regroup template)"], map("=".join, os.environ.items()))
             procfs.adopt_orphans()
-            if fork() != 0:
+            if procfs.fork() != 0:
                 self._keep()
             # Objects in cycles would otherwise never be finalized: a script's open files, for one.
             atexit.register(gc.unfreeze)
@@ -81,31 +112,40 @@ class Template:
             self.watch_children()
             self.send("Hello", pid=os.getpid())
             line = self._run()
-            return self._become_rank(line)
+            order = spare.become_rank(line, self._given)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+            return order
 
     def send(self, tag: str, **fields: object) -> None:
-        with suppress(OSError):
-            self._channel.sendall(_wire.encode({"_tag": tag, **fields}), getattr(_socket, "MSG_NOSIGNAL", 0))
+        with self._undisturbed():
+            self._channel.send({"_tag": tag, **fields})
 
     @property
-    def awaited(self) -> bool:
-        """Whether the supervisor is waiting for the template."""
+    def hurried(self) -> bool:
+        """Whether a restart is under way."""
         return bool(self._requests)
 
+    @property
+    def waited(self) -> float:
+        """For how many seconds a restart has been waiting for nothing but the template."""
+        now = time.monotonic()
+        return max((now - request["at"] for request in self._requests if request["_tag"] == "Settle"), default=0.0)
+
     def listen(self, timeout: float) -> None:
-        """Waits for a request, or for a child to end."""
+        """Waits for a request, for word from a spare, or for a child to end."""
+        importing = {each.line.fileno(): each for each in self._importing()}
         poll = select.poll()
-        for descriptor in (self._channel.fileno(), self._wake[0]):
+        for descriptor in (self._channel.fileno(), self._wake[0], *importing):
             poll.register(descriptor, select.POLLIN)
-        for descriptor, _ in poll.poll(timeout * 1000):
-            data = b""
-            with suppress(ConnectionError):
-                data = os.read(descriptor, 1 << 20)
-            if not data:
-                self._end()
-            if descriptor == self._channel.fileno():
-                *lines, self._unread = (self._unread + data).split(b"\n")
-                self._requests += map(_wire.decode, lines)
+        ready = poll.poll(timeout * 1000)
+        with self._undisturbed():
+            for descriptor, _ in ready:
+                if descriptor == self._wake[0]:
+                    os.read(descriptor, 1 << 16)
+                elif descriptor == self._channel.fileno():
+                    self._hear()
+                elif not importing[descriptor].line.closed:
+                    self._hear_spare(importing[descriptor])
 
     def watch_children(self) -> None:
         """A handler reports exits even during a long import. Call this after one, which may have replaced it."""
@@ -114,150 +154,201 @@ class Template:
             self._on_child = replaced
         signal.set_wakeup_fd(self._wake[1], warn_on_full_buffer=False)
 
-    def _run(self) -> _socket.socket:
+    def dismiss_spares(self) -> None:
+        """They lack what has just been learned. Each ends when it finds its line closed."""
+        for each in list(self._spares.values()):
+            each.line.close()
+
+    @property
+    def has_backup(self) -> bool:
+        return not all(line.closed for line in list(self._backups.values()))
+
+    def back_up(self) -> bool:
+        """Forks a backup in place of the last. It returns a second time, with True, if that one takes over."""
+        self.dismiss_spares()
+        self._drop_backup()
+        with self._undisturbed():
+            pid, line = self._fork()
+            if pid != 0:
+                self._backups[pid] = line
+                return False
+            left = line.wait()
+            line.close()
+            self._requests, self._channel.unread = left["requests"], os.fsencode(left["unread"])
+            return True
+
+    def go_back(self) -> NoReturn:
+        """Ends this process, and has its backup go on. The keeper inherits the ranks."""
+        self.busy = True
+        for pid, line in self._backups.items():
+            if not line.closed:
+                self._channel.send({"_tag": "Hello", "pid": pid})
+                line.send({"requests": self._requests, "unread": os.fsdecode(self._channel.unread)})
+        os._exit(0)
+
+    def _drop_backup(self) -> None:
+        for line in list(self._backups.values()):
+            line.close()
+
+    def _hear(self) -> None:
+        self._requests += [{**request, "at": time.monotonic()} for request in self._channel.receive()]
+        if self._channel.closed:
+            for pid in self._ranks:
+                with suppress(OSError):
+                    os.killpg(pid, signal.SIGKILL)
+            os._exit(0)
+
+    def _hear_spare(self, one: _Spare) -> None:
+        for told in one.line.receive():
+            one.read = told["read"]
+            self._contents.prepared(told)
+        if one.line.closed:
+            self._lost.append(one.slot)
+
+    def _importing(self) -> list[_Spare]:
+        return [each for each in list(self._spares.values()) if each.read is None and not each.line.closed]
+
+    def _run(self) -> Line:
         """Returns only in a spare, with its line to the template."""
         while not self._requests:
             self.listen(60)
         prepare = self._requests.pop(0)
-        self._wanted = prepare["spares"]
+        self._slots, self._fleeting = prepare["ranks"], prepare.get("fleeting", [])
         self._contents.begin(self, prepare)
         active = time.monotonic()
         while True:
-            forking = self.awaited and self._requests[0]["_tag"] == "Fork"
-            if not forking and self._contents.work():
-                self.dismiss_spares()
-                active = time.monotonic()
-            elif self.awaited:
-                request = self._requests.pop(0)
-                active = time.monotonic()
-                if request["_tag"] == "Settle":
-                    self.send("Settled", **self._contents.facts())
-                elif forking and (line := self._start(request["ranks"])) is not None:
+            tag = self._requests[0]["_tag"] if self._requests else None
+            if tag == "Fork":
+                if (line := self._start(self._requests.pop(0)["ranks"])) is not None:
                     return line
-            elif len(self._spares) < self._wanted and time.monotonic() - active >= _QUIET:
-                if (line := self._add_spare()) is not None:
+            elif self._contents.work():
+                self.dismiss_spares()
+            elif tag is not None:
+                self._answer(tag)
+            elif (slot := self._vacancy()) is not None and time.monotonic() - active >= _QUIET:
+                if (line := self._add_spare(slot, self._contents.has_more)) is not None:
                     return line
                 self.listen(0)
+                continue
             else:
                 self.listen(min(max(time.monotonic() - active, 0.02), 1))
+                continue
+            active = time.monotonic()
 
-    def dismiss_spares(self) -> None:
-        """They lack what has just been imported. Each ends when it finds its line closed."""
-        for line in list(self._spares.values()):
-            line.close()
+    def _answer(self, tag: str) -> None:
+        for each in self._importing():
+            each.line.send({"_tag": "Hurry"})
+        if tag == "Hurry":
+            self._contents.foresee()
+        else:
+            # They are importing what each rank would otherwise import for itself.
+            while self._importing():
+                self.listen(1)
+            self.send("Settled", **self._contents.facts())
+        del self._requests[0]
+        # `Fork` follows at once, and must not find an import under way.
+        until = time.monotonic() + 1
+        while tag == "Settle" and not self._requests and time.monotonic() < until:
+            self.listen(until - time.monotonic())
 
-    def _start(self, orders: list[Message]) -> _socket.socket | None:
-        self._wanted = self._wanted and len(orders)
-        started: list[tuple[int, _socket.socket]] = []
-        with self._children_held():
-            for order in orders:
-                while not (ready := [pid for pid, line in self._spares.items() if line.fileno() >= 0]):
-                    if (line := self._add_spare()) is not None:
-                        for _, other in started:
-                            other.close()
+    def _vacancy(self) -> int | None:
+        taken = {each.slot for each in list(self._spares.values()) if not each.line.closed}
+        return next((slot for slot in range(len(self._slots)) if slot not in taken), None)
+
+    def _start(self, orders: list[Message]) -> Line | None:
+        self._slots = self._slots and [order["env"] for order in orders]
+        started: list[int] = []
+        with self._undisturbed():
+            for slot, order in enumerate(orders):
+                while not (
+                    fit := [p for p, s in self._spares.items() if p not in started and s.fits(slot, order["env"])]
+                ):
+                    if (line := self._add_spare(slot, False)) is not None:
                         return line
-                line = self._spares.pop(ready[0])
-                self._ranks.add(ready[0])
-                started.append((ready[0], line))
-                with suppress(OSError):
-                    line.sendall(_wire.encode(order), getattr(_socket, "MSG_NOSIGNAL", 0))
+                started.append(fit[0])
+                self._spares[fit[0]].line.send({"_tag": "Order", **order})
             # Each closes its line once it has its own session and streams, as a spawned process has from the start.
-            for _, line in started:
-                with suppress(OSError):
-                    line.recv(1)
-                line.close()
-            self.send("Forked", pids=[pid for pid, _ in started])
+            for pid in started:
+                line = self._spares.pop(pid).line
+                while not line.closed:
+                    line.receive()
+            self._ranks.update(started)
+            self.send("Forked", pids=started)
+        self.dismiss_spares()
         return None
 
-    def _add_spare(self) -> _socket.socket | None:
-        ours, theirs = _socket.socketpair()
-        # A collection in a rank would write to every object of the template's, and so copy all their pages.
-        gc.freeze()
-        with self._children_held():
-            pid = fork()
+    def _add_spare(self, slot: int, importing: bool) -> Line | None:
+        self._drop_backup()
+        env = None
+        if importing and self._lost.count(slot) < _MAX_LOST_SPARES:
+            env = {name: value for name, value in self._slots[slot].items() if name not in self._fleeting}
+        with self._undisturbed():
+            pid, line = self._fork()
             if pid != 0:
-                self._spares[pid] = ours
-                theirs.close()
+                self._spares[pid] = _Spare(line, slot, env)
                 return None
-            self._ranks.clear()
-            ours.close()
-            return theirs
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, self._on_child or signal.SIG_DFL)
+        self._channel.close()
+        for descriptor in self._wake:
+            os.close(descriptor)
+        if env is not None:
+            spare.adopt(env, self._given)
+            self._given = env
+        self._contents.forked(line, None if env is None else slot)
+        return line
+
+    def _fork(self) -> tuple[int, Line]:
+        """As `os.fork`, with this end of a line between the two."""
+        ours, theirs = map(Line, _socket.socketpair())
+        # A collection in a fork would write to every object of the template's, and so copy all their pages.
+        gc.freeze()
+        pid = procfs.fork()
+        (theirs if pid else ours).close()
+        if pid == 0:
+            self.dismiss_spares()
+            for children in (self._ranks, self._spares, self._backups):
+                children.clear()
+        return pid, ours if pid else theirs
 
     @contextmanager
-    def _children_held(self) -> Iterator[None]:
+    def _undisturbed(self) -> Iterator[None]:
         """Puts off `_reap`, so that no exit is reported before its rank is."""
-        held, self._held = self._held, True
+        busy, self.busy = self.busy, True
         try:
             yield
         finally:
-            self._held = held
+            self.busy = busy
             self._reap()
 
     def _reap(self, *_: object) -> None:
-        if self._held:
+        if self.busy:
             return
+        self.busy = True
         # Not `waitpid(-1)`, which would take the children of a package that runs a program as it is imported.
-        for pid in (*self._ranks, *self._spares):
+        for pid in (*self._ranks, *self._spares, *self._backups):
             with suppress(ChildProcessError):
                 ended, status = os.waitpid(pid, os.WNOHANG)
                 if ended and pid in self._ranks:
                     self._ranks.discard(pid)
                     self._report(pid, status)
+                elif ended and pid in self._backups:
+                    self._backups.pop(pid).close()
                 elif ended:
-                    self._spares.pop(pid).close()
+                    one = self._spares.pop(pid)
+                    self._lost += [one.slot] if one.read is None and not one.line.closed else []
+                    one.line.close()
+        self.busy = False
 
     def _report(self, pid: int, status: int) -> None:
-        self.send("Exited", pid=pid, status=os.waitstatus_to_exitcode(status))
+        self._channel.send({"_tag": "Exited", "pid": pid, "status": os.waitstatus_to_exitcode(status)})
 
     def _keep(self) -> NoReturn:
         with suppress(ChildProcessError):
             while True:
                 self._report(*os.wait())
-        # A write to a closed socket would make the supervisor drop what it has not read yet.
-        with suppress(OSError):
-            self._channel.shutdown(_socket.SHUT_WR)
-            while self._channel.recv(1 << 16):
-                pass
+        self._channel.linger()
         os._exit(0)
-
-    def _end(self) -> NoReturn:
-        for pid in list(self._ranks):
-            with suppress(OSError):
-                os.killpg(pid, signal.SIGKILL)
-        os._exit(0)
-
-    def _become_rank(self, line: _socket.socket) -> Message:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, self._on_child or signal.SIG_DFL)
-        self.dismiss_spares()
-        self._channel.close()
-        for descriptor in self._wake:
-            os.close(descriptor)
-        self._contents.forked()
-
-        text = b""
-        while not text.endswith(b"\n"):
-            text += line.recv(1 << 20) or os._exit(0)
-        order = _wire.decode(text)
-        # Signals that came to the spare were not meant for this rank.
-        for number in signal.sigpending():
-            signal.sigwait([number])
-        os.setsid()
-        for descriptor, path in ((1, order["stdout"]), (2, order["stderr"])):
-            opened = os.open(path, os.O_WRONLY)
-            os.dup2(opened, descriptor)
-            os.close(opened)
-        if order["cpus"]:
-            os.sched_setaffinity(0, order["cpus"])
-        # Only the differences, so that what packages set as they were imported stays.
-        variables = order["env"]
-        for name in self._environment.keys() - variables.keys():
-            os.environ.pop(name, None)
-        os.environ.update({name: value for name, value in variables.items() if self._environment.get(name) != value})
-        procfs.show(order["command"], map("=".join, variables.items()))
-        line.close()
-        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-        return order
 
 
 @contextmanager
@@ -269,10 +360,3 @@ def never_returning_on_error() -> Iterator[None]:
         with suppress(BaseException):
             os.write(2, traceback.format_exc().encode(errors="replace"))
         os._exit(1)
-
-
-def fork() -> int:
-    # Python warns of any thread, but a package that starts one of Python's is kept out, and native pools expect forks.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork()

@@ -24,7 +24,7 @@ export const callerLauncher =
   (host) =>
     Effect.sync(() => {
       const socket = new Socket({ fd: descriptor, readable: true, writable: true })
-      const template = attachTemplate(host, socket, { _tag: "Prepare", spares: 0 })
+      const template = attachTemplate(host, socket, { _tag: "Prepare", ranks: [] })
       const verdictFile = join(folder, "verdict.json")
       /** The local rank and pid of each rank. */
       let processes: Record<number, readonly [number, number]> = {}

@@ -23,11 +23,12 @@ interface Running {
   ready: boolean
 }
 
-/** A restart is also free when a node leaves the job. */
+/** A restart is also free when a node leaves the job, or a warm rank has found a module stale. */
 const isFreeRetry = (outcome: Outcome): boolean =>
   outcome._tag === "Failed" &&
   outcome.retry === "free" &&
   outcome.error._tag !== "NodeLostError" &&
+  outcome.error._tag !== "WorkerGroupStartupFailedError" &&
   outcome.error._tag !== "WorkerHealthCheckFailedError"
 
 /** Forks a Python program's ranks from a template: on restarts, or with `first` from the first start on. */
@@ -77,7 +78,7 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
       const warm = template !== undefined
       const onTrial = warm && trial === "open" && coldTime !== undefined
       running = { warm, onTrial, since: yield* Clock.currentTimeMillis, ready: false }
-      const specs = plain.map((spec) => ({ ...spec, env: { ...spec.env, ...nursery.learning() } }))
+      const specs = plain.map((spec) => ({ ...spec, env: { ...spec.env, ...nursery.learning(spec) } }))
       if (template === undefined) return yield* Effect.tap(cold.start(attempt, specs), nursery.prepare(plain, false))
       return (yield* template.fork(specs)).map((process) => ({ ...process, warm, onTrial }))
     })

@@ -1,23 +1,24 @@
 import * as Schema from "effect/Schema"
+import type { Environment } from "../launcher.js"
 
 /* What the supervisor and a template (python/regroup/_warm) say to each other, as lines of JSON. */
 
 /** The first message. */
 export interface Prepare {
   readonly _tag: "Prepare"
-  /** How many forks to keep waiting. */
-  readonly spares: number
+  /** The environment of each rank for which a fork is to be kept waiting. */
+  readonly ranks: ReadonlyArray<Environment>
   /** The file to which the ranks append what they import. */
   readonly lessons?: string
-  readonly excluded?: ReadonlyArray<string>
-  /** The variables whose reading is to be reported. */
-  readonly watched?: ReadonlyArray<string>
+  /** The variables that are a rank's own, and those that are new in each attempt. */
+  readonly own?: ReadonlyArray<string>
+  readonly fleeting?: ReadonlyArray<string>
   /** No rank has run yet, so go by the script's text. */
   readonly guess?: boolean
 }
 
 export interface Order {
-  readonly env: Readonly<Record<string, string>>
+  readonly env: Environment
   /** The command line of a cold start. */
   readonly command: ReadonlyArray<string>
   readonly args: ReadonlyArray<string>
@@ -32,20 +33,12 @@ export type Request =
   | { readonly _tag: "Hurry" | "Settle" }
   | { readonly _tag: "Fork"; readonly ranks: ReadonlyArray<Order> }
 
-const module = Schema.String
+/** The import of a module did something that forks cannot share. It has been undone, and is left to the ranks. */
+const LeftOut = Schema.TaggedStruct("LeftOut", { module: Schema.String, reason: Schema.String })
+export type LeftOut = typeof LeftOut.Type
 
-/** A module read one of the watched variables as it was imported. */
-const Read = Schema.TaggedStruct("Read", { module, variable: Schema.String })
-
-/** The script set variables before it imported this package, which is left out. `first`: before any other, too. */
-const Configured = Schema.TaggedStruct("Configured", {
-  module,
-  variables: Schema.Array(Schema.String),
-  first: Schema.Boolean
-})
-
-/** The import of a module did something that forks cannot share. The template ends. */
-const Spoiled = Schema.TaggedStruct("Spoiled", { module, reason: Schema.String })
+/** The template holds an import that must be done otherwise, and is too old to undo. It ends. */
+const Spoiled = Schema.TaggedStruct("Spoiled", { reason: Schema.String })
 export type Spoiled = typeof Spoiled.Type
 
 const Settled = Schema.TaggedStruct("Settled", {
@@ -56,12 +49,10 @@ const Settled = Schema.TaggedStruct("Settled", {
 })
 export type Settled = typeof Settled.Type
 
-export type Finding = typeof Read.Type | typeof Configured.Type
-
 export const Report = Schema.Union(
+  /** It comes again whenever another process takes the template's place. */
   Schema.TaggedStruct("Hello", { pid: Schema.Positive }),
-  Read,
-  Configured,
+  LeftOut,
   Spoiled,
   Settled,
   Schema.TaggedStruct("Forked", { pids: Schema.Array(Schema.Positive) }),

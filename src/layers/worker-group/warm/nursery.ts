@@ -8,14 +8,14 @@ import { programCommand } from "../environment.js"
 import type { Command, Environment, ProcessHost, RankSpec } from "../launcher.js"
 import type { Program } from "../options.js"
 import { readText } from "../procfs.js"
-import type { Finding } from "./messages.js"
-import { agrees, attemptVariables, ruledOutBy, templateEnvironment } from "./safety.js"
+import type { LeftOut } from "./messages.js"
+import { fleetingVariables, ownVariables, templateEnvironment, threadsVariable } from "./safety.js"
 import { attachTemplate, type Template } from "./template.js"
 
 /** Keeps a template of the job's script in the background. Its failures are reasons for a cold start. */
 export interface Nursery {
   /** What a rank needs in its environment in order to teach the template its imports. */
-  readonly learning: () => Environment
+  readonly learning: (spec: RankSpec) => Environment
   /** Starts a template like these ranks, unless there is one. With `guess`, no rank has run to learn from. */
   readonly prepare: (specs: ReadonlyArray<RankSpec>, guess: boolean) => Effect.Effect<void>
   /** Waits for a template from which these ranks can safely be forked. */
@@ -26,15 +26,13 @@ export interface Nursery {
   readonly ruleOut: (reason: string) => void
 }
 
-/** Each module that is left out costs one template, since an import cannot be undone. */
-const maxExcluded = 16
+/** Each costs all of a template's imports again. */
+const maxSpoiled = 16
 const maxDeaths = 3
 
 interface Generation {
   readonly template: Template
   readonly env: Environment
-  /** Which module read each of the attempt's variables. */
-  readonly reads: Map<string, string>
   /** The template that takes over when this one is lost. */
   readonly next: Deferred.Deferred<Generation, string>
 }
@@ -52,7 +50,6 @@ export const makeNursery = Effect.fnUntraced(function* (
 ) {
   const fork = yield* FiberSet.makeRuntime()
   const lessons = join(host.folder, "lessons")
-  const excluded: Array<string> = []
   const mentioned = new Set<string>()
   let newest: Deferred.Deferred<Generation, string> | undefined
   let current: Template | undefined
@@ -60,14 +57,17 @@ export const makeNursery = Effect.fnUntraced(function* (
   let ruledOut: string | undefined
   let raised = 0
   let deaths = 0
+  let spoiled = 0
 
   const ruleOut = (reason: string) => {
     ruledOut ??= reason
     current?.retire()
   }
-  const leaveOut = (module: string, reason: string) => {
-    if (!mentioned.has(module)) fork(note(`${module} stays out of the template for warm restarts: ${reason}`))
-    mentioned.add(module)
+  /** A package is named once, however many of its modules stay out. */
+  const leaveOut = ({ module, reason }: LeftOut) => {
+    const [name = module] = module.split(".")
+    if (!mentioned.has(name)) fork(note(`${module} stays out of the template for warm restarts: ${reason}`))
+    mentioned.add(name)
   }
 
   const spawn = Effect.fnUntraced(
@@ -85,7 +85,7 @@ export const makeNursery = Effect.fnUntraced(function* (
   const vet = yield* Effect.cached(
     Effect.gen(function* () {
       if (wrapperUsesRank(program.interpreter)) return yield* Effect.fail(`${program.interpreter} reads the rank`)
-      const env = { ...templateEnvironment([host]), REGROUP_LESSONS: lessons }
+      const env = { ...templateEnvironment(host.env), REGROUP_LESSONS: lessons }
       const { exit } = yield* spawn({ command: program.interpreter, args: ["-c", ""], env })
       yield* exit
       if (!existsSync(lessons)) yield* Effect.fail(`${program.interpreter} does not load sitecustomize from PYTHONPATH`)
@@ -103,7 +103,7 @@ export const makeNursery = Effect.fnUntraced(function* (
       ),
       (server) => Effect.sync(() => server.close())
     )
-    const env = templateEnvironment(specs)
+    const env = templateEnvironment(specs[0]?.env ?? host.env)
     const { args, command } = programCommand(program)
     const { exit } = yield* spawn({
       command,
@@ -112,20 +112,16 @@ export const makeNursery = Effect.fnUntraced(function* (
     })
     const socket = yield* Effect.raceFirst(connected, Effect.zipRight(exit, Effect.fail("the template has died")))
 
-    const reads = new Map<string, string>()
-    const onFinding = (finding: Finding) => {
-      const reason = ruledOutBy(finding, env)
-      if (reason !== undefined) ruleOut(reason)
-      else if (finding._tag === "Read") reads.set(finding.variable, finding.module)
-      else leaveOut(finding.module, `the script sets ${finding.variables.join(", ")} before it imports it`)
+    const variables = {
+      ranks: specs.map(({ env }) => env),
+      own: ownVariables(specs, host.env),
+      fleeting: fleetingVariables
     }
-    const watched = attemptVariables(specs, host.env)
-    const prepare = { _tag: "Prepare", spares: specs.length, lessons, excluded, watched, guess } as const
-    const template = attachTemplate(host, socket, prepare, onFinding)
-    return { template, env, reads, next: yield* Deferred.make<Generation, string>() }
+    const template = attachTemplate(host, socket, { _tag: "Prepare", lessons, guess, ...variables }, leaveOut)
+    return { template, env, next: yield* Deferred.make<Generation, string>() }
   }, Effect.scoped)
 
-  /** Raises templates until one is lost for another reason than a module to leave out. */
+  /** Raises templates until one is lost for another reason than an import to do otherwise. */
   const tend = Effect.fnUntraced(function* (
     first: Deferred.Deferred<Generation, string>,
     specs: ReadonlyArray<RankSpec>,
@@ -140,12 +136,11 @@ export const makeNursery = Effect.fnUntraced(function* (
       const loss = yield* current.lost
       slot = newest = generation.next
       if (loss._tag === "Died" && ++deaths === maxDeaths) ruleOut(`the template has died ${deaths} times`)
-      if (loss._tag === "Spoiled" && excluded.push(loss.module) > maxExcluded) {
-        ruleOut(`more than ${maxExcluded} modules cannot be imported in advance`)
+      if (loss._tag === "Spoiled" && ++spoiled === maxSpoiled) {
+        ruleOut(`the template has been made anew ${spoiled} times, the last since ${loss.reason}`)
       }
       if (ruledOut !== undefined) return yield* Effect.fail(ruledOut)
       if (loss._tag !== "Spoiled") return yield* Effect.fail("the template has died")
-      leaveOut(loss.module, loss.reason)
     }
   })
 
@@ -182,17 +177,15 @@ export const makeNursery = Effect.fnUntraced(function* (
   const ready: Nursery["ready"] = Effect.fnUntraced(function* (specs) {
     if (ruledOut !== undefined) return yield* Effect.fail(ruledOut)
     const generation = yield* latest
-    // Native code reads the thread count, which depends on the number of ranks.
-    for (const [variable, module] of [...generation.reads, ["OMP_NUM_THREADS", "OpenMP"] as const]) {
-      if (!agrees(variable, generation.env, specs)) {
-        return yield* discard(generation, `${module} reads ${variable} when it is imported, and that has changed`)
-      }
+    if (specs.some(({ env }) => env[threadsVariable] !== generation.env[threadsVariable])) {
+      return yield* discard(generation, `OpenMP reads ${threadsVariable} when it is imported, and that has changed`)
     }
     return generation.template
   })
 
   const nursery: Nursery = {
-    learning: () => (ruledOut === undefined ? { REGROUP_LESSONS: lessons } : {}),
+    learning: ({ localRank }) =>
+      ruledOut === undefined ? { REGROUP_LESSONS: lessons, REGROUP_SLOT: `${localRank}` } : {},
     prepare,
     ready,
     hurry: Effect.sync(() => current?.hurry()),

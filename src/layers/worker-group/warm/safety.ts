@@ -1,45 +1,32 @@
 import { workerVariables } from "../../../services/Protocol.js"
 import type { Environment, RankSpec } from "../launcher.js"
-import type { Finding } from "./messages.js"
 
-/** These differ between attempts, or between ranks even where a node has only one. */
-const fleeting: ReadonlySet<string> = new Set([
-  "RANK",
-  "LOCAL_RANK",
-  "ROLE_RANK",
+/** Without these a template, and any Python that one of its packages runs, starts no probe. */
+const probeVariables: ReadonlyArray<string> = [workerVariables.socket, "REGROUP_STACK_FILE"]
+
+/** The variables that are new in each attempt. A module that reads one as it is imported is left to the ranks. */
+export const fleetingVariables: ReadonlyArray<string> = [
   "MASTER_PORT",
   "TORCHELASTIC_RESTART_COUNT",
   "TORCHELASTIC_ERROR_FILE",
-  "REGROUP_STACK_FILE",
+  "REGROUP_LESSONS",
+  "REGROUP_SLOT",
   workerVariables.attempt,
-  // Without it the template starts no probe.
-  workerVariables.socket
-])
-
-/** What a template may know: the variables that every rank shares, and that are likely to stay. */
-export const templateEnvironment = (specs: ReadonlyArray<{ readonly env: Environment }>): Environment =>
-  Object.fromEntries(
-    Object.entries(specs[0]?.env ?? {}).filter(
-      ([name, value]) => !fleeting.has(name) && specs.every(({ env }) => env[name] === value)
-    )
-  )
-
-/** The variables that the launcher sets for an attempt, on top of the job's. */
-export const attemptVariables = (specs: ReadonlyArray<RankSpec>, job: Environment): ReadonlyArray<string> => [
-  ...new Set(specs.flatMap(({ env }) => Object.keys(env).filter((name) => env[name] !== job[name])))
+  ...probeVariables
 ]
 
-/** Whether every rank has the value that the template had. */
-export const agrees = (variable: string, template: Environment, specs: ReadonlyArray<RankSpec>): boolean =>
-  specs.every(({ env }) => env[variable] === template[variable])
+/** Native code reads it as it is loaded, and it changes only with the number of ranks on the node. */
+export const threadsVariable = "OMP_NUM_THREADS"
 
-/** Why a finding rules out warm starts for the whole job, if it does. */
-export const ruledOutBy = (finding: Finding, template: Environment): string | undefined => {
-  if (finding._tag === "Read") {
-    return finding.variable in template ? undefined : `${finding.module} reads ${finding.variable} when it is imported`
-  }
-  // Leaving out a late import costs little. Without torch, or without anything, a template is not worth its memory.
-  return finding.first || finding.module === "torch"
-    ? `the script sets ${finding.variables.join(", ")} before it imports ${finding.module}`
-    : undefined
-}
+/** The launcher sets these for an attempt, but a template can know them. */
+const steadyVariables: ReadonlyArray<string> = [threadsVariable, "TORCHELASTIC_RUN_ID"]
+
+/** A template has the first rank's variables, so that a module which walks them finds all that it would in a rank. */
+export const templateEnvironment = (env: Environment): Environment =>
+  Object.fromEntries(Object.entries(env).filter(([name]) => !probeVariables.includes(name)))
+
+/** The variables that differ between ranks, or after a resize. Each rank's spare imports the modules that read one. */
+export const ownVariables = (specs: ReadonlyArray<RankSpec>, job: Environment): ReadonlyArray<string> =>
+  [...new Set(specs.flatMap(({ env }) => Object.keys(env).filter((name) => env[name] !== job[name])))].filter(
+    (name) => !fleetingVariables.includes(name) && !steadyVariables.includes(name)
+  )

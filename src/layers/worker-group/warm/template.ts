@@ -10,7 +10,7 @@ import { frameParser } from "../frames.js"
 import type { ExitStatus, HostedProcess, ProcessHost, RankSpec } from "../launcher.js"
 import { startupFailure } from "../outlets.js"
 import { processInfo, signal } from "../procfs.js"
-import { type Finding, type Prepare, Report, type Request, type Settled, type Spoiled } from "./messages.js"
+import { type LeftOut, type Prepare, Report, type Request, type Settled, type Spoiled } from "./messages.js"
 
 /** Why a template is of no more use. */
 export type Loss = Spoiled | { readonly _tag: "Died" } | { readonly _tag: "Retired" }
@@ -50,7 +50,7 @@ export const attachTemplate = (
   host: ProcessHost,
   socket: Socket,
   prepare: Prepare,
-  onFinding: (finding: Finding) => void = () => {}
+  onLeftOut: (report: LeftOut) => void = () => {}
 ): Template => {
   const make = <A>() => Deferred.unsafeMake<A>(FiberId.none)
   const lost = make<Loss>()
@@ -91,9 +91,8 @@ export const attachTemplate = (
       case "Hello":
         pid = report.pid
         return retired && retire()
-      case "Read":
-      case "Configured":
-        return onFinding(report)
+      case "LeftOut":
+        return onLeftOut(report)
       case "Spoiled":
         return lose(report)
       case "Settled":

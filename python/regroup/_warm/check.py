@@ -1,0 +1,68 @@
+"""Checks, at each import of a warm rank, that the environment is what the module was prepared with."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from typing import NoReturn
+
+from .. import _probe
+from .._link import Link
+from . import statements, variables
+from .history import History, Use
+from .learner import Learner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._wire import Message
+
+#: The seconds for which a rank waits to be stopped.
+_PATIENCE = 30
+
+
+class Check:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._unreached = set(history.imports)
+        self._prepared_with = dict(os.environ)
+
+    def take_order(self, order: Message) -> None:
+        self._order = order
+        self._pid, self._folder = os.getpid(), os.getcwd()
+        self._moved = set(variables.differing(self._prepared_with, order["env"]))
+
+    def start(self, learner: Learner) -> None:
+        self._learner = learner
+        statements.watch(self._unreached, self._imported)
+
+    def _imported(self, module: str) -> None:
+        """In a cold rank this is when the module, and all that it imports, would read and set their variables."""
+        uses = self._history.reach(module, self._unreached)
+        written = {write for use in uses for write in use.writes.items()}
+        for use in uses:
+            for variable in (*use.conflicts(variables.changes), *(self._moved & use.reads)):
+                if (variable, use.step.changes.get(variable, False)) not in written:
+                    self._start_again(use, variable)
+        for use in uses:
+            for variable, value in use.writes.items():
+                variables.put(variable, value)
+            for copy, copied in use.copies:
+                for name in variables.differing(copied, os.environ):
+                    copy.update({name: os.environ[name]}) if name in os.environ else copy.pop(name, None)
+
+    def _start_again(self, use: Use, variable: str) -> NoReturn:
+        """A rank that has met no other yet can start again alone. Otherwise the supervisor restarts them all."""
+        self._learner.note_stale(variable)
+        env = self._order["env"]
+        rank = (env["REGROUP_SOCKET"], int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["REGROUP_ATTEMPT"]))
+        link = _probe.link() or Link(*rank)
+        c10d = sys.modules.get("torch.distributed.distributed_c10d")
+        alone = os.getpid() == self._pid and not link._ready and not (c10d and c10d.is_initialized())
+        link.send("Stale", module=use.module[:200], variable=variable[:200], alone=alone)
+        link.flush(5)
+        if not alone:
+            time.sleep(_PATIENCE)
+            os._exit(1)
+        os.chdir(self._folder)
+        os.execvpe(self._order["command"][0], self._order["command"], env)

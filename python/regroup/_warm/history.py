@@ -1,0 +1,103 @@
+"""What the imports of a template did: which module imported which, and how each used the environment."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from . import variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .variables import Changes
+
+#: Libraries read these as a process group or a device is opened, which never happens in a template.
+_READ_LATER = frozenset(["MASTER_ADDR", "MASTER_PORT", "CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES"])
+
+
+@functools.cache
+def _library_names(path: str, variable: str) -> bool:
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(os.fsencode(variable) + b"\0") >= 0
+    except (OSError, ValueError):
+        return True
+
+
+@functools.cache
+def _words(path: str) -> frozenset[str]:
+    try:
+        with open(path, "rb") as file:
+            return frozenset(word.decode() for word in re.findall(rb"\w+", file.read()))
+    except OSError:
+        return frozenset()
+
+
+def source_names(path: str, variable: str) -> bool:
+    """Whether the file has the name, or a prefix such as `TQDM_`. Libraries of settings spell it in lower case."""
+    prefixes = [variable[: end + 1] for end, letter in enumerate(variable) if letter == "_" and end > 0]
+    return not _words(path).isdisjoint([variable, *prefixes, *([variable.lower()] if prefixes else [])])
+
+
+class Step:
+    """One import that the template began itself, with all that it led to."""
+
+    def __init__(self, number: int, attempt: int, changes: Changes) -> None:
+        self.number = number
+        #: The newest attempt that had taught anything by then.
+        self.attempt = attempt
+        self.changes = changes
+        #: The variables that its modules set, even for a while.
+        self.touched: set[str] = set()
+
+
+class Use:
+    """How one module used the environment as it was imported."""
+
+    def __init__(self, module: str, step: Step) -> None:
+        self.module = module
+        self.step = step
+        self.reads: set[str] = set()
+        self.writes: dict[str, str | None] = {}
+        #: Files whose code can read variables unseen: it is native, starts programs, or has walked `os.environ`.
+        self.libraries: Collection[str] = ()
+        self.sources: set[str] = set()
+        #: The copies of the environment that it has kept, each with what was copied.
+        self.copies: list[tuple[dict[str, str], dict[str, str]]] = []
+
+    def may_read(self, variable: str) -> bool:
+        if variable in self.reads:
+            return True
+        return variable not in self.step.touched and (
+            any(source_names(path, variable) for path in self.sources)
+            or (variable not in _READ_LATER and any(_library_names(path, variable) for path in self.libraries))
+        )
+
+    def conflicts(self, changes: Changes) -> Iterator[str]:
+        """The variables by which an import with these changes might have gone otherwise."""
+        return filter(self.may_read, variables.differing(self.step.changes, changes))
+
+
+class History:
+    def __init__(self) -> None:
+        #: Every module, and those that it imported.
+        self.imports: dict[str, set[str]] = {}
+        self.uses: dict[str, Use] = {}
+
+    def use(self, module: str, step: Step) -> Use:
+        if module not in self.uses:
+            self.uses[module] = Use(module, step)
+        return self.uses[module]
+
+    def reach(self, module: str, unreached: set[str]) -> list[Use]:
+        """The uses of a module and of all that it imports, the earliest first. It takes them out of `unreached`."""
+        reached: set[str] = set()
+        latest = {module} & unreached
+        while latest:
+            reached |= latest
+            unreached -= latest
+            latest = unreached & set().union(*map(self.imports.__getitem__, latest))
+        return [use for name, use in self.uses.items() if name in reached]

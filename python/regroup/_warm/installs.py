@@ -1,0 +1,77 @@
+"""Notices packages that have been installed, replaced or edited since the template imported them."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+
+from . import learner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._wire import Message
+
+
+def _stamp(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return []
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+class Installs:
+    def __init__(self) -> None:
+        #: The file of each module, as it was just before its import.
+        self._files: dict[str, list[int]] = {}
+        #: Those of them that any installer replaces.
+        self._entries: set[str] = set()
+        #: The folders in which a new file could be found in place of a module, or of none: their stamps and contents.
+        self._folders: dict[str, tuple[list[int], list[str]]] = {}
+        self._sought: set[str] = set()
+        # Python leaves it off the path until it exists.
+        self._user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+
+    def note(self, name: str, path: Sequence[str] | None, spec: ModuleSpec | None) -> None:
+        """Hears the answer to each search for a module."""
+        parent, _, own = name.rpartition(".")
+        is_entry = path is None or vars(sys.modules.get(parent, sys)).get("__file__") is None
+        if is_entry or spec is None:
+            self._sought.add(own)
+            for folder in [*sys.path, *self._user] if path is None else path:
+                if folder not in self._folders and learner.is_installed(f"{folder}{os.sep}"):
+                    self._folders[folder] = (_stamp(folder), _listing(folder))
+        if spec is not None and spec.origin and learner.is_package(spec.origin):
+            self._files.setdefault(spec.origin, _stamp(spec.origin))
+            if is_entry:
+                self._entries.add(spec.origin)
+
+    def changed(self, every_file: bool) -> str | None:
+        """A file by which a new interpreter would import something else."""
+        for folder, (stamp, listing) in self._folders.items():
+            if _stamp(folder) != stamp:
+                for entry in sorted(set(_listing(folder)).symmetric_difference(listing)):
+                    if entry.endswith(".pth") or entry.partition(".")[0] in self._sought:
+                        return os.path.join(folder, entry)
+        paths = self._files if every_file else self._entries
+        return next((path for path in paths if _stamp(path) != self._files[path]), None)
+
+    def hand_over(self) -> Message:
+        """What a spare has noted, for its template to `take_over`."""
+        return {"files": self._files, "entries": [*self._entries], "folders": self._folders, "sought": [*self._sought]}
+
+    def take_over(self, noted: Message) -> None:
+        self._files = {**noted["files"], **self._files}
+        self._folders = {**noted["folders"], **self._folders}
+        self._entries.update(noted["entries"])
+        self._sought.update(noted["sought"])

@@ -1,0 +1,40 @@
+"""How a fork of the template becomes a rank."""
+
+from __future__ import annotations
+
+import os
+import signal
+
+from . import procfs
+from .line import Line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._wire import Message
+
+
+def adopt(env: dict[str, str], given: dict[str, str]) -> None:
+    """Changes only the differences, so that what the caller of `launch` has set since it began stays."""
+    for name in given.keys() - env.keys():
+        os.environ.pop(name, None)
+    os.environ.update({name: value for name, value in env.items() if given.get(name) != value})
+
+
+def become_rank(line: Line, given: dict[str, str]) -> Message:
+    """Waits for an order, and gives it. `given` is the environment that the launcher has given this process so far."""
+    while (order := line.wait())["_tag"] != "Order":
+        pass
+    # Signals that came to the spare were not meant for this rank.
+    for number in signal.sigpending():
+        signal.sigwait([number])
+    os.setsid()
+    for descriptor, path in ((1, order["stdout"]), (2, order["stderr"])):
+        opened = os.open(path, os.O_WRONLY)
+        os.dup2(opened, descriptor)
+        os.close(opened)
+    if order["cpus"]:
+        os.sched_setaffinity(0, order["cpus"])
+    line.close()
+    adopt(order["env"], given)
+    procfs.show(order["command"], map("=".join, order["env"].items()))
+    return order
