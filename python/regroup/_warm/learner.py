@@ -100,6 +100,9 @@ class Learner:
     def note_stale(self, variable: str) -> None:
         append(self._path, "stale", variable, self._attempt)
 
+    def leave_to_ranks(self, module: str) -> None:
+        append(self._path, "rank", module)
+
     def _note_import(self, name: str, place: str) -> None:
         if self._changes is not variables.changes:
             self._changes = variables.changes

@@ -54,8 +54,10 @@ class Lesson:
 
 
 class Lessons:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, first: int) -> None:
+        """The imports of attempts before `first` are passed over: that one was cold, and packages may have changed."""
         self.path = path
+        self._first = first
         #: In the order in which their imports began.
         self.modules: dict[str, Lesson] = {}
         self.own: set[str] = set()
@@ -104,7 +106,7 @@ class Lessons:
         if text not in self._changes:
             self._changes[text] = _wire.decode(text.encode())
         changes, old = self._changes[text], self.modules.get(name)
-        if old is not None and int(attempt) < old.attempt:
+        if int(attempt) < max(self._first, old.attempt if old else 0):
             return False
         is_new = old is None or old.changes.get(int(slot)) != changes
         if old is None or int(attempt) > old.attempt:

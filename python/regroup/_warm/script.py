@@ -7,16 +7,16 @@ import os
 import sys
 import time
 from collections import deque
-from contextlib import nullcontext, suppress
-from importlib.machinery import PathFinder
+from contextlib import nullcontext
 from typing import NoReturn
 
 from . import learner
 from .check import Check
 from .imports import Importer, Limits
-from .lessons import Lesson, Lessons, within
+from .lessons import Lesson, Lessons
 from .line import Line
 from .pace import Pace, interrupted_by
+from .places import Places, script_folder
 from .printed import Printed
 from .template import Contents, Template, never_returning_on_error
 
@@ -30,8 +30,6 @@ _BACKUP_EVERY = 0.1
 _ALLOWANCE = 0.5
 #: A look at every file is good for this many seconds. One at those that an installer replaces is never spared.
 _FRESH = 1
-
-_NEVER_HIDDEN = frozenset(["regroup", "sitecustomize", "__main__", *sys.builtin_module_names])
 
 
 def hold(address: str) -> Check:
@@ -49,27 +47,17 @@ def hold(address: str) -> Check:
         return packages.check
 
 
-def _script_folder() -> str:
-    """What Python puts first on the path once `sitecustomize` is over."""
-    script = os.path.realpath(sys.argv[0])
-    return os.getcwd() if sys.argv[0] in ("-m", "-c") else script if os.path.isdir(script) else os.path.dirname(script)
-
-
 class _Packages(Contents):
     def begin(self, template: Template, prepare: Message) -> None:
         self._template = template
         self._own_variables, self._fleeting = set(prepare["own"]), set(prepare["fleeting"])
-        self._own_folders = [each for each in (_script_folder(), *sys.path) if not learner.is_installed(each + os.sep)]
-        self._lessons = Lessons(prepare["lessons"])
+        self._lessons = Lessons(prepare["lessons"], int(os.environ["REGROUP_ATTEMPT"]))
         self._queue: deque[str] = deque()
         self._tried: set[str] = set()
-        #: The top-level names that ranks find elsewhere than the template does.
-        self._elsewhere: set[str] = set()
-        #: Those of them that the template has from a place of its own.
-        self._displaced: set[str] = set()
+        self._places = Places(self._lessons)
         self._pace = Pace(self._lessons.path, lambda time: template.listen(0 if template.hurried else time))
         limits = Limits(self._own_variables, self._fleeting, self._pace.keep, self._refused, self._undo)
-        self._importer = Importer(self._lessons, _script_folder(), limits)
+        self._importer = Importer(self._lessons, script_folder(), limits)
         self.printed = Printed(self._lessons.path)
         #: The importer's last step that the backup has, and the time of the steps since.
         self._backed_up, self._at_risk = 0, 0.0
@@ -106,7 +94,10 @@ class _Packages(Contents):
 
     def facts(self) -> Message:
         every_file = time.monotonic() - self._looked_at > _FRESH
-        return {"changed": self._changed or self._importer.installs.changed(every_file), "hidden": self._hidden()}
+        return {
+            "changed": self._changed or self._importer.installs.changed(every_file),
+            "hidden": self._places.hidden(self._importer.sought),
+        }
 
     def forked(self, line: Line, slot: int | None) -> None:
         importer = self._importer
@@ -148,12 +139,7 @@ class _Packages(Contents):
         is_known = name in sys.modules or name in self._importer.history.imports
         if name in self._tried or (is_known and not lesson.members) or self._lessons.is_left(name, "rank"):
             return False
-        if lesson.place and name not in self._elsewhere:
-            spec = learner.resolve(name, None)
-            # If the template finds none, the module is in a folder that a package puts on the path, as setuptools does.
-            if spec is None or learner.place_of(spec) != lesson.place:
-                self._elsewhere.add(name)
-        return not (within(name, self._elsewhere) or within(name, self._lessons.own))
+        return self._places.agree(lesson)
 
     def _is_doubtful(self, lesson: Lesson) -> bool:
         """Whether a restart may gain nothing from it: it is not needed at once, or it may have to be undone."""
@@ -189,23 +175,23 @@ class _Packages(Contents):
             self._compare(self._lessons.modules.get(name))
 
     def _study(self) -> None:
-        unsteady = self._lessons.unsteady
-        for lesson in self._lessons.read():
+        lessons, uses = self._lessons, self._importer.history.uses
+        unsteady, left = lessons.unsteady, set(lessons.left["rank"])
+        for lesson in lessons.read():
             self._queue.append(lesson.name)
             self._compare(lesson)
-        for variable in self._lessons.unsteady - unsteady:
+        unsteady, left = lessons.unsteady - unsteady, lessons.left["rank"] - left
+        if unsteady or left:
             self._template.dismiss_spares()
-            for use in self._importer.history.uses.values():
-                if use.may_read(variable):
-                    self._go_back_before(use.step.number, f"the script sets {variable} anew in each attempt")
+            for use in uses.values():
+                if use.module in left or any(map(use.may_read, unsteady)):
+                    self._go_back_before(use.step.number, f"{use.module} reads a variable that the script sets anew")
 
     def _compare(self, lesson: Lesson | None) -> None:
         """Makes sure that a module was imported as every rank would have imported it."""
         if lesson is None or lesson.name not in self._importer.history.imports:
             return
-        spec = getattr(sys.modules.get(lesson.name), "__spec__", None) if lesson.place else None
-        if spec is not None and spec.name == lesson.name and learner.place_of(spec) != lesson.place:
-            self._displaced.add(lesson.name)
+        self._places.compare(lesson)
         use = self._importer.history.uses.get(lesson.name)
         if use is None:
             return
@@ -226,16 +212,3 @@ class _Packages(Contents):
     def _refused(self, to: str, module: str, reason: str) -> None:
         if to == "rank":
             self._template.send("LeftOut", module=module, reason=reason)
-
-    def _hidden(self) -> str | None:
-        """A module of the user's that a new interpreter would find in place of one that the template has."""
-        taken = self._importer.sought | sys.modules.keys()
-        for name in (self._lessons.own & taken) | self._displaced:
-            return name
-        for folder in self._own_folders:
-            with suppress(OSError):
-                for name in taken.intersection(entry.partition(".")[0] for entry in os.listdir(folder)):
-                    spec = PathFinder.find_spec(name, [folder]) if name not in _NEVER_HIDDEN else None
-                    if spec is not None and spec.origin is not None:
-                        return name
-        return None

@@ -1,0 +1,56 @@
+"""Makes sure that each name means the same module in the template as it would in a rank."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from importlib.machinery import PathFinder
+
+from . import learner
+from .lessons import Lesson, Lessons, within
+
+_NEVER_HIDDEN = frozenset(["regroup", "sitecustomize", "__main__", *sys.builtin_module_names])
+
+
+def script_folder() -> str:
+    """What Python puts first on the path once `sitecustomize` is over."""
+    script = os.path.realpath(sys.argv[0])
+    return os.getcwd() if sys.argv[0] in ("-m", "-c") else script if os.path.isdir(script) else os.path.dirname(script)
+
+
+class Places:
+    def __init__(self, lessons: Lessons) -> None:
+        self._lessons = lessons
+        self._own_folders = [each for each in (script_folder(), *sys.path) if not learner.is_installed(each + os.sep)]
+        #: The top-level names that ranks find elsewhere than the template would, and those that it has already loaded.
+        self._elsewhere: set[str] = set()
+        self._displaced: set[str] = set()
+
+    def agree(self, lesson: Lesson) -> bool:
+        """Whether the template would find the module that the rank did."""
+        if lesson.place and lesson.name not in self._elsewhere:
+            spec = learner.resolve(lesson.name, None)
+            # If the template finds none, the module is in a folder that a package puts on the path, as setuptools does.
+            if spec is None or learner.place_of(spec) != lesson.place:
+                self._elsewhere.add(lesson.name)
+        return not (within(lesson.name, self._elsewhere) or within(lesson.name, self._lessons.own))
+
+    def compare(self, lesson: Lesson) -> None:
+        """For a module that the template has loaded."""
+        spec = getattr(sys.modules.get(lesson.name), "__spec__", None) if lesson.place else None
+        if spec is not None and spec.name == lesson.name and learner.place_of(spec) != lesson.place:
+            self._displaced.add(lesson.name)
+
+    def hidden(self, sought: set[str]) -> str | None:
+        """A module of the user's that a new interpreter would find in place of one that the template has sought."""
+        taken = sought | sys.modules.keys()
+        for name in (self._lessons.own & taken) | self._displaced:
+            return name
+        for folder in self._own_folders:
+            with suppress(OSError):
+                for name in taken.intersection(entry.partition(".")[0] for entry in os.listdir(folder)):
+                    spec = PathFinder.find_spec(name, [folder]) if name not in _NEVER_HIDDEN else None
+                    if spec is not None and spec.origin is not None:
+                        return name
+        return None
