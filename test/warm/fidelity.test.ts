@@ -123,17 +123,20 @@ fail_until(1)`
   it("is the first too with --warm on, with the imports at the head of the script", async () => {
     const files = {
       "site-packages/early.py": "import os; pid = os.getpid()",
-      "site-packages/late.py": "import os; mode = os.environ.get('TUNING')",
+      "site-packages/late.py": "import os; pid, mode = os.getpid(), os.environ.get('TUNING')",
+      "mine.py": "from lazy import part",
+      "site-packages/lazy/__init__.py": "def __getattr__(name):\n    from .inner import pid\n    return pid",
+      "site-packages/lazy/inner.py": "import os; pid = os.getpid()",
       "train.py": `"""Trains."""
 import os, early
 os.environ["TUNING"] = "set"
-import late
+import late, mine
 from helpers import *
-say(preloaded=early.pid != os.getpid(), mode=late.mode)`
+say(preloaded=[pid != os.getpid() for pid in (early.pid, late.pid, mine.part)], mode=late.mode)`
     }
     const { said, warm } = await startJob(files, ["--max-restarts=0", "--warm=on", "train.py"]).outcome()
     expect(warm).toEqual([true])
-    expect(said).toMatchObject(Array(2).fill({ preloaded: true, mode: "set" }))
+    expect(said).toMatchObject(Array(2).fill({ preloaded: [true, true, true], mode: "set" }))
   })
 })
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 from .. import _probe
 from .._link import Link
 from . import statements, variables
-from .history import History, Use
+from .history import Reach, Use
 from .learner import Learner
 
 TYPE_CHECKING = False
@@ -22,9 +22,8 @@ _PATIENCE = 30
 
 
 class Check:
-    def __init__(self, history: History) -> None:
-        self._history = history
-        self._unreached = set(history.imports)
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
         self._prepared_with = dict(os.environ)
 
     def take_order(self, order: Message) -> None:
@@ -34,15 +33,18 @@ class Check:
 
     def start(self, learner: Learner) -> None:
         self._learner = learner
-        statements.watch(self._unreached, self._imported)
+        statements.watch(self._reach.modules, self._imported)
 
     def _imported(self, module: str) -> None:
         """In a cold rank this is when the module, and all that it imports, would read and set their variables."""
-        uses = self._history.reach(module, self._unreached)
+        uses = self._reach.take(module)
+        if not uses:
+            return
         written = {write for use in uses for write in use.writes.items()}
         for use in uses:
-            for variable in (*use.conflicts(variables.changes), *(self._moved & use.reads)):
-                if (variable, use.step.changes.get(variable, False)) not in written:
+            prepared = use.step.changes
+            for variable in (*variables.differing(prepared, variables.changes), *(self._moved & use.reads)):
+                if (variable, prepared.get(variable, False)) not in written and use.may_read(variable):
                     self._start_again(use, variable)
         for use in uses:
             for variable, value in use.writes.items():

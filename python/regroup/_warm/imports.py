@@ -10,7 +10,7 @@ from typing import NoReturn
 from .. import _imports
 from . import learner, procfs, statements, variables
 from .hazards import Hazards
-from .history import History, Step
+from .history import History, Reach, Step
 from .hooks import Hooks
 from .installs import Installs
 from .lessons import Lessons, within
@@ -40,15 +40,20 @@ class Importer:
         self._root = ""
         self._loaded: dict[str, ModuleSpec] = {}
         self._mapped = procfs.mapped_files()
-        #: In a spare, the template's modules whose writes to the environment it has not repeated.
-        self._inherited: set[str] = set()
+        self._reach: Reach | None = None
+        #: In a spare, the template's modules, whose writes to the environment its own imports must see.
+        self._inherited = Reach(self.history)
         variables.follow()
 
     def go_on_in_spare(self, limits: Limits) -> None:
         self.limits = limits
         self.installs = Installs()
-        self._inherited = set(self.history.imports)
+        self._inherited = self.reach()
         variables.follow()
+
+    def reach(self) -> Reach:
+        self._reach = self._reach or Reach(self.history)
+        return self._reach
 
     def finish(self) -> None:
         self._hooks.remove()
@@ -57,7 +62,7 @@ class Importer:
     def load(self, name: str, changes: Changes, members: Sequence[str] = ()) -> None:
         """Imports a module as a rank did that had made these changes, and then takes them back."""
         self.steps += 1
-        self._root, self._loaded = name, {}
+        self._root, self._loaded, self._reach = name, {}, None
         step = Step(self.steps, self._lessons.newest, changes)
         watched = self.limits.own | self.limits.fleeting | self._lessons.unsteady
         variables.become(changes)
@@ -126,10 +131,9 @@ class Importer:
         for importer in importing():
             self.history.imports.setdefault(name_of(importer), set()).add(name)
             break
-        if name in self._inherited:
-            for use in self.history.reach(name, self._inherited):
-                for variable in use.writes.keys() - variables.changes.keys():
-                    variables.put(variable, use.writes[variable])
+        for use in self._inherited.take(name):
+            for variable in use.writes.keys() - variables.changes.keys():
+                variables.put(variable, use.writes[variable])
 
     def _read(self, module: str, variable: str) -> None:
         to = "spare" if variable in self.limits.own else "rank"

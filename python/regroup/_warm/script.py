@@ -10,7 +10,7 @@ from collections import deque
 from contextlib import nullcontext
 from typing import NoReturn
 
-from . import learner
+from . import learner, variables
 from .check import Check
 from .imports import Importer, Limits
 from .lessons import Lesson, Lessons
@@ -81,7 +81,7 @@ class _Packages(Contents):
                 self._queue.popleft()
                 self.has_more = True
                 self._template.dismiss_spares()
-            elif self._is_doubtful(lesson) and self._is_overdue():
+            elif self._is_doubtful(lesson) and self.is_overdue():
                 return False
             else:
                 self._load(lesson)
@@ -99,6 +99,9 @@ class _Packages(Contents):
             "hidden": self._places.hidden(self._importer.sought),
         }
 
+    def forking(self) -> None:
+        self._importer.reach()
+
     def forked(self, line: Line, slot: int | None) -> None:
         importer = self._importer
         importer.streams.part()
@@ -109,7 +112,7 @@ class _Packages(Contents):
         for folder, finder in list(sys.path_importer_cache.items()):
             if finder is None or not learner.is_installed(folder + os.sep):
                 del sys.path_importer_cache[folder]
-        self.check = Check(importer.history)
+        self.check = Check(importer.reach())
 
     def prepared(self, told: Message) -> None:
         self._importer.installs.take_over(told["installs"])
@@ -131,6 +134,7 @@ class _Packages(Contents):
                 self.printed.keep()
         uses = [use for use in importer.history.uses.values() if use.step.number > inherited]
         read = [variable for variable in self._own_variables if any(use.may_read(variable) for use in uses)]
+        importer.reach()
         line.send({"read": read, "installs": importer.installs.hand_over(), "sought": [*importer.sought]})
 
     def _is_due(self, lesson: Lesson) -> bool:
@@ -145,7 +149,7 @@ class _Packages(Contents):
         """Whether a restart may gain nothing from it: it is not needed at once, or it may have to be undone."""
         return lesson.late or self._has_undone
 
-    def _is_overdue(self) -> bool:
+    def is_overdue(self) -> bool:
         return self._template.waited > self._saved + _ALLOWANCE
 
     def _load(self, lesson: Lesson) -> None:
@@ -160,7 +164,7 @@ class _Packages(Contents):
         def look() -> None:
             if not template.busy:
                 template.listen(0)
-                if self._is_overdue():
+                if self.is_overdue():
                     importer.undo()
 
         self._tried.add(self._queue.popleft())
@@ -195,7 +199,8 @@ class _Packages(Contents):
         use = self._importer.history.uses.get(lesson.name)
         if use is None:
             return
-        for variable in (each for changes in lesson.changes.values() for each in use.conflicts(changes)):
+        differing = {name for own in lesson.changes.values() for name in variables.differing(use.step.changes, own)}
+        for variable in filter(use.may_read, differing):
             if lesson.attempt <= use.step.attempt:
                 self._lessons.leave("spare", [lesson.name])
             self._go_back_before(use.step.number, f"{lesson.name} reads {variable}, which the script sets otherwise")

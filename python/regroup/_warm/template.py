@@ -49,12 +49,19 @@ class Contents:
         """Does one piece of outstanding work, and says whether there was any."""
         return False
 
+    def is_overdue(self) -> bool:
+        """Whether a restart has waited for as long as the template can save it."""
+        return True
+
     def foresee(self) -> None:
         """Hears that `facts` will soon be asked for."""
 
     def facts(self) -> Message:
         """The fields of `Settled`."""
         return {"changed": None, "hidden": None}
+
+    def forking(self) -> None:
+        """Runs before each spare is forked."""
 
     def forked(self, line: Line, slot: int | None) -> None:
         """Runs in each spare. With a slot, it has that rank's environment, and must tell `line` what it has `read`."""
@@ -67,15 +74,13 @@ class _Spare:
     def __init__(self, line: Line, slot: int, env: dict[str, str] | None) -> None:
         self.line = line
         self.slot = slot
-        #: The environment with which it imports. Without one it imports nothing, and can be any rank.
+        #: The environment with which it imports. Without one it imports nothing.
         self.env = env
         #: The variables that those imports read, once they are over.
         self.read: list[str] | None = [] if env is None else None
 
-    def fits(self, slot: int, env: dict[str, str]) -> bool:
-        if self.line.closed or self.read is None:
-            return False
-        return self.env is None or self.slot == slot and all(self.env.get(v) == env.get(v) for v in self.read)
+    def fits(self, env: dict[str, str]) -> bool:
+        return self.read is not None and all((self.env or {}).get(name) == env.get(name) for name in self.read)
 
 
 class Template:
@@ -242,8 +247,8 @@ class Template:
             self._contents.foresee()
         else:
             # They are importing what each rank would otherwise import for itself.
-            while self._importing():
-                self.listen(1)
+            while self._importing() and not self._contents.is_overdue():
+                self.listen(0.05)
             self.send("Settled", **self._contents.facts())
         del self._requests[0]
         # `Fork` follows at once, and must not find an import under way.
@@ -259,14 +264,15 @@ class Template:
         self._slots = self._slots and [order["env"] for order in orders]
         started: list[int] = []
         with self._undisturbed():
+            waiting = {each.slot: pid for pid, each in self._spares.items() if not each.line.closed}
             for slot, order in enumerate(orders):
-                while not (
-                    fit := [p for p, s in self._spares.items() if p not in started and s.fits(slot, order["env"])]
-                ):
+                pid = waiting.get(slot)
+                if pid is None or not self._spares[pid].fits(order["env"]):
                     if (line := self._add_spare(slot, False)) is not None:
                         return line
-                started.append(fit[0])
-                self._spares[fit[0]].line.send({"_tag": "Order", **order})
+                    pid = next(reversed(self._spares))
+                started.append(pid)
+                self._spares[pid].line.send({"_tag": "Order", **order})
             # Each closes its line once it has its own session and streams, as a spawned process has from the start.
             for pid in started:
                 line = self._spares.pop(pid).line
@@ -279,6 +285,7 @@ class Template:
 
     def _add_spare(self, slot: int, importing: bool) -> Line | None:
         self._drop_backup()
+        self._contents.forking()
         env = None
         if importing and self._lost.count(slot) < _MAX_LOST_SPARES:
             env = {name: value for name, value in self._slots[slot].items() if name not in self._fleeting}
