@@ -1,11 +1,19 @@
 import type * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
+import type * as Scope from "effect/Scope"
 import { Millis, Rank, Ranks } from "../errors/fields.js"
 import { JobError } from "../errors/job.js"
 
 /** A node's share of an attempt: `size` ranks from `firstRank` on. */
 export const NodeShare = Schema.Struct({ host: Schema.String, firstRank: Rank, size: Schema.NonNegativeInt })
 export type NodeShare = typeof NodeShare.Type
+
+/** Where the launcher serves PyTorch's store, at the master's address. */
+export interface TorchStore {
+  readonly port: number
+  /** A free port, on which rank 0 hosts the store if its torch speaks another protocol. */
+  readonly fallbackPort: number
+}
 
 /** One try at the job, as one node sees it. */
 export interface Attempt {
@@ -21,8 +29,17 @@ export interface Attempt {
   readonly nodeRank: number
   /** This node's global ranks, by local rank. */
   readonly ranks: ReadonlyArray<number>
-  /** Where rank 0 hosts PyTorch's store. Workers that are fibers have none. */
+  /** Where nodes have different roles: how many ranks of this node's role come before it, and how many there are. */
+  readonly role?: { readonly firstRank: number; readonly worldSize: number } | undefined
+  /** Where rank 0 can host PyTorch's store, if the launcher does not. Workers that are fibers have none. */
   readonly master: { readonly address: string; readonly port: number } | undefined
+  /**
+   * Has the first node serve an empty store until the scope closes, and tells any node where. `onRefusal` hears why a
+   * client was cut off. It fails if the port cannot be had.
+   */
+  readonly serveTorchStore?:
+    | ((onRefusal: (reason: string) => void) => Effect.Effect<TorchStore, Error, Scope.Scope>)
+    | undefined
   /** The network interface that reaches the other nodes, where gloo would not choose it by itself. */
   readonly networkInterface?: string | undefined
   /** Across nodes: returns once the attempt is known to be live, and never on a node that was cut off. */

@@ -74,7 +74,6 @@ it.skipIf(lacks("torch"))("gives the workers the variables that torchrun gives t
   expect(ours).toMatchObject({
     ...Object.fromEntries(contract),
     MASTER_PORT: expect.stringMatching(/^\d+$/),
-    TORCHELASTIC_USE_AGENT_STORE: "False",
     TORCHELASTIC_ERROR_FILE: expect.stringMatching(/\/logs\/[^/]+\/attempt_0\/1\/error.json$/)
   })
 })

@@ -78,7 +78,7 @@ describe.skipIf(lacks("python"))("the restart flags", () => {
     expect((await run("1h")).result).toMatchObject({ status: "failed", attempts: { length: 2 } })
   })
 
-  it("ten jobs started together get ten ports", async () => {
+  it("ten jobs started together get ten ports, also for rank 0 to bind", async () => {
     const meeting = workspace()
     // Like rank 0, each binds its port late: only once all ten have been given theirs.
     const script = `
@@ -93,7 +93,8 @@ try:
 finally:
     meet("bound")
 print(os.environ["MASTER_PORT"])`
-    const jobs = await Promise.all(Array.from({ length: 10 }, () => runScript(script, "")))
+    const env = { TORCH_DISABLE_SHARE_RDZV_TCP_STORE: "1" }
+    const jobs = await Promise.all(Array.from({ length: 10 }, () => runScript(script, "", { env })))
     expect(jobs.map(({ code }) => code)).toEqual(Array(10).fill(0))
     expect(new Set(jobs.map(({ stdout }) => stdout)).size).toBe(10)
   })

@@ -35,7 +35,7 @@ describe("a job of a fixed size", () => {
     const before = await last.up(0)
     expect(before).toMatchObject({ rank: 3, world: 4, restarts: 0 })
     expect(await first.up(0)).toMatchObject({ rank: 0, master: before.master })
-    expect(before.master).not.toBe(`127.0.0.1:${job.port}`)
+    expect(before.master).toBe(`127.0.0.1:${job.port}`)
     job.touch("fail.0.3")
     expect(await last.up(1)).toMatchObject({ rank: 3, restarts: 1 })
     job.touch("fail.1.2")
@@ -138,6 +138,19 @@ describe("a job of a fixed size", () => {
     chmodSync(file, 0o600)
     job.touch("finish")
     expect(await exitCodes([job.node(0), job.node(1, [], { env: { REGROUP_TOKEN: "words" } })])).toEqual([0, 0])
+  })
+
+  it("counts the ranks of each role by themselves", async () => {
+    const job = await fixed(3)
+    const program = ["--no-python", "sh", "-c", "echo $RANK: $ROLE_NAME $ROLE_RANK of $ROLE_WORLD_SIZE"]
+    const flags = [["--nproc-per-node", "2"], ["--role", "reader"], []]
+    const finished = await Promise.all(flags.map((own, rank) => job.node(rank, own, { program }).finished))
+    expect(finished.flatMap(({ stdout }) => stdout.trim().split("\n")).sort()).toEqual([
+      "0: default 0 of 3",
+      "1: default 1 of 3",
+      "2: reader 0 of 1",
+      "3: default 2 of 3"
+    ])
   })
 
   it("stops every node when one is signalled", async () => {

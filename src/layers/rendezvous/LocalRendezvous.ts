@@ -9,11 +9,18 @@ import { freePort } from "./freePort.js"
 
 export interface Options {
   /**
-   * Where rank 0 hosts PyTorch's store; without a port, each attempt gets a fresh one. Leave it out for workers that
+   * Where PyTorch's store is served; without a port, each attempt gets a fresh one. Leave it out for workers that
    * need no store, and the layer does no I/O.
    */
   readonly master?: { readonly address: string; readonly port?: number | undefined } | undefined
 }
+
+const serveTorchStore = (host: string, port: number, worldSize: number): Attempt["serveTorchStore"] =>
+  Effect.fnUntraced(function* (onRefusal) {
+    const server = yield* Effect.promise(() => import("./torch-store/server.js"))
+    yield* server.serveTorchStore({ host, port }, { worldSize, onRefusal })
+    return { port, fallbackPort: yield* freePort }
+  })
 
 const make = Effect.fnUntraced(function* ({ master }: Options) {
   const { firstAttempt, runId } = yield* Journal
@@ -34,6 +41,7 @@ const make = Effect.fnUntraced(function* ({ master }: Options) {
 
   return Rendezvous.of({
     join: Effect.fnUntraced(function* ({ workers }) {
+      const place = master && { address: master.address, port: master.port ?? (yield* freePort) }
       const attempt: Attempt = {
         runId,
         number: next++,
@@ -42,7 +50,8 @@ const make = Effect.fnUntraced(function* ({ master }: Options) {
         nodes: [{ host: hostname(), firstRank: 0, size: workers.length }],
         nodeRank: 0,
         ranks: workers.map((_, rank) => rank),
-        master: master && { address: master.address, port: master.port ?? (yield* freePort) }
+        master: place,
+        serveTorchStore: place && serveTorchStore(place.address, place.port, workers.length)
       }
       return { attempt, settle }
     })

@@ -7,7 +7,7 @@ import type { JobError } from "../../errors/job.js"
 import { type Meeting, meet } from "./cluster/cluster.js"
 import { glooInterface, isOwnName, loopbackFor, numeric, ownAddress } from "./network/address.js"
 import { wrongSecret } from "./network/handshake.js"
-import { type Endpoint, formatEndpoint, LinkError } from "./network/Network.js"
+import { type Endpoint, formatEndpoint, LinkError, type Listener } from "./network/Network.js"
 import { tcpNetwork } from "./network/tcp.js"
 import { type ClusterOptions, type MeetingOptions, nodeSettings } from "./options.js"
 import { findSecret, type Secret } from "./secret.js"
@@ -51,7 +51,7 @@ export const meetHosted = Effect.fnUntraced(function* (
   const isHost = options.isHost ?? (nodeRank === undefined ? undefined : nodeRank === 0)
   // It is made first so that it closes last, after this node's own use of the store.
   const hosting = yield* Scope.fork(yield* Effect.scope, ExecutionStrategy.sequential)
-  let isHere = false
+  let hosted: Listener | undefined
   let admitted = false
   let foreign = 0
 
@@ -59,14 +59,14 @@ export const meetHosted = Effect.fnUntraced(function* (
     const listener = yield* tcpNetwork(loopback && numeric(endpoint.host)).listen(endpoint.port, secret.value)
     const deserted = yield* serveStore(yield* makeMemoryStore, listener)
     yield* Effect.addFinalizer(() => Effect.interruptible(Effect.timeoutOption(deserted, lingerMillis)))
-    isHere = true
+    hosted = listener
   }).pipe(Scope.extend(hosting))
 
   /** The host's own agent is a client like any other, so a second would-be host finds the first and is told off. */
   const dial = Effect.gen(function* () {
     // A name may begin to resolve only later, as a pod's does.
     const own = yield* ownAddress(numeric(endpoint.host))
-    const shouldHost = !isHere && !admitted && (isHost ?? (own !== undefined || isOwnName(endpoint.host)))
+    const shouldHost = !hosted && !admitted && (isHost ?? (own !== undefined || isOwnName(endpoint.host)))
     const busy = shouldHost ? Either.getOrUndefined(Either.flip(yield* Effect.either(host))) : undefined
     if (busy?.kind === "unreachable")
       return yield* new LinkError({ kind: "denied", reason: `it cannot be hosted here: ${busy.reason}` })
@@ -79,7 +79,7 @@ export const meetHosted = Effect.fnUntraced(function* (
       return new LinkError({ kind: "denied", reason: `its port is in use, and ${reason}. Choose another port` })
     }
     return yield* Effect.mapError(
-      network.dial({ ...endpoint, host: (isHere && own) || endpoint.host }, secret.value),
+      network.dial({ ...endpoint, host: (hosted && own) || endpoint.host }, secret.value),
       explain
     )
   })
@@ -91,7 +91,8 @@ export const meetHosted = Effect.fnUntraced(function* (
       endpoint: formatEndpoint(endpoint),
       secret: secret.value,
       durable: false,
-      isHere: () => isHere,
+      isHere: () => hosted !== undefined,
+      listener: () => (loopback === undefined || loopback === numeric(endpoint.host) ? hosted : undefined),
       interfaceFor: glooInterface,
       adviceOnLoss:
         "One node hosts this store, so the job ends when that node is lost or out of reach for --node-timeout. With --rdzv-backend etcd, a job can lose any node",

@@ -38,6 +38,8 @@ export interface ClusterOptions {
 /** What only the command needs. */
 export interface MeetingOptions {
   readonly runName?: string | undefined
+  /** Nodes with one role, or with none, count their `ROLE_RANK` together. */
+  readonly role?: string | undefined
   readonly warn?: ((message: string) => Effect.Effect<void>) | undefined
 }
 
@@ -78,6 +80,7 @@ export const nodeSettings = (
       terms: { minNodes, maxNodes, nodeTimeout, storeTimeout, restartPolicy: options.restartPolicy ?? "not named" },
       runName: options.runName ?? id,
       address: options.address,
+      role: options.role,
       lastCall: Duration.toMillis(options.lastCall ?? "3 seconds"),
       startupTimeout: Duration.toMillis(options.startupTimeout ?? defaultSettings.startupTimeout),
       expectedHosts: options.expectedHosts ?? [],

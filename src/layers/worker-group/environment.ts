@@ -3,7 +3,7 @@ import Module from "node:module"
 import { delimiter, dirname, join, resolve } from "node:path"
 import { fileURLToPath, pathToFileURL } from "node:url"
 import * as Effect from "effect/Effect"
-import type { Attempt } from "../../services/Attempt.js"
+import type { Attempt, TorchStore } from "../../services/Attempt.js"
 import type { Placement } from "../../services/Devices.js"
 import { workerVariables } from "../../services/Protocol.js"
 import type { Command, Environment, RankSpec } from "./launcher.js"
@@ -48,6 +48,10 @@ export const substitute = (template: string, values: Readonly<Record<string, str
 
 export const roleOf = (options: ProcessOptions): string => options.role ?? "default"
 
+/** Whether the launcher should serve PyTorch's store. The variable is torchrun's own way to leave that to rank 0. */
+export const wantsTorchStore = ({ program }: ProcessOptions, env: Environment): boolean =>
+  program._tag !== "Node" && env.TORCH_DISABLE_SHARE_RDZV_TCP_STORE !== "1"
+
 /** The variables that are the same for every rank of every attempt. */
 export const jobEnvironment = (options: ProcessOptions, socket: string): Environment => {
   const inherited: Record<string, string> = {}
@@ -56,6 +60,7 @@ export const jobEnvironment = (options: ProcessOptions, socket: string): Environ
   }
   // It tells a rank's children that they are not the rank. A job started by a rank has ranks of its own.
   delete inherited.REGROUP_PROBE_PID
+  delete inherited.REGROUP_TORCH_STORE
   const pythonPath = [join(pythonFolder, "regroup", "_boot"), inherited.PYTHONPATH]
   return {
     TORCH_NCCL_ASYNC_ERROR_HANDLING: "1",
@@ -67,8 +72,7 @@ export const jobEnvironment = (options: ProcessOptions, socket: string): Environ
     PYTHONPATH: pythonPath.filter(Boolean).join(delimiter),
     ROLE_NAME: roleOf(options),
     TORCHELASTIC_MAX_RESTARTS: `${options.maxRestarts ?? 0}`,
-    // Rank 0 hosts a new store for each attempt. One that lasted would hand out the addresses of dead peers.
-    TORCHELASTIC_USE_AGENT_STORE: "False",
+    TORCHELASTIC_USE_AGENT_STORE: wantsTorchStore(options, inherited) ? "True" : "False",
     TORCHELASTIC_SIGNALS_TO_HANDLE: options.signalsToHandle ?? "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
     [workerVariables.socket]: socket
   }
@@ -96,12 +100,20 @@ export const limitsThreads = (env: Environment, attempt: Attempt): boolean =>
 const virtualDevice = (env: Environment, localRank: number): string | undefined =>
   env.CUDA_VISIBLE_DEVICES === undefined ? `${localRank}` : env.CUDA_VISIBLE_DEVICES.split(",")[localRank]?.trim()
 
+/** python/regroup/_adapters/store.py reads `REGROUP_TORCH_STORE`, which outlasts a script's changes to the others. */
+const storeVariables = ({ master }: Attempt, store: TorchStore | undefined, errorFile: string): Environment => ({
+  TORCHELASTIC_USE_AGENT_STORE: store === undefined ? "False" : "True",
+  ...(master && { MASTER_ADDR: master.address, MASTER_PORT: `${(store ?? master).port}` }),
+  ...(master && store && { REGROUP_TORCH_STORE: [master.address, store.port, store.fallbackPort, errorFile].join(" ") })
+})
+
 /** How to start each of this node's ranks, by torchrun's contract. */
 export const rankSpecs = Effect.fnUntraced(function* (
   options: ProcessOptions,
   job: { readonly env: Environment; readonly folder: string },
   attempt: Attempt,
-  placement: Placement
+  placement: Placement,
+  store: TorchStore | undefined
 ) {
   const { args, command } = yield* Effect.try({ try: () => programCommand(options.program), catch: startupFailure })
   const { numaBinding } = options
@@ -116,12 +128,11 @@ export const rankSpecs = Effect.fnUntraced(function* (
     ...(attempt.networkInterface !== undefined && { GLOO_SOCKET_IFNAME: attempt.networkInterface }),
     ...job.env,
     ...(limitsThreads(job.env, attempt) && { OMP_NUM_THREADS: "1" }),
-    ...(attempt.master && { MASTER_ADDR: attempt.master.address, MASTER_PORT: `${attempt.master.port}` }),
     WORLD_SIZE: `${attempt.worldSize}`,
     LOCAL_WORLD_SIZE: `${attempt.ranks.length}`,
     GROUP_RANK: `${attempt.nodeRank}`,
     GROUP_WORLD_SIZE: `${attempt.nodes.length}`,
-    ROLE_WORLD_SIZE: `${attempt.worldSize}`,
+    ROLE_WORLD_SIZE: `${(attempt.role ?? attempt).worldSize}`,
     TORCHELASTIC_RUN_ID: attempt.runId,
     TORCHELASTIC_RESTART_COUNT: `${attempt.restarts}`,
     [workerVariables.attempt]: `${attempt.number}`
@@ -145,8 +156,9 @@ export const rankSpecs = Effect.fnUntraced(function* (
       cpus: bound,
       env: {
         ...shared,
+        ...storeVariables(attempt, store, files.error),
         RANK: `${rank}`,
-        ROLE_RANK: `${rank}`,
+        ROLE_RANK: `${attempt.role ? attempt.role.firstRank + localRank : rank}`,
         LOCAL_RANK: `${localRank}`,
         TORCHELASTIC_ERROR_FILE: files.error,
         REGROUP_STACK_FILE: files.fault,

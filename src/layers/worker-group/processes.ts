@@ -4,13 +4,13 @@ import * as FiberSet from "effect/FiberSet"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
-import type { Attempt } from "../../services/Attempt.js"
+import type { Attempt, TorchStore } from "../../services/Attempt.js"
 import type { Placement } from "../../services/Devices.js"
 import { Journal } from "../../services/Journal.js"
 import { Shutdown } from "../../services/Shutdown.js"
 import { WorkerGroup } from "../../services/WorkerGroup.js"
 import { makeControl } from "./control.js"
-import { limitsThreads, rankFiles, rankSpecs } from "./environment.js"
+import { limitsThreads, rankFiles, rankSpecs, wantsTorchStore } from "./environment.js"
 import { coldLauncher, makeHost } from "./host.js"
 import type { MakeLauncher } from "./launcher.js"
 import type { ProcessOptions } from "./options.js"
@@ -31,6 +31,8 @@ const provisional = (runId: string, { workers }: Placement): Attempt => ({
   master: { address: "127.0.0.1", port: 0 }
 })
 
+const provisionalStore: TorchStore = { port: 0, fallbackPort: 0 }
+
 const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLauncher: MakeLauncher<R>) {
   const journal = yield* Journal
   const fork = yield* FiberSet.makeRuntime()
@@ -44,6 +46,17 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
   const warnOnce = (topic: string, message: string) => void (isNew(topic) && fork(warn(topic, message)))
   const job: Job = { options, host, family, control, launcher, shutdown: yield* Shutdown, warn, warnOnce }
 
+  const wantsStore = wantsTorchStore(options, host.env)
+  const refused = (reason: string) => warnOnce("store", `PyTorch's store closed a client's connection: ${reason}`)
+  /** A job may never use the port, so it is not stopped for the lack of it. */
+  const serveStore = ({ serveTorchStore }: Attempt) =>
+    wantsStore && serveTorchStore
+      ? Effect.catchAll(serveTorchStore(refused), ({ message }) => {
+          const warning = `PyTorch's store cannot be served (${message}), so it is left to rank 0`
+          return Effect.as(isNew("store-port") ? warn("store", warning) : Effect.void, undefined)
+        })
+      : Effect.succeed(undefined)
+
   return WorkerGroup.of({
     start: Effect.fn("WorkerGroup.start")(function* (attempt, placement) {
       if (options.program._tag === "Python" && limitsThreads(host.env, attempt) && isNew("threads")) {
@@ -54,10 +67,17 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
         const { folder } = rankFiles(options, host.folder, attempt.number, rank)
         if (folder !== undefined) yield* Effect.ignore(Effect.try(() => mkdirSync(folder, { recursive: true })))
       }
-      return yield* startWorkers(job, attempt, yield* rankSpecs(options, host, attempt, placement))
+      const store = yield* serveStore(attempt)
+      return yield* startWorkers(job, attempt, yield* rankSpecs(options, host, attempt, placement, store))
     }),
     prepare: (placement) =>
-      rankSpecs(options, host, provisional(journal.runId, placement), placement).pipe(
+      rankSpecs(
+        options,
+        host,
+        provisional(journal.runId, placement),
+        placement,
+        wantsStore ? provisionalStore : undefined
+      ).pipe(
         Effect.flatMap((specs) => launcher.prepare?.(specs) ?? Effect.void),
         // Whatever is wrong, the start itself will say.
         Effect.ignore

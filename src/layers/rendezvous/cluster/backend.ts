@@ -1,5 +1,5 @@
 import type * as Effect from "effect/Effect"
-import type { Network } from "../network/Network.js"
+import type { Listener, Network } from "../network/Network.js"
 import type { RemoteStore } from "../store/Store.js"
 import type { Expectations } from "./absence.js"
 import type { Keys, Terms } from "./records.js"
@@ -16,6 +16,8 @@ export interface Backend {
   readonly durable: boolean
   /** Whether the store is in this process. */
   readonly isHere: () => boolean
+  /** The store's listener, if it is in this process and can be reached at this node's address. */
+  readonly listener?: (() => Listener | undefined) | undefined
   /** Said when the store is lost, and when it was never found. */
   readonly adviceOnLoss: string
   readonly causesOfAbsence: ReadonlyArray<string>
@@ -36,6 +38,7 @@ export interface NodeSettings extends Expectations {
   readonly runName: string
   readonly nodeRank: number | undefined
   readonly address: string | undefined
+  readonly role?: string | undefined
   readonly lastCall: number
   /** For warnings from before there is a journal. */
   readonly warn: (message: string) => Effect.Effect<void>

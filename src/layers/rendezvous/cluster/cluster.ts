@@ -9,12 +9,13 @@ import type { Attempt } from "../../../services/Attempt.js"
 import type { Placement } from "../../../services/Devices.js"
 import { Journal } from "../../../services/Journal.js"
 import { type Membership, Rendezvous } from "../../../services/Rendezvous.js"
+import type { Listener } from "../network/Network.js"
 import { startupTimeout } from "./absence.js"
 import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
 import { enter } from "./entry.js"
 import { follow } from "./follower.js"
 import { lead, openReception, type Reception } from "./leader.js"
-import { end, fatal, isRunning, nodesLost, ranksOf, sharesOf } from "./membership.js"
+import { end, fatal, isRunning, nodesLost, ranksOf, shareOfRole, sharesOf } from "./membership.js"
 import { type Job, stored } from "./records.js"
 import type { Role } from "./role.js"
 import { openSession, type Session, toNodes } from "./session.js"
@@ -49,12 +50,14 @@ const leave = Effect.fnUntraced(
   Effect.ignore
 )
 
-const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception: Reception) {
+const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception: Reception, own: Listener) {
   const { backend, clock, settings, view } = session
   const journal = yield* Journal
   const history = makeHistory(session)
   const notice = (message: string) => journal.record({ _tag: "Notice", level: "info", topic: "rendezvous", message })
   const interfaceFor = yield* Effect.cachedFunction(backend.interfaceFor)
+  // Scripts expect PyTorch's store on the port that the launcher was given, as under torchrun.
+  const forTorch = backend.listener?.() ?? own
   let ticket = 0
   let isSpare = false
   let played: { readonly round: number; readonly role: Role } | undefined
@@ -97,15 +100,25 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
     history.note(job)
     // The round may be over before this node has heard that it began.
     if (job.phase._tag !== "Running" || !leader || !self || !share) return undefined
+    const { masterPort, torchStorePort } = job.phase
+    const worldSize = nodes.reduce((sum, { size }) => sum + size, 0)
     const seat: Attempt = {
       runId: settings.jobId,
       number: job.attempt,
       restarts: job.restarts,
-      worldSize: nodes.reduce((sum, { size }) => sum + size, 0),
+      worldSize,
       nodes,
       nodeRank,
       ranks: ranksOf(share),
-      master: { address: leader.address, port: job.phase.masterPort }
+      role: shareOfRole(job.members, nodeRank),
+      master: { address: leader.address, port: masterPort },
+      serveTorchStore:
+        torchStorePort === undefined
+          ? undefined
+          : Effect.fnUntraced(function* (onRefusal) {
+              if (nodeRank === 0 && forTorch.serveTorchStore) yield* forTorch.serveTorchStore({ worldSize, onRefusal })
+              return { port: torchStorePort, fallbackPort: masterPort }
+            })
     }
     const role = yield* nodeRank === 0
       ? lead(session, job, seat, self, reception, journal)
@@ -149,7 +162,8 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
         firstRank,
         worldSize,
         firstAttempt: journal.firstAttempt,
-        masterPort
+        masterPort,
+        torchStorePort: forTorch.serveTorchStore && forTorch.port
       })
       const isOurs = (held: { readonly id: string; readonly ticket: number }) =>
         held.id === settings.id && held.ticket === ticket
@@ -192,5 +206,5 @@ export const meet = Effect.fnUntraced(function* (
   session = yield* openSession(agent, admission)
   yield* Effect.forkScoped(steward(session))
   const { instance, name } = admission.job
-  return { instance, runName: name, layer: Layer.effect(Rendezvous, makeRendezvous(session, reception)) }
+  return { instance, runName: name, layer: Layer.effect(Rendezvous, makeRendezvous(session, reception, listener)) }
 })

@@ -79,6 +79,7 @@ export const enter = Effect.fn("regroup.rendezvous.enter")(function* (agent: Age
     address: settings.address ?? store.route()?.local ?? "127.0.0.1",
     storeAddress: store.route()?.remote ?? "127.0.0.1",
     door,
+    role: settings.role,
     nodeRank: settings.nodeRank,
     hostsStore: backend.isHere() || undefined,
     offer: "none"

@@ -2,7 +2,7 @@ import * as Duration from "effect/Duration"
 import { NodeLostError, RendezvousRefusedError } from "../../../errors/cluster.js"
 import { formatDuration } from "../../../errors/format.js"
 import type { JobError } from "../../../errors/job.js"
-import type { Failed, NodeShare, Verdict } from "../../../services/Attempt.js"
+import type { Attempt, Failed, NodeShare, Verdict } from "../../../services/Attempt.js"
 import { protocolVersion } from "../../../services/Protocol.js"
 import { isCharged } from "../../../services/Rendezvous.js"
 import { isLoopback } from "../network/address.js"
@@ -86,6 +86,13 @@ export const sharesOf = (members: ReadonlyArray<Pick<Member, "host" | "size">>):
   })
 }
 
+/** Counts the ranks of one member's role, in the members' order, as torchrun does. */
+export const shareOfRole = (members: ReadonlyArray<Pick<Member, "role" | "size">>, place: number): Attempt["role"] => {
+  const count = (some: typeof members) =>
+    some.reduce((sum, { role, size }) => (role === members[place]?.role ? sum + size : sum), 0)
+  return { firstRank: count(members.slice(0, place)), worldSize: count(members) }
+}
+
 export const ranksOf = ({ firstRank, size }: NodeShare): Array<number> =>
   Array.from({ length: size }, (_, i) => firstRank + i)
 
@@ -156,11 +163,12 @@ export const reachable = (address: string, storeAddress: string | undefined): st
 
 const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: ReadonlyArray<Node>, now: number): Job => {
   const storeAddress = chosen.find((node) => !isLoopback(node.storeAddress))?.storeAddress
-  const members = chosen.map(({ address, host, hostsStore, id, offer, pid }) => ({
+  const members = chosen.map(({ address, host, hostsStore, id, offer, pid, role }) => ({
     id,
     host,
     pid,
     address: reachable(address, storeAddress),
+    ...(role !== undefined && { role }),
     ...(hostsStore && { hostsStore }),
     ticket: offer.ticket,
     size: offer.size
@@ -169,6 +177,7 @@ const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: Readon
   const spent = [...job.spent, ...job.members].flatMap(({ id, ticket }) =>
     standing.get(id) === ticket ? [{ id, ticket }] : []
   )
+  const { masterPort, torchStorePort } = chosen[0].offer
   return {
     ...job,
     clock: now,
@@ -176,7 +185,7 @@ const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: Readon
     attempt: Math.max(job.attempt + 1, ...chosen.map(({ offer }) => offer.firstAttempt)),
     members,
     spent,
-    phase: { _tag: "Running", door: chosen[0].door, masterPort: chosen[0].offer.masterPort }
+    phase: { _tag: "Running", door: chosen[0].door, masterPort, torchStorePort }
   }
 }
 

@@ -38,7 +38,9 @@ export const Offer = Schema.Struct({
   firstRank: Schema.optional(Schema.NonNegativeInt),
   worldSize: Schema.optional(Schema.NonNegativeInt),
   firstAttempt: Schema.NonNegativeInt,
-  masterPort: Schema.Int
+  masterPort: Schema.Int,
+  /** Where the node would serve PyTorch's store. */
+  torchStorePort: Schema.optional(Schema.Int)
 })
 export type Offer = typeof Offer.Type
 
@@ -48,6 +50,8 @@ const identity = {
   host: Schema.String,
   pid: Schema.Int,
   address: Schema.String,
+  /** `--role`, unless it is the default. */
+  role: Schema.optional(Schema.String),
   hostsStore: Schema.optional(Schema.Literal(true))
 }
 
@@ -113,8 +117,8 @@ export const Job = Schema.Struct({
   last: Schema.optional(Decision),
   phase: Schema.Union(
     Schema.TaggedStruct("Gathering", {}),
-    /** The door and the port are those of the first member, which leads the attempt. */
-    Schema.TaggedStruct("Running", { door: Door, masterPort: Schema.Int }),
+    /** The door and the ports are those of the first member, which leads the attempt. */
+    Schema.TaggedStruct("Running", { door: Door, masterPort: Schema.Int, torchStorePort: Offer.fields.torchStorePort }),
     Schema.TaggedStruct("Ended", { verdict: Verdict })
   )
 })

@@ -28,8 +28,16 @@ export interface Link {
   readonly close: () => void
 }
 
+export interface TorchStoreOptions {
+  readonly worldSize: number
+  /** Hears why a client's connection was closed, which the client is never told. */
+  readonly onRefusal: (reason: string) => void
+}
+
 export interface Listener {
   readonly port: number
+  /** Serves an empty PyTorch store on the same port, to anyone, until the scope closes. */
+  readonly serveTorchStore?: ((options: TorchStoreOptions) => Effect.Effect<void, never, Scope.Scope>) | undefined
   readonly links: Mailbox.ReadonlyMailbox<Link>
 }
 
@@ -46,7 +54,7 @@ export class LinkError extends Data.TaggedError("LinkError")<{
 export interface Network {
   readonly listen: (port: number, secret: string) => Effect.Effect<Listener, LinkError, Scope.Scope>
   readonly dial: (endpoint: Endpoint, secret: string) => Effect.Effect<Link, LinkError, Scope.Scope>
-  /** A port for PyTorch's store, should this node get rank 0. */
+  /** A port on which rank 0 can host PyTorch's store, should this node get that rank. */
   readonly freePort: Effect.Effect<number, WorkerGroupStartupFailedError, Scope.Scope>
 }
 

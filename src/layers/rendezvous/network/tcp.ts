@@ -1,11 +1,12 @@
-import { connect, createServer, type Server, type Socket } from "node:net"
+import { connect, createServer, type Socket } from "node:net"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import { maxFrameBytes } from "../../../services/Protocol.js"
 import { frameParser } from "../../worker-group/frames.js"
-import { freePort } from "../freePort.js"
+import { freePort, listen } from "../freePort.js"
+import { makeSharedPort } from "../torch-store/sharedPort.js"
 import { routeOf } from "./address.js"
 import { proveAsCaller, proveAsListener } from "./handshake.js"
 import { drain, type Endpoint, type Link, LinkError, type Network } from "./Network.js"
@@ -80,25 +81,19 @@ const dial: Network["dial"] = Effect.fnUntraced(function* (endpoint, secret) {
   return link
 })
 
-const bind = (host: string | undefined, port: number, onSocket: (socket: Socket) => void) =>
-  Effect.acquireRelease(
-    Effect.async<Server, LinkError>((resume) => {
-      const server = createServer((socket) => onSocket(ignoreErrors(socket)))
-      server.on("error", (error) => resume(Effect.fail(toLinkError(error))))
-      server.listen({ host, port, backlog: 4096 }, () => resume(Effect.succeed(server)))
-    }),
-    (server) => Effect.sync(() => server.close())
-  )
-
 const listenOn = (host: string | undefined): Network["listen"] =>
   Effect.fnUntraced(function* (port, secret) {
     const sockets = yield* Mailbox.make<Socket>()
     const links = yield* Mailbox.make<Link>()
-    const address = (yield* bind(host, port, (socket) => sockets.unsafeOffer(socket))).address()
+    const server = createServer((socket) => sockets.unsafeOffer(ignoreErrors(socket)))
+    const address = (yield* Effect.mapError(listen(server, { host, port }), toLinkError)).address()
+    const shared = yield* makeSharedPort
     const connections = yield* FiberSet.make<void, never>()
 
     const accept = Effect.fnUntraced(function* (socket: Socket) {
+      if (yield* shared.divert(socket)) return
       const { admit, link } = yield* wrap(socket)
+      socket.resume()
       const closed = Effect.async<void>((resume) => {
         if (socket.destroyed) resume(Effect.void)
         else socket.once("close", () => resume(Effect.void))
@@ -112,7 +107,11 @@ const listenOn = (host: string | undefined): Network["listen"] =>
       )
     })
     yield* Effect.forkScoped(drain(sockets, (socket) => FiberSet.run(connections, accept(socket))))
-    return { port: typeof address === "object" && address !== null ? address.port : port, links }
+    return {
+      port: typeof address === "object" && address !== null ? address.port : port,
+      links,
+      serveTorchStore: shared.serve
+    }
   })
 
 /** Listens on `host`, or on every interface if there is none. */

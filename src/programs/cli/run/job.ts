@@ -95,7 +95,7 @@ const superviseOnConsole = (job: Job, meeting: Meeting, view: ConsoleView) =>
   }).pipe(Effect.scoped, Effect.provide(journalLayer(job, meeting)))
 
 const prepare = Effect.fnUntraced(function* (plan: Plan) {
-  const workers = yield* countWorkers(plan)
+  const workers = yield* countWorkers(plan, (message) => say([warning(message, paintFor(process.stderr))]))
   const meeting = yield* meet(plan)
   const job: Job = { ...plan, workers, runDir: yield* chooseRunDir(plan.flags, meeting.runName) }
   return { job, meeting }

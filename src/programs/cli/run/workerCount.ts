@@ -4,6 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import { UsageError } from "../exit.js"
 import { safeLine } from "../terminal.js"
+import { cpuQuota } from "./cpuQuota.js"
 import type { Plan } from "./plan.js"
 import { findPython } from "./program.js"
 
@@ -31,15 +32,32 @@ const askTorch = (python: string, kind: string) =>
     })
   })
 
+type Warn = (message: string) => Effect.Effect<void>
+
+const countCpus = Effect.fnUntraced(function* (asked: string, warn: Warn) {
+  const [count, quota] = [availableParallelism(), yield* cpuQuota()]
+  const fitting = Math.max(1, Math.floor(quota))
+  if (fitting < count) {
+    const cpus = `${Number(quota.toFixed(2))} CPU${quota === 1 ? "" : "s"}`
+    yield* warn(
+      `--nproc-per-node ${asked} starts ${count} workers, but the cgroup's CPU quota is ${cpus}, so they will be throttled. Give --nproc-per-node ${fitting} to fit it.`
+    )
+  }
+  return count
+})
+
 /** `--nproc-per-node` as a number. */
-export const countWorkers = Effect.fnUntraced(function* ({ flags }: Plan): Effect.fn.Return<number, UsageError> {
+export const countWorkers = Effect.fnUntraced(function* (
+  { flags }: Plan,
+  warn: Warn
+): Effect.fn.Return<number, UsageError> {
   const asked = flags.nprocPerNode ?? 1
   if (typeof asked === "number") return asked
   const python = findPython(process.env)
-  if (asked === "cpu" || (asked === "auto" && Either.isLeft(python))) return availableParallelism()
+  if (asked === "cpu" || (asked === "auto" && Either.isLeft(python))) return yield* countCpus(asked, warn)
   const devices = yield* askTorch(yield* python, asked)
   if (devices > 0) return devices
-  if (asked === "auto") return availableParallelism()
+  if (asked === "auto") return yield* countCpus(asked, warn)
   return yield* new UsageError({
     message: `--nproc-per-node ${asked}: PyTorch sees no ${asked.toUpperCase()} on this machine.`
   })

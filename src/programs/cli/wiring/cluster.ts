@@ -42,6 +42,7 @@ const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan
   restartPolicy: restartPolicy(flags),
   expectedHosts: expandHostlist(process.env.SLURM_STEP_NODELIST ?? ""),
   runName,
+  role: flags.role === "default" ? undefined : flags.role,
   warn: (message) =>
     Effect.sync(() => {
       endOpenLine()

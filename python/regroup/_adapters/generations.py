@@ -1,0 +1,77 @@
+"""
+Lets a script call `init_process_group` more than once.
+
+Each call uses the same keys, so in a store that has served one already, a rank would read the last group's addresses.
+The store counts each rank's calls, also those of earlier processes, and each generation of the group after the first
+gets a prefix. The first has none, so that processes which run without Regroup can be in it.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import ModuleType
+    from typing import Any
+
+
+def _enter(store: Any, rank: int, world_size: int) -> Any:
+    """The part of the store that is this generation's. Groups of each size are counted by themselves."""
+    size = str(world_size)
+    generation = store.add(f"regroup/{size}/calls/{rank}", 1)
+    if generation == 1 and store.compare_set("regroup/first_size", "", size) == size.encode():
+        return store
+    store = sys.modules["torch.distributed"].PrefixStore(f"regroup/{size}/{generation}", store)
+    # If rank 0 is the host, it may yet close this store with the last group, and open another.
+    if generation > 1 and rank == 0:
+        store.set("begun", "")
+    elif generation > 1:
+        store.wait(["begun"])
+    return store
+
+
+def _is_tcp(store: object) -> bool:
+    return isinstance(store, getattr(sys.modules["torch.distributed"], "TCPStore", ()))
+
+
+def separate(c10d: ModuleType) -> None:
+    """For the stores that `init_process_group` opens by itself."""
+    names = vars(c10d)
+    meet = names.get("rendezvous")
+    if meet is None:
+        return
+
+    def meet_in_generation(*args: Any, **options: Any) -> Iterator[tuple[Any, int, int]]:
+        for may_redial in (True, False):
+            store, rank, world_size = next(meet(*args, **options))
+            try:
+                store = _enter(store, rank, world_size) if _is_tcp(store) else store
+                break
+            except RuntimeError as error:
+                if not may_redial or "timeout" in str(error).partition("\n")[0].lower():
+                    raise
+        yield store, rank, world_size
+
+    def rendezvous(*args: Any, **options: Any) -> Any:
+        # Libraries import this name for groups of their own, which they keep apart themselves.
+        return (meet_in_generation if sys._getframe(1).f_globals is names else meet)(*args, **options)
+
+    names["rendezvous"] = rendezvous
+
+
+def separate_when_given(port: int) -> None:
+    """For a script that has opened the launcher's store, and may pass it to `init_process_group`."""
+    names = vars(sys.modules.get("torch.distributed.distributed_c10d", sys))
+    create = names.get("_new_process_group_helper")
+    if create is None or create.__module__ == __name__:
+        return
+
+    def new_group(*args: Any, **options: Any) -> Any:
+        is_init = sys._getframe(1).f_code.co_name == "init_process_group"
+        if is_init and len(args) > 4 and _is_tcp(args[4]) and args[4].port == port:
+            args = (*args[:4], _enter(args[4], args[1], args[0]), *args[5:])
+        return create(*args, **options)
+
+    names["_new_process_group_helper"] = new_group
