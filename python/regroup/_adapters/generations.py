@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_LOST = ("Connection reset", "Connection was likely closed", "Broken pipe")
+
 
 def _enter(store: Any, rank: int, world_size: int) -> Any:
     """The part of the store that is this generation's. Groups of each size are counted by themselves."""
@@ -45,12 +47,13 @@ def separate(c10d: ModuleType) -> None:
 
     def meet_in_generation(*args: Any, **options: Any) -> Iterator[tuple[Any, int, int]]:
         for may_redial in (True, False):
-            store, rank, world_size = next(meet(*args, **options))
             try:
+                store, rank, world_size = next(meet(*args, **options))
                 store = _enter(store, rank, world_size) if _is_tcp(store) else store
                 break
             except RuntimeError as error:
-                if not may_redial or "timeout" in str(error).partition("\n")[0].lower():
+                # Not every version of torch has a class for a lost connection.
+                if not may_redial or not any(sign in str(error) for sign in _LOST):
                     raise
         yield store, rank, world_size
 

@@ -1,0 +1,48 @@
+import { once } from "node:events"
+import { createServer } from "node:net"
+import { join } from "node:path"
+import { describe, expect, it, onTestFinished } from "vitest"
+import { runScript } from "../cli/support.js"
+import { regroup, root, workspace } from "../support/job.js"
+import { reservePort } from "../support/nodes.js"
+import { lacks, python } from "../support/tools.js"
+import { playHabits } from "./habits.js"
+
+it.skipIf(lacks("torch"))("scripts use the launcher's store or their own, on two nodes", () =>
+  playHabits(python, [2, 1])
+)
+
+it.skipIf(lacks("old-torch"))("and on one node with torch 2.1", () =>
+  playHabits(join(root, ".tools/old-torch/bin/python"), [3])
+)
+
+describe.skipIf(lacks("python"))("on one node", () => {
+  const look = `
+import os, socket
+def answers(host):
+    with socket.socket() as client:
+        return client.connect_ex((host, int(os.environ["MASTER_PORT"]))) == 0
+print(os.environ["TORCHELASTIC_USE_AGENT_STORE"], answers("127.0.0.1"), answers("127.0.0.2"))`
+
+  it("the store listens on one address, before a rank starts, and without the probe too", async () => {
+    const { stdout } = await regroup(["--no-python", python, "-IS", "-c", look], { cwd: workspace() }).finished
+    expect(stdout).toBe("True True False\n")
+  })
+
+  it("torchrun's variable leaves the port to rank 0", async () => {
+    const { stdout } = await runScript(look, "", { env: { TORCH_DISABLE_SHARE_RDZV_TCP_STORE: "1" } })
+    expect(stdout).toBe("False False False\n")
+  })
+
+  it("a port that is taken gets a warning, and stops no job", async () => {
+    const port = await reservePort()
+    const holder = createServer((socket) => socket.destroy()).listen(port, "127.0.0.1")
+    onTestFinished(() => void holder.close())
+    await once(holder, "listening")
+    expect(await runScript(look, `--master-port ${port}`)).toMatchObject({
+      code: 0,
+      stdout: "False True False\n",
+      stderr: expect.stringMatching(/warning: PyTorch's store cannot be served .*already in use.*left to rank 0/)
+    })
+  })
+})
