@@ -9,6 +9,7 @@ gets a prefix. The first has none, so that processes which run without Regroup c
 from __future__ import annotations
 
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+#: Not every version of torch has a class for a lost connection.
 _LOST = ("Connection reset", "Connection was likely closed", "Broken pipe")
+#: A store that is closing may take, and drop, more connections before it lets go of its port.
+_REDIALS = 50
 
 
 def _enter(store: Any, rank: int, world_size: int) -> Any:
@@ -46,15 +50,15 @@ def separate(c10d: ModuleType) -> None:
         return
 
     def meet_in_generation(*args: Any, **options: Any) -> Iterator[tuple[Any, int, int]]:
-        for may_redial in (True, False):
+        for redials_left in reversed(range(_REDIALS + 1)):
             try:
                 store, rank, world_size = next(meet(*args, **options))
                 store = _enter(store, rank, world_size) if _is_tcp(store) else store
                 break
             except RuntimeError as error:
-                # Not every version of torch has a class for a lost connection.
-                if not may_redial or not any(sign in str(error) for sign in _LOST):
+                if not redials_left or not any(sign in str(error) for sign in _LOST):
                     raise
+                time.sleep(0.02)
         yield store, rank, world_size
 
     def rendezvous(*args: Any, **options: Any) -> Any:
