@@ -3,8 +3,9 @@ import { createServer } from "node:net"
 import { join } from "node:path"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { runScript } from "../cli/support.js"
+import { startEtcd } from "../support/etcd.js"
 import { regroup, root, workspace } from "../support/job.js"
-import { reservePort } from "../support/nodes.js"
+import { nodes, reservePort } from "../support/nodes.js"
 import { lacks, python } from "../support/tools.js"
 import { playHabits } from "./habits.js"
 
@@ -15,6 +16,18 @@ it.skipIf(lacks("torch"))("scripts use the launcher's store or their own, on two
 it.skipIf(lacks("old-torch"))("and on one node with torch 2.1", () =>
   playHabits(join(root, ".tools/old-torch/bin/python"), [3])
 )
+
+it.skipIf(lacks("python") || lacks("etcd"))("nodes that meet at etcd share one store", async () => {
+  const count = `
+import os, socket, struct
+with socket.create_connection((os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"])) as store:
+    store.sendall(struct.pack("<BIBQcq", 0, 0x3C85F7CE, 4, 1, b"n", 1))
+    print(*struct.unpack("<q", store.recv(8, socket.MSG_WAITALL)))`
+  const { endpoint } = await startEtcd()
+  const job = nodes(["--nnodes=2", "--rdzv-backend=etcd", `--rdzv-endpoint=${endpoint}`], { "count.py": count })
+  const agents = [0, 1].map(() => job.agent([], { program: ["count.py"] }).finished)
+  expect((await Promise.all(agents)).map(({ stdout }) => stdout).sort()).toEqual(["1\n", "2\n"])
+})
 
 describe.skipIf(lacks("python"))("on one node", () => {
   const look = `
