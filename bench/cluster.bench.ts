@@ -10,15 +10,15 @@ const nodeTimeout = 3
 /** An attempt that lasts under 5 seconds is followed by a pause, and a template needs time to import. */
 const calm = 5200
 
-const env = { ...torchrunEnvironment, PYTHON_EXEC: frameworksPython, REGROUP_TOKEN: "benchmark" }
+const env = { PYTHON_EXEC: frameworksPython, REGROUP_TOKEN: "benchmark" }
 
 interface Node {
   readonly host: Namespace
   readonly job: Job
 }
 
-const launch = (host: Namespace, argv: ReadonlyArray<string>, cwd: string): Node => {
-  const job = start(...host.inside(...argv), { cwd, env })
+const launch = (host: Namespace, argv: ReadonlyArray<string>, cwd: string, more = {}): Node => {
+  const job = start(...host.inside(...argv), { cwd, env: { ...env, ...more } })
   return { host, job }
 }
 
@@ -70,7 +70,8 @@ export default {
           launch(
             host,
             [frameworksPython, "-m", "torch.distributed.run", ...common, ...tuned, worker("ddp_tqdm.py")],
-            folder
+            folder,
+            torchrunEnvironment
           )
         const nodes: [Node, Node, Node] = [add(a), add(b), add(c)]
         // Two nodes may start without the third, and then again with it.

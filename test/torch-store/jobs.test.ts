@@ -59,3 +59,13 @@ print(os.environ["TORCHELASTIC_USE_AGENT_STORE"], answers("127.0.0.1"), answers(
     })
   })
 })
+
+it.skipIf(lacks("torch"))("a rank that waits at a store of the script's own is seen to wait", async () => {
+  const script = `
+import os, time, torch.distributed as dist
+os.environ["MASTER_PORT"] = "${await reservePort()}"
+time.sleep(1000 * int(os.environ["RANK"]))
+dist.init_process_group("gloo")`
+  const { verdict } = await runScript(script, "--nproc-per-node 2 --warm on --init-timeout 1s")
+  expect(verdict).toMatch(/rank 1\s+has\s+not\s+reached\s+init_process_group/)
+})

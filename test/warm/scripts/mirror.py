@@ -30,7 +30,7 @@ def through(method):
 
 
 def steady(variables):
-    changing = ("MASTER_PORT", "RESTART_COUNT", "ERROR_FILE", "STACK_FILE", "ATTEMPT", "PROBE_PID")
+    changing = ("MASTER_PORT", "RESTART_COUNT", "ERROR_FILE", "STACK_FILE", "ATTEMPT", "PROBE_PID", "TORCH_STORE")
     return {name: "" if name.endswith(changing) else value for name, value in variables}
 
 

@@ -9,6 +9,7 @@ export const fleetingVariables: ReadonlyArray<string> = [
   "MASTER_PORT",
   "TORCHELASTIC_RESTART_COUNT",
   "TORCHELASTIC_ERROR_FILE",
+  "REGROUP_TORCH_STORE",
   "REGROUP_LESSONS",
   "REGROUP_SLOT",
   workerVariables.attempt,
