@@ -13,7 +13,8 @@ import os
 import sys
 import time
 
-from . import _stacks, _torch, _uncaught
+from . import _children, _stacks, _torch, _uncaught
+from ._causes import Causes
 from ._link import Link
 from ._position import Tracker
 
@@ -40,7 +41,9 @@ def start() -> None:
     global _understudy
     if _current is not None or not os.environ.get("REGROUP_SOCKET"):
         return
-    if os.environ.setdefault(_OWNER, str(os.getpid())) == str(os.getpid()):
+    is_owner = os.environ.setdefault(_OWNER, str(os.getpid())) == str(os.getpid())
+    _children.start(_spawn, is_child=not is_owner)
+    if is_owner:
         _connect(_thread.get_ident())
     elif not _mentions("self/cmdline", b"from multiprocessing.") and not _owner_has_torch():
         _understudy = (os.getpid(), _thread.get_ident())
@@ -130,6 +133,7 @@ class _Probe:
         self._can_track = True
         self._told_of_wait = False
         self._raised = self._warned = self._hooked = self._listening = self._told_closed = False
+        self._causes = Causes(self.link, main, self._count_collectives)
         self.link.on("Welcome", self._welcome)
         self.link.on("StackRequest", self._answer)
         os.register_at_fork(after_in_child=_leave_to_parent)
@@ -139,6 +143,7 @@ class _Probe:
     def raised(self, error: BaseException) -> None:
         if not self._raised:
             self._track(self._tell)
+            self._causes.ending()
             described = _uncaught.describe(error)
             # Either thread may get here, and the main one must not exit while the other is still formatting.
             if not self._raised:
@@ -152,7 +157,12 @@ class _Probe:
 
     def _answer(self, _: Message) -> None:
         self._track(lambda tracker: self._tell(tracker, full=True))
-        self.link.send("Stack", text=_stacks.describe(self._main))
+        self.link.send("Stack", text=self._causes.stack())
+
+    def _count_collectives(self) -> int:
+        counts: list[int] = []
+        self._track(lambda tracker: counts.extend(tracker.torch.counts().values()))
+        return sum(counts)
 
     def _thrown(self) -> None:
         """A call of torch has failed on this thread. The script may be about to catch that, and exit without a word."""
@@ -246,6 +256,7 @@ class _Probe:
             # Python is about to end the probe's thread wherever it is, which aborts the process if that is in torch.
             self._track(last_look)
             self._can_track = False
+            self._causes.ending()
             self.link.send("Exiting")
             self.link.flush(2)
 
@@ -263,6 +274,7 @@ class _Probe:
         if due and self._is_due():
             self._beat_at = time.monotonic()
             self.link.offer("Alive")
+        self._causes.tick()
         error = None if self._raised else _uncaught.find()
         if error is not None and _uncaught.is_printed(
             error, _stacks.frames_of(_stacks.current_frames().get(self._main))

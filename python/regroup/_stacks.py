@@ -9,16 +9,20 @@ import gc
 import os
 import sys
 
-from ._frames import is_joining
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
+    from typing import TypeVar
+
+    T = TypeVar("T")
 
 #: SIGRTMAX - 3 on Linux, which scripts have no use for. Only a rank that is about to be stopped is sent it.
 _DUMP_SIGNAL = 61
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_STANDARD = os.path.dirname(os.__file__) + os.sep
 _MAX_FRAMES = 100
+_MAX_OUTER_FRAMES = 20
 _MAX_THREADS = 50
 
 
@@ -31,17 +35,22 @@ def dump_into(path: str) -> None:
         faulthandler.register(_DUMP_SIGNAL, descriptor)
 
 
-def current_frames() -> dict[int, FrameType]:
-    """Each thread's innermost frame, but for the caller's."""
-    # Python 3.11 can deadlock if the garbage collector runs inside this call.
+def of_threads(ask: Callable[[], dict[int, T]]) -> dict[int, T]:
+    """What `sys._current_frames` or its like says of each thread, but for the caller."""
+    # Python 3.11 can deadlock if the garbage collector runs inside these calls.
     paused = sys.version_info[:2] == (3, 11) and gc.isenabled()
     if paused:
         gc.disable()
-    frames = sys._current_frames()
+    answers = ask()
     if paused:
         gc.enable()
-    frames.pop(_thread.get_ident(), None)
-    return frames
+    answers.pop(_thread.get_ident(), None)
+    return answers
+
+
+def current_frames() -> dict[int, FrameType]:
+    """Each thread's innermost frame, but for the caller's."""
+    return of_threads(sys._current_frames)
 
 
 def frames_of(frame: FrameType | None) -> list[FrameType]:
@@ -53,29 +62,38 @@ def frames_of(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
-def _format(frame: FrameType | None) -> str:
-    frames = frames_of(frame)
+def is_users(path: str) -> bool:
+    """Whether the file is neither Python's, nor an installed package's, nor Regroup's."""
+    return not path.startswith(("<", _PACKAGE, _STANDARD)) and "/site-packages/" not in path and "/dist-packages/" not in path
+
+
+def format_frames(frames: list[FrameType]) -> str:
+    """From the innermost first, to the innermost last. Of a deep stack's outer frames, only the user's are kept."""
     # What `python -m` or a warm start put below the script is not the user's.
     while len(frames) > 1 and frames[-1].f_code.co_filename.startswith((_PACKAGE, "<frozen runpy>")):
-        frames.pop()
+        frames = frames[:-1]
+    outer = [frame for frame in frames[_MAX_FRAMES:] if is_users(frame.f_code.co_filename)][:_MAX_OUTER_FRAMES]
     # Source lines would need the disk, which may be what the rank is stuck on.
-    lines = [f'  File "{f.f_code.co_filename}", line {f.f_lineno}, in {f.f_code.co_name}' for f in frames[:_MAX_FRAMES]]
-    if len(frames) > _MAX_FRAMES:
-        lines.append(f"  ... {len(frames) - _MAX_FRAMES} outer frames")
+    lines = [
+        f'  File "{f.f_code.co_filename}", line {f.f_lineno}, in {f.f_code.co_name}'
+        for f in frames[:_MAX_FRAMES] + outer
+    ]
+    if len(frames) > len(lines):
+        lines.insert(_MAX_FRAMES, f"  ... {len(frames) - len(lines)} outer frames")
     return "\n".join(reversed(lines)) or "  (no Python code is running)"
 
 
-def describe(main: int) -> str:
-    """The stack that matters most, then each other thread's under its name, with blank lines between."""
+def describe(main: int, awaited: list[int], children: list[str]) -> str:
+    """
+    The main thread's stack, then those of the threads and children that it waits for. Each other thread's follows
+    after a blank line.
+    """
     frames = current_frames()
-    joining = is_joining(frames.get(main))
-    parts = [_format(frames.pop(main, None))]
+    first = format_frames(frames_of(frames.pop(main, None)))
     threads = getattr(sys.modules.get("threading"), "_active", {})
-    for ident, frame in list(frames.items())[:_MAX_THREADS]:
-        thread = threads.get(ident)
-        text = f"Thread {getattr(thread, 'name', ident)}:\n{_format(frame)}"
-        if joining and not getattr(thread, "daemon", True):
-            parts[0] += f"\n{text}"
-        else:
-            parts.append(text)
-    return "\n\n".join(parts)
+    shown = [*awaited, *(ident for ident in frames if ident not in awaited)][:_MAX_THREADS]
+    texts = [
+        f"Thread {getattr(threads.get(ident), 'name', ident)}:\n{format_frames(frames_of(frames.get(ident)))}"
+        for ident in shown
+    ]
+    return "\n\n".join(["\n".join([first, *texts[: len(awaited)], *children]), *texts[len(awaited) :]])

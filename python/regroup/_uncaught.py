@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import sys
 
+from ._stacks import is_users, of_threads
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
 
 _MAX_TRACEBACK = 64 * 1024
+_MAX_LINE = 4000
+_GAP = "  [...]"
+_MAX_CHAIN = 100
 _EXITS = {"exit", "_exit", "quit", "SystemExit"}
 
 
@@ -48,11 +53,55 @@ def is_printed(error: BaseException, main_frames: list[FrameType]) -> bool:
     return known and not in_script and outermost is not hook and not outermost.co_filename.endswith("/traceback.py")
 
 
+def chain(error: BaseException | None) -> list[BaseException]:
+    """The exception, the one that was being handled when it was raised, and so on."""
+    errors: list[BaseException] = []
+    while error is not None and len(errors) < _MAX_CHAIN:
+        errors.append(error)
+        error = error.__context__
+    return errors
+
+
+def failure_in(error: BaseException | None) -> BaseException | None:
+    """An exit is no failure, though it may have been asked for while one was handled. Nor is an interruption."""
+    error = next((one for one in chain(error) if not isinstance(one, SystemExit)), None)
+    return None if type(error).__name__ in ("KeyboardInterrupt", "GeneratorExit", "CancelledError") else error
+
+
+def handled_by_threads() -> dict[int, BaseException | None] | None:
+    """The exception in whose `except` or `finally` block each other thread is. Python tells from 3.10 on."""
+    if not hasattr(sys, "_current_exceptions"):
+        return None
+    found = of_threads(sys._current_exceptions)
+    return {thread: failure_in(one[1] if isinstance(one, tuple) else one) for thread, one in found.items()}
+
+
 def being_handled(thread: int) -> BaseException | None:
-    """The exception in whose `except` or `finally` block a thread is. Python tells from 3.10 on."""
-    found = sys._current_exceptions().get(thread) if hasattr(sys, "_current_exceptions") else None
-    error = found[1] if isinstance(found, tuple) else found
-    return error if isinstance(error, Exception) else None
+    return (handled_by_threads() or {}).get(thread)
+
+
+def _shorten(text: str) -> str:
+    """Keeps both ends, and between them the user's frames and the first and last line of each traceback."""
+    lines = [line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]} [...]" for line in text.split("\n")]
+    bare = [line.lstrip(" |") for line in lines]
+    frames = [index for index, line in enumerate(bare) if line.startswith('File "')]
+    telling = {index for index, line in enumerate(bare) if "most recent call last" in line or "above exception" in line}
+    for index, following in zip(frames, [*frames[1:], len(lines) + 4]):
+        if following > index + 4:
+            telling.update(range(index, index + 5))
+        if is_users(bare[index].split('"')[1]):
+            telling.update((index, index + 1))
+    everything = range(len(lines))
+    kept: set[int] = set()
+    for order, share in ((reversed(everything), 4), (everything, 4), (sorted(telling, reverse=True), 3)):
+        room = _MAX_TRACEBACK // share
+        for index in order:
+            if index < len(lines) and index not in kept:
+                room -= len(lines[index]) + len(_GAP)
+                if room < 0:
+                    break
+                kept.add(index)
+    return "\n".join(lines[i] if i in kept else _GAP for i in everything if i in kept or i - 1 in kept)
 
 
 def describe(error: BaseException) -> dict[str, str]:
@@ -62,6 +111,4 @@ def describe(error: BaseException) -> dict[str, str]:
     # A syntax error's place comes before its own line, indented; notes come after.
     own = (line for line in traceback.format_exception_only(type(error), error) if not line.startswith(" "))
     summary = next(own, type(error).__name__).strip().split("\n")[0]
-    if len(text) > _MAX_TRACEBACK:
-        text = f"{text[: _MAX_TRACEBACK // 2]}\n[...]\n{text[-_MAX_TRACEBACK // 2 :]}"
-    return {"summary": summary[:1000], "traceback": text}
+    return {"summary": summary[:1000], "traceback": text if len(text) <= _MAX_TRACEBACK else _shorten(text)}

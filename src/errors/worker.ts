@@ -20,11 +20,14 @@ export class UserExceptionWithTraceback extends Schema.TaggedError<UserException
     /** The worker's exit code, where it is known. */
     exitCode: Schema.optional(Schema.Int),
     /** What the evidence points to, such as memory or hardware. */
-    hint: Schema.optional(Schema.String)
+    hint: Schema.optional(Schema.String),
+    /** The user's own line, where the traceback does not end with it: `at data.py:41, read, in thread Prefetcher`. */
+    place: Schema.optional(Schema.String)
   }
 ) {
   override get message(): string {
-    return withHint(`${formatRanks(this.ranks)} on ${this.host} failed with ${this.summary}`, this.hint)
+    const failed = `${formatRanks(this.ranks)} on ${this.host} failed with ${this.summary}`
+    return withHint(withHint(failed, this.hint), this.place)
   }
 }
 

@@ -1,4 +1,5 @@
 import * as Schema from "effect/Schema"
+import * as causes from "./protocol/causes.js"
 import * as checkpoint from "./protocol/checkpoint.js"
 import * as collective from "./protocol/collective.js"
 import * as probe from "./protocol/probe.js"
@@ -21,6 +22,7 @@ export const WorkerMessage = Schema.Union(
   ...session.fromWorker,
   ...collective.fromWorker,
   ...probe.fromWorker,
+  ...causes.fromWorker,
   ...checkpoint.fromWorker,
   ...stop.fromWorker
 )

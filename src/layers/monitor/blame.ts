@@ -1,6 +1,6 @@
 import * as Effect from "effect/Effect"
 import type { JobError } from "../../errors/job.js"
-import { type Evidence, exitCodeOf, leftEarly, mergeAlike, ofException, ofExit } from "./evidence.js"
+import { type Evidence, exitCodeOf, leftEarly, mergeAlike, ofExit, ofUncaught } from "./evidence.js"
 import { living, rankNumbers } from "./ranks.js"
 import type { FailOptions, MakeRule } from "./rule.js"
 import { type Exception, isLoadFailure } from "./signatures.js"
@@ -39,7 +39,7 @@ export const blame: MakeRule = (watch) =>
       return watch.fail(error, {
         ...options,
         retry: "never",
-        notes: [`Exit code ${code} is one of --fatal-exit-codes.`]
+        notes: [...(options?.notes ?? []), `Exit code ${code} is one of --fatal-exit-codes.`]
       })
     }
 
@@ -57,7 +57,7 @@ export const blame: MakeRule = (watch) =>
     const failWithoutCause = (first: Evidence) => {
       for (const rank of survivors()) {
         const exception = wrapped.get(rank.rank)
-        const evidence = exception && ofException(rank, exception, 1)
+        const evidence = exception && ofUncaught(rank, exception, 1)
         if (evidence?.casualty === false) return fail(evidence.error)
       }
       const found = explanation()
@@ -74,7 +74,8 @@ export const blame: MakeRule = (watch) =>
     }
 
     const conclude: Effect.Effect<void> = Effect.suspend(() => {
-      if (cause !== undefined) return fail(mergeAlike(cause, failures.values()))
+      if (cause !== undefined)
+        return fail(mergeAlike(cause, failures.values()), { notes: cause.note ? [cause.note] : [] })
       const [first] = failures.values()
       return first === undefined ? Effect.void : failWithoutCause(first)
     })
@@ -113,7 +114,7 @@ export const blame: MakeRule = (watch) =>
               : Effect.void,
         Raised: (exception, from) =>
           exception.pid === from.started?.pid
-            ? weigh(stranded.reconsider(ofException(from, exception, 1)))
+            ? weigh(stranded.reconsider(ofUncaught(from, exception, 1), from))
             : Effect.sync(() => void wrapped.set(from.rank, exception)),
         // A wrapper has started another program, so it carried on after the last one's exception.
         Hello: (_, { rank }) =>
@@ -127,7 +128,7 @@ export const blame: MakeRule = (watch) =>
         Exited: (exit) => {
           const from = watch.ranks[exit.rank]
           if (from === undefined || exit.code === 0) return heardFrom(exit.rank)
-          return weigh(stranded.reconsider(ofExit(from, exit, wrapped.get(exit.rank))))
+          return weigh(stranded.reconsider(ofExit(from, exit, wrapped.get(exit.rank)), from))
         }
       }
     }

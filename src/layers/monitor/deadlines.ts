@@ -1,6 +1,7 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { formatDuration, ranksThat } from "../../errors/format.js"
+import { placeIn } from "../../errors/frames.js"
 import {
   SectionTimeoutError,
   WorkerGroupStartupTimeoutError,
@@ -51,11 +52,32 @@ const describeStates = (ranks: ReadonlyArray<number>, seen: ReadonlyArray<Inspec
   return stuck.length > 0 ? `${ranksThat(stuck, "is", "are")} stuck in the kernel, as on a disk or a driver` : undefined
 }
 
+/** Where the ranks are, if that is one place. */
+const describePlace = (ranks: ReadonlyArray<number>, seen: ReadonlyArray<Inspected>): string | undefined => {
+  const [place, ...others] = new Set(
+    seen.filter(({ rank }) => ranks.includes(rank)).map(({ stack }) => placeIn(stack ?? ""))
+  )
+  return place !== undefined && others.length === 0 ? `in ${place}` : undefined
+}
+
+/** Ranks that stop at one place do so moments apart. Those that are nearly as late, with an equal stack, count too. */
 const failSilent =
-  (watch: Watch, check: WorkerHealthCheckTimeoutError["check"], timeout: Duration.Duration) =>
-  (ranks: ReadonlyArray<number>, elapsed: Duration.Duration) => {
-    const withStacks = (seen: ReadonlyArray<Inspected>) =>
-      new WorkerHealthCheckTimeoutError({ ranks, check, elapsed, timeout, hint: describeStates(ranks, seen) })
+  (
+    watch: Watch,
+    check: WorkerHealthCheckTimeoutError["check"],
+    timeout: Duration.Duration,
+    since: (rank: RankState) => number | undefined
+  ) =>
+  (late: ReadonlyArray<number>, elapsed: Duration.Duration) => {
+    const halfway = watch.now() - Duration.toMillis(timeout) / 2
+    const nearly = new Set(rankNumbers(living(watch.ranks).filter((rank) => (since(rank) ?? watch.now()) <= halfway)))
+    const withStacks = (seen: ReadonlyArray<Inspected>) => {
+      const shared = shareStacks(seen).filter(({ ranks }) => ranks.some((rank) => late.includes(rank)))
+      const alike = shared.flatMap(({ ranks }) => ranks.filter((rank) => nearly.has(rank)))
+      const ranks = [...new Set([...late, ...alike])].sort((a, b) => a - b)
+      const hint = describeStates(ranks, seen) ?? describePlace(ranks, seen)
+      return new WorkerHealthCheckTimeoutError({ ranks, check, elapsed, timeout, hint })
+    }
     return watch.fail(withStacks([]), { withStacks })
   }
 
@@ -119,7 +141,7 @@ export const liveness: MakeRule = (watch) =>
     }
 
     const fail = (ranks: ReadonlyArray<number>) =>
-      failSilent(watch, "liveness", healthCheckTimeout)(ranks, silenceOf(ranks))
+      failSilent(watch, "liveness", healthCheckTimeout, since)(ranks, silenceOf(ranks))
 
     const warn = (ranks: ReadonlyArray<number>) => {
       const elapsed = silenceOf(ranks)
@@ -194,7 +216,7 @@ export const progress: MakeRule = (watch) =>
     const reportedAt = new Map<number, number>()
     const note = (_: unknown, { rank }: RankState) => Effect.sync(() => void reportedAt.set(rank, watch.now()))
     const since = (rank: RankState) => (reportedAt.has(rank.rank) && !rank.done ? watch.progressAt(rank) : undefined)
-    keepDeadline(watch, "progress", timeout, since, failSilent(watch, "progress", timeout))
+    keepDeadline(watch, "progress", timeout, since, failSilent(watch, "progress", timeout, since))
     const excuse = (_: unknown, { rank }: RankState) =>
       Effect.sync(() => void (reportedAt.has(rank) && reportedAt.set(rank, watch.now() + exitMillis)))
     return { said: { Ready: note, Report: note, Exiting: excuse }, progressAt: ({ rank }) => reportedAt.get(rank) ?? 0 }
@@ -207,7 +229,9 @@ export const output: MakeRule = (watch) =>
     let printedAt = 0
     const since = (rank: RankState) => (rank.sections > 0 ? undefined : Math.max(printedAt, rank.leftSectionAt))
     const onLate = (ranks: ReadonlyArray<number>, elapsed: Duration.Duration) =>
-      ranks.length < living(watch.ranks).length ? Effect.void : failSilent(watch, "output", timeout)(ranks, elapsed)
+      ranks.length < living(watch.ranks).length
+        ? Effect.void
+        : failSilent(watch, "output", timeout, since)(ranks, elapsed)
     keepDeadline(watch, "output", timeout, since, onLate)
     return {
       on: {

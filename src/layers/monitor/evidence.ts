@@ -1,7 +1,9 @@
 import type { JobError } from "../../errors/job.js"
 import { UserExceptionWithTraceback, WorkerExitedError } from "../../errors/worker.js"
 import type { Exited } from "../../services/WorkerGroup.js"
-import type { Casualties } from "./rule.js"
+import { deathBehind, originOf } from "./deaths.js"
+import { innermost } from "./innermost.js"
+import type { Casualties, RankState } from "./rule.js"
 import {
   type Exception,
   earlierWords,
@@ -20,6 +22,10 @@ export interface Evidence {
   readonly casualty: boolean
   /** It gave up waiting for that peer. */
   readonly timeout?: Casualties["timeout"]
+  /** The error is that peer's, word for word. */
+  readonly relayed?: boolean
+  /** For the reader of the verdict, if this is the cause. */
+  readonly note?: string
 }
 
 interface Place {
@@ -27,8 +33,10 @@ interface Place {
   readonly host: string
 }
 
-export const ofException = ({ host, rank }: Place, exception: Exception, exitCode: number): Evidence => {
-  const { summary, traceback } = exception
+/** `origin` is as for `innermost`. */
+export const ofException = ({ host, rank }: Place, raised: Exception, exitCode: number, origin?: string): Evidence => {
+  const exception = innermost(raised, rank, origin)
+  const { place, relayed, summary } = exception
   const words = finalWords(exception)
   const hint = hintFor(words)
   // A script may turn the loss of a peer into an exception of its own.
@@ -37,19 +45,28 @@ export const ofException = ({ host, rank }: Place, exception: Exception, exitCod
     ranks: [rank],
     host,
     summary,
-    traceback,
+    traceback: raised.traceback,
     exitCode,
-    hint
+    hint,
+    place
   })
-  return { rank, error, casualty: lost !== undefined, timeout: timeoutIn(lost ?? words) }
+  return { rank, error, casualty: relayed || lost !== undefined, relayed, timeout: timeoutIn(lost ?? words) }
+}
+
+/** An uncaught exception, or the one that killed a thread or a child, where this one only says so. */
+export const ofUncaught = (rank: RankState, raised: Exception, exitCode: number): Evidence => {
+  const death = deathBehind(raised, rank)
+  if (death === undefined) return ofException(rank, raised, exitCode)
+  const evidence = ofException(rank, death.exception, exitCode, originOf(death))
+  return { ...evidence, note: `Rank ${rank.rank} then failed with ${raised.summary.replace(/:$/, "")}` }
 }
 
 /** `raised` is what a process behind the rank's wrapper reported, if any did. */
-export const ofExit = (place: Place, exit: Exited, raised: Exception | undefined): Evidence => {
+export const ofExit = (place: RankState, exit: Exited, raised: Exception | undefined): Evidence => {
   const { code, lastOutput, signal, stack: lastStack } = exit
   // An uncaught exception ends Python and Node with code 1. After any other, a traceback in the output was handled.
   const exception = exit.recorded ?? raised ?? (code === 1 ? exceptionIn(lastOutput) : undefined)
-  if (exception !== undefined && code !== null) return ofException(place, exception, code)
+  if (exception !== undefined && code !== null) return ofUncaught(place, exception, code)
   const words = signal === "SIGKILL" ? "" : lastOutput.slice(-4000)
   const hint = exit.outOfMemory ? "out of memory: the kernel's count of such kills rose" : hintFor(words)
   const error = new WorkerExitedError({
@@ -84,7 +101,9 @@ export const deserted = (rank: Parameters<typeof leftEarly>[0], hint: string): W
 export const mergeAlike = (first: Evidence, all: Iterable<Evidence>): JobError => {
   const { error } = first
   if (error._tag !== "UserExceptionWithTraceback") return error
-  const alike = [...all].filter((other) => other.error._tag === error._tag && other.error.summary === error.summary)
+  const alike = [...all].filter(
+    (other) => !other.relayed && other.error._tag === error._tag && other.error.summary === error.summary
+  )
   return new UserExceptionWithTraceback({ ...error, ranks: alike.map(({ rank }) => rank).sort((a, b) => a - b) })
 }
 

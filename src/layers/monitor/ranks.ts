@@ -17,13 +17,25 @@ export const initialRanks = (attempt: Attempt): ReadonlyArray<MutableRank> =>
     openSections: new Set(),
     sections: 0,
     leftSectionAt: 0,
+    handling: undefined,
+    deaths: [],
+    hold: undefined,
     done: undefined,
     exit: undefined
   }))
 
+const maxDeaths = 32
+
 const hear = (state: MutableRank, message: WorkerMessage, now: number): void => {
   state.heardAt = now
-  if (message._tag === "Hello") state.client = message.client
+  if (message._tag === "Hello") {
+    state.client = message.client
+    // A wrapper has started another program, so it carried on after the last one.
+    state.handling = state.hold = undefined
+  } else if (message._tag === "Handling") state.handling = message.exception
+  else if (message._tag === "Held") state.hold = message.by
+  else if (message._tag === "Died")
+    state.deaths = [...state.deaths, { ...message, at: now - message.age }].slice(-maxDeaths)
   else if (message._tag === "Ready") state.ready = true
   else if (message._tag === "Done") state.done = { result: message.result }
   else if (message._tag === "EnterSection") state.openSections.add(message.id)
@@ -37,7 +49,7 @@ export const track = (state: MutableRank, event: WorkerEvent, now: number): void
   else if (event._tag === "Started") state.started = event
   else if (event._tag === "Disconnected" || event._tag === "Exited") {
     if (event._tag === "Exited") state.exit = event
-    state.client = undefined
+    state.client = state.hold = undefined
     if (state.sections > 0) state.leftSectionAt = now
     state.openSections.clear()
     state.sections = 0

@@ -4,8 +4,13 @@ import type { JobError } from "../../errors/job.js"
 import type { Attempt, Failed, Outcome } from "../../services/Attempt.js"
 import type { JobEvent } from "../../services/Journal.js"
 import type { SupervisorMessage, WorkerMessage } from "../../services/Protocol.js"
+import type { Died, Hold } from "../../services/protocol/causes.js"
 import type { Settings } from "../../services/Settings.js"
 import type { Exited, Inspected, StopRequested, WorkerEvent } from "../../services/WorkerGroup.js"
+import type { Exception } from "./signatures.js"
+
+/** A thread or child of a rank that died, and when. */
+export type Death = Died & { readonly at: number }
 
 /** What the watchdog knows of a rank. It is up to date before any rule hears of an event. */
 export interface RankState {
@@ -20,6 +25,11 @@ export interface RankState {
   /** How many declared sections the rank is in, and when it last left one. */
   readonly sections: number
   readonly leftSectionAt: number
+  /** The exception in whose handler the rank is, or from which it exited. */
+  readonly handling: Exception | undefined
+  /** The latest, the oldest first. */
+  readonly deaths: ReadonlyArray<Death>
+  readonly hold: Hold | undefined
   /** Set once the worker's function has returned. */
   readonly done: { readonly result: unknown } | undefined
   /** Set once the rank has ended. The attempt has succeeded when every rank has ended with code 0. */

@@ -7,6 +7,8 @@ const casualtySigns = [
   // Before torch 2.2, the store's errors had no classes of their own.
   /^(RuntimeError|TimeoutError): (Socket Timeout|Timed out (initializing process group|after \d+ seconds waiting for clients)|The client socket has timed out)/,
   /Watchdog caught collective operation timeout|NCCL communicator was aborted|ncclRemoteError/,
+  // NCCL joins its ranks at their first collective. Older torch has the misspelling.
+  /retr(ie|ei)ving ncclUniqueId from \[\d+\]/,
   /DistStoreError|DistNetworkError(?![\s\S]*(failed to listen|EADDRINUSE))/,
   /CollectiveAbortedError|RegroupError: the collective was aborted/
 ]
@@ -26,13 +28,15 @@ export const timeoutIn = (text: string): { readonly millis: number | undefined }
   return { millis: millis !== undefined ? Number(millis) : seconds === undefined ? undefined : 1000 * Number(seconds) }
 }
 
+export const unequalSizes = "the ranks passed tensors of different sizes to one collective"
+
 const hints: ReadonlyArray<readonly [RegExp, string]> = [
   [
     /CUDA out of memory|CUBLAS_STATUS_ALLOC_FAILED|DefaultCPUAllocator: can't allocate memory|^MemoryError/m,
     "out of memory"
   ],
   [/JavaScript heap out of memory/, "out of memory"],
-  [/op\.preamble\.length <= op\.nbytes/, "the ranks passed tensors of different sizes to one collective"],
+  [/op\.preamble\.length <= op\.nbytes/, unequalSizes],
   [/uncorrectable ECC error/, "a hardware fault"]
 ]
 
@@ -44,6 +48,10 @@ export const isLoadFailure = (summary: string): boolean =>
     summary
   )
 
+/** Exceptions that steer a healthy program: the end of an epoch, an idle queue, a wish to exit. */
+export const isControlFlow = (summary: string): boolean =>
+  /^[\w.]*\b(StopIteration|StopAsyncIteration|Empty|Full|Exit)(:|$)/.test(summary)
+
 export interface Exception {
   readonly summary: string
   readonly traceback: string
@@ -52,14 +60,23 @@ export interface Exception {
 /** More lines than this after a traceback mean that the program handled the exception and went on. */
 const linesAfterTraceback = 3
 
-const pythonException = (lines: ReadonlyArray<string>): Exception | undefined => {
+const pythonGroup = (lines: ReadonlyArray<string>, linesAfter: number): Exception | undefined => {
+  const end = lines.findLastIndex((line) => /^ +\+-{20,}$/.test(line))
+  const start = lines.findLastIndex((line) => line.startsWith("  + Exception Group Traceback"))
+  const summary = lines.find((line, index) => index > start && /^ {2}\| \S/.test(line))?.slice(4)
+  if (start < 0 || end < start || summary === undefined || lines.length - end - 1 > linesAfter) return undefined
+  return { summary, traceback: lines.slice(start, end + 1).join("\n") }
+}
+
+const pythonException = (lines: ReadonlyArray<string>, linesAfter: number): Exception | undefined => {
   const lastFrame = lines.findLastIndex((line) => /^ {2}File ".*", line \d+/.test(line))
   if (lastFrame < 0) return undefined
   const end = lines.findIndex((line, index) => index > lastFrame && /^\S/.test(line))
   const summary = lines[end]
-  if (summary === undefined || !/^[\w.]+(:|$)/.test(summary) || lines.length - end - 1 > linesAfterTraceback)
-    return undefined
-  const header = lines.findLastIndex((line, index) => index < lastFrame && line.startsWith("Traceback (most recent"))
+  if (summary === undefined || !/^[\w.]+(:|$)/.test(summary) || lines.length - end - 1 > linesAfter) return undefined
+  const header = lines.findLastIndex(
+    (line, index) => index < lastFrame && /^(Original )?Traceback \(most recent/.test(line)
+  )
   return { summary, traceback: lines.slice(header < 0 ? lastFrame : header).join("\n") }
 }
 
@@ -71,12 +88,12 @@ const nodeException = (lines: ReadonlyArray<string>): Exception | undefined => {
 }
 
 /** The uncaught exception with which a worker's output ends, for workers that cannot report one themselves. */
-export const exceptionIn = (output: string): Exception | undefined => {
+export const exceptionIn = (output: string, linesAfter = linesAfterTraceback): Exception | undefined => {
   const lines = output
     .trimEnd()
     .split(/\r?\n/)
     .map((line) => line.replace(/^\[rank\d+\]: ?/, ""))
-  return pythonException(lines) ?? nodeException(lines)
+  return pythonGroup(lines, linesAfter) ?? pythonException(lines, linesAfter) ?? nodeException(lines)
 }
 
 /** The last exception's own words, without the frames and the exceptions that led to it. */

@@ -1,5 +1,6 @@
 import type { Position } from "../../services/protocol/probe.js"
 import type { Evidence } from "./evidence.js"
+import type { RankState } from "./rule.js"
 import { finalWords, isCasualtyText, timeoutIn } from "./signatures.js"
 
 const placeOf = ({ groups }: Position) => groups.map(({ count, group }) => `${group}:${count}`).join()
@@ -27,11 +28,12 @@ export const makeStranded = () => {
     },
 
     /** Makes a casualty of a rank that lost a peer, or that entered a collective which a departed peer never did. */
-    reconsider: (evidence: Evidence): Evidence => {
+    reconsider: (evidence: Evidence, { handling }: RankState): Evidence => {
       const { error, rank } = evidence
       const byChoice = error._tag === "WorkerExitedError" ? error.signal === null : true
       if (evidence.casualty || !byChoice || ("hint" in error && error.hint !== undefined)) return evidence
-      const words = thrown.get(rank)?.words
+      const exitedFrom = handling && error._tag === "WorkerExitedError" ? [finalWords(handling)] : []
+      const words = thrown.get(rank)?.words ?? exitedFrom.find(isCasualtyText)
       if (words !== undefined) return { ...evidence, casualty: true, timeout: timeoutIn(words) }
       const own = totals.get(rank) ?? 0
       return [...totals.values()].some((total) => total < own) ? { ...evidence, casualty: true } : evidence

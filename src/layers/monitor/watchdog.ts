@@ -7,6 +7,9 @@ import { checkpoints } from "../checkpoints/rule.js"
 import { stopping } from "../checkpoints/stopping.js"
 import { collectives } from "../collective/rule.js"
 import { blame } from "./blame.js"
+import { holds } from "./causes/holds.js"
+import { swallowed } from "./causes/swallowed.js"
+import { underlying } from "./causes/underlying.js"
 import { liveness, output, progress, sections, startup } from "./deadlines.js"
 import { ending } from "./ending.js"
 import { makeHangs } from "./hangs/rule.js"
@@ -25,6 +28,9 @@ const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
   sections,
   collectives,
   makeHangs(),
+  holds,
+  underlying,
+  swallowed,
   positions,
   stragglers,
   stopping,

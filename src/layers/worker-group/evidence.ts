@@ -1,14 +1,15 @@
 import { closeSync, constants, openSync, readSync } from "node:fs"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
+import { shorten } from "../../errors/shorten.js"
 import type { Exited } from "../../services/WorkerGroup.js"
 import type { RankFiles } from "./environment.js"
-import { fatalStack } from "./faulthandler.js"
+import { fatalStack, isDumpLine } from "./faulthandler.js"
 import type { ExitStatus } from "./launcher.js"
 
 const maxEvidenceBytes = 1024 * 1024
 const lastLineCount = 20
-const lastOutputLength = 4000
+const lastLineLength = 1000
 
 /** The start of a file that a worker wrote, and so could be anything. */
 export const readEvidence = (path: string): string => {
@@ -45,15 +46,31 @@ const readRecorded = (path: string): Exited["recorded"] => {
   return message && { summary: message.message, traceback: message.extraInfo?.py_callstack ?? "" }
 }
 
-/** The last lines as a terminal would have left them: a progress bar's redrawings are dropped. */
-const lastLines = (text: string, count = lastLineCount): string =>
-  text
-    .trimEnd()
-    .split(/\r*\n/)
-    .slice(-count)
-    .map((line) => line.slice(line.lastIndexOf("\r") + 1))
-    .join("\n")
-    .slice(-lastOutputLength)
+/** The lines as a terminal would have left them: a progress bar's redrawings are dropped. */
+const linesOf = (text: string): ReadonlyArray<string> =>
+  text.trim() === ""
+    ? []
+    : text
+        .trimEnd()
+        .split(/\r*\n/)
+        .map((line) => line.slice(line.lastIndexOf("\r") + 1))
+
+const unprefixed = (line: string) => line.replace(/^\[rank\d+\]: ?/, "")
+
+/** The last lines. Where they begin inside a traceback, they reach back for the user's frames in the rest of it. */
+const lastLines = (lines: ReadonlyArray<string>, count: number): ReadonlyArray<string> => {
+  const cut = Math.max(0, lines.length - count)
+  const inside = (line: string) => /^ {2}/.test(unprefixed(line))
+  const last = lines.slice(cut)
+  if (!inside(last[0] ?? "")) return last
+  const before = lines.findLastIndex((line, index) => index < cut && !inside(line))
+  const start = [before, before + 1].find((at) => lines[at]?.includes("Traceback (most recent call last)"))
+  return start === undefined ? last : [...shorten(lines.slice(start, cut).map(unprefixed), lastLineCount), ...last]
+}
+
+/** The stacks of C++ and of the fault handler follow a process's last words, and would push them out. */
+const withoutDumps = (lines: ReadonlyArray<string>) =>
+  lines.filter((line) => !/^(\[rank\d+\]: ?)?frame #\d+: /.test(line) && !isDumpLine(line))
 
 /** What an ended rank left behind. */
 export const gatherEvidence = (
@@ -61,11 +78,11 @@ export const gatherEvidence = (
   files: RankFiles,
   tails: { readonly stdout: string; readonly stderr: string }
 ): Pick<Exited, "lastOutput" | "recorded" | "stack"> => {
-  const errors = lastLines(tails.stderr)
+  const errors = lastLines(withoutDumps(linesOf(tails.stderr)), lastLineCount)
   // Standard error may hold only an old warning, where the rank's last words went to standard output.
-  const lastOutput = errors
-    ? lastLines(`${lastLines(tails.stdout, 3)}\n${errors}`.replace(/^\n/, ""))
-    : lastLines(tails.stdout)
+  const room = errors.length === 0 ? lastLineCount : Math.min(3, Math.max(0, lastLineCount - errors.length))
+  const lines = [...lastLines(linesOf(tails.stdout), room), ...errors]
+  const lastOutput = lines.map((line) => line.slice(0, lastLineLength)).join("\n")
   if (status.code === 0) return { lastOutput }
   const recorded = readRecorded(files.error)
   // A script that turns faulthandler on by itself, as `@record` does, points it at standard error.

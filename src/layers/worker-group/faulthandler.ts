@@ -2,12 +2,20 @@
 
 const isThread = (paragraph: string) => /^(Current thread|Thread) 0x/.test(paragraph)
 
+const isOurs = (thread: string) =>
+  /regroup\/_(probe\.py", line \d+ in _run|children\.py", line \d+ in <lambda>)$/.test(thread)
+
+/** Whether the line belongs to a dump's stacks. A traceback's frames have a comma after the line's number. */
+export const isDumpLine = (line: string): boolean =>
+  isThread(line) ||
+  /^( {2}(File ".*", line [\d?]+ in |<no Python frame>|Garbage-collecting)|Extension modules: )/.test(line)
+
 /** The threads of a dump, the main one first, and without the probe's own. */
 const threadsIn = (dump: string): ReadonlyArray<string> =>
   dump
     .split(/\n\n+|\n(?=(?:Current thread|Thread) 0x)/)
     .map((paragraph) => paragraph.trimEnd())
-    .filter((paragraph) => isThread(paragraph) && !/regroup\/_probe\.py", line \d+ in _run$/.test(paragraph))
+    .filter((paragraph) => isThread(paragraph) && !isOurs(paragraph))
     .reverse()
 
 /** A dump that was asked for, in the form of the probe's own answer, so that equal stacks are equal text. */

@@ -5,8 +5,10 @@ import type { Inspected } from "../../services/WorkerGroup.js"
 import type { Links } from "./control.js"
 import { readEvidence } from "./evidence.js"
 import { requestedStack } from "./faulthandler.js"
-import { processInfo, readText, signal, startedWith } from "./procfs.js"
+import { processInfo, readText, signal, startedWith, withDescendants } from "./procfs.js"
 import type { Rank } from "./rank.js"
+
+const mainOf = (stack: string) => stack.split(/\n\n(?=Thread )/, 1).join("")
 
 const answerTime = Duration.seconds(1)
 
@@ -47,7 +49,7 @@ const dumpSignal = 61
 
 /** A worker may name any process in its `Hello`, as one in another namespace does. */
 const isOwn = (rank: Rank, pid: number) =>
-  pid === rank.process.pid || startedWith(pid, `REGROUP_STACK_FILE=${rank.files.fault}\0`)
+  withDescendants([rank.process.pid]).has(pid) || startedWith(pid, `REGROUP_STACK_FILE=${rank.files.fault}\0`)
 
 const catchesDumpSignal = (pid: number) => {
   const caught = /^SigCgt:\s*([0-9a-f]+)$/m.exec(readText(`/proc/${pid}/status`) ?? "")?.[1] ?? "0"
@@ -74,6 +76,15 @@ const forceStack = Effect.fnUntraced(function* (rank: Rank, pids: ReadonlyArray<
   return requestedStack(dump)
 })
 
+/** The probe's words for a child that it waits for, and in which C code holds the GIL. */
+const silentChild = /^Child process (\d+) does not answer\.$/m
+
+const withChildStack = Effect.fnUntraced(function* (rank: Rank, text: string) {
+  const [line, pid] = silentChild.exec(text) ?? []
+  const stack = line && (yield* forceStack(rank, [Number(pid)], processInfo(Number(pid))?.state === "T"))
+  return line && stack ? text.replace(line, () => `${line}\n${mainOf(stack)}`) : text
+})
+
 /** Looks at a rank, within two seconds. `threads` is all of its stacks, of which the answer has the one that matters. */
 export const inspect = Effect.fnUntraced(function* (rank: Rank, links: Links, last: boolean) {
   const state = stateOf(rank, links)
@@ -82,14 +93,15 @@ export const inspect = Effect.fnUntraced(function* (rank: Rank, links: Links, la
   const unheard = pids.filter((pid) => !answers.some((answer) => answer.pid === pid))
   const forced = last && !rank.exited ? yield* forceStack(rank, unheard, state === "stopped") : undefined
   // Behind a wrapper that is itself Python, the newest process is the script.
-  const heard = pids.toReversed().flatMap((pid) => answers.find((answer) => answer.pid === pid)?.text ?? [])
+  const said = pids.toReversed().flatMap((pid) => answers.find((answer) => answer.pid === pid)?.text ?? [])
+  const heard = last && forced === undefined && said[0] ? said.with(0, yield* withChildStack(rank, said[0])) : said
   const texts = forced === undefined ? heard : [forced, ...heard]
   const stack = unheard.includes(pids.at(-1)) ? forced : texts[0]
   const inspected: Inspected = {
     _tag: "Inspected",
     rank: rank.rank,
     state,
-    ...(stack && { stack: stack.split(/\n\n(?=Thread )/, 1).join("") })
+    ...(stack && { stack: mainOf(stack) })
   }
   return { inspected, threads: texts.length === 0 ? undefined : texts.join("\n\nIts wrapper:\n") }
 })

@@ -8,8 +8,8 @@ import { readPipe } from "./outlets.js"
 
 type StreamName = keyof Outlet
 
-/** Enough for the stacks that a fatal signal leaves on standard error. */
-const tailBytes = 16 * 1024
+/** Enough for the stacks that a fatal signal leaves on standard error, and for the last words before them. */
+const tailBytes = 64 * 1024
 
 /** Warns of something once in a job, however often it happens. */
 export type WarnOnce = (topic: string, message: string) => void

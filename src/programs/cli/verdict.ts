@@ -2,25 +2,20 @@
 import { join, relative } from "node:path"
 import { formatRanks } from "../../errors/format.js"
 import type { JobError } from "../../errors/job.js"
+import { shorten } from "../../errors/shorten.js"
 import type { SharedStack } from "../../services/Attempt.js"
 import { clip, type Paint, safeLine, safeText } from "./terminal.js"
 
 /** The limits that keep a verdict on one screen. The run folder has all the rest. */
-const most = { headline: 600, width: 200, traceback: 24, stack: 10, output: 10, stacks: 3 }
+const most = { headline: 600, width: 200, traceback: 24, stack: 12, output: 10, stacks: 3 }
 
-/** At most `limit` safe, indented lines: the first few, and the end, where Python puts the cause. */
-const excerpt = (text: string, limit: number, head = 0): ReadonlyArray<string> => {
+/** At most `limit` safe, indented lines. */
+const excerpt = (text: string, limit: number, summary?: string): ReadonlyArray<string> => {
   const lines = safeText(text)
     .split("\n")
     .filter((line) => line.trim() !== "")
-  const omitted = lines.length - limit + 1
-  const kept = lines.length <= limit ? lines : lines.toSpliced(head, omitted, `[${omitted} lines left out]`)
-  return kept.map((line) => `    ${clip(line.trimEnd(), most.width)}`)
+  return shorten(lines, limit, summary).map((line) => `    ${clip(line.trimEnd(), most.width)}`)
 }
-
-/** Python lists the innermost call last, but its fault handler and JavaScript list it first. */
-const stackExcerpt = (stack: string, limit: number) =>
-  excerpt(stack, limit, /most recent call first|^\s+at /m.test(stack) ? limit - 3 : Math.floor(limit / 5))
 
 const titled = (title: string, lines: ReadonlyArray<string>) => (lines.length === 0 ? [] : [`  ${title}`, ...lines])
 
@@ -41,16 +36,16 @@ export const renderStacks = (
   return blamedFirst(stacks, blamed)
     .slice(0, most.stacks)
     .flatMap(({ ranks, stack }) =>
-      titled(`Stack of ${clip(formatRanks(ranks), most.width)}:`, stackExcerpt(stack, most.stack))
+      titled(`Stack of ${clip(formatRanks(ranks), most.width)}:`, excerpt(stack, most.stack))
     )
     .concat(others > 0 ? [`  [${others} more ${others === 1 ? "stack" : "stacks"} left out]`] : [])
 }
 
 const evidence = (error: JobError): ReadonlyArray<string> => {
-  if (error._tag === "UserExceptionWithTraceback") return stackExcerpt(error.traceback, most.traceback)
+  if (error._tag === "UserExceptionWithTraceback") return excerpt(error.traceback, most.traceback, error.summary)
   if (error._tag !== "WorkerExitedError") return []
   return error.lastStack
-    ? stackExcerpt(error.lastStack, most.traceback)
+    ? excerpt(error.lastStack, most.traceback)
     : titled("Its last output:", excerpt(error.lastOutput, most.output))
 }
 

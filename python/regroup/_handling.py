@@ -1,0 +1,129 @@
+"""Tells the supervisor of the exception in whose `except` or `finally` block a rank communicates, hangs or exits."""
+
+from __future__ import annotations
+
+import _thread
+import builtins
+import os
+import sys
+
+from . import _imports, _uncaught
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ._link import Link
+
+#: A rank that gets through more collectives than this inside one handler is training there, in step with its peers.
+_MAX_COLLECTIVES = 2
+#: torch.distributed makes one of these in each collective, just before it enters it.
+_OPTIONS = "Allreduce AllreduceCoalesced Allgather AllToAll Barrier Broadcast Gather Reduce ReduceScatter Scatter"
+
+
+class _Exit:
+    """Takes the place of a built-in function. Like one, it does not become a method, and is pickled by its name."""
+
+    def __init__(self, original: Any, before: Callable[[], None]) -> None:
+        self.__wrapped__, self._before = original, before
+        self.__name__ = self.__qualname__ = original.__name__
+        self.__module__, self.__doc__ = "os" if original is os._exit else "sys", original.__doc__
+
+    def __call__(self, *args: object, **options: object) -> None:
+        self._before()
+        self.__wrapped__(*args, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def _precede(owner: type, name: str, before: Callable[[], None]) -> None:
+    original = getattr(owner, name)
+
+    def method(*args: object, **options: object) -> object:
+        before()
+        return original(*args, **options)
+
+    setattr(owner, name, method)
+
+
+def _key(error: BaseException) -> tuple[int, type]:
+    """To keep the exception itself would keep its frames' tensors, which a handler may be there to free."""
+    return id(error), type(error)
+
+
+class Handling:
+    """An exit leaves no trace of the exception, and a wrong collective can abort the process. So both are hooked."""
+
+    def __init__(self, link: Link, main: int, count_collectives: Callable[[], int]) -> None:
+        self._link = link
+        self._main = self._handler = main
+        self._count = count_collectives
+        self._lock = _thread.RLock()
+        self._current: tuple[int, type] | None = None
+        self._count_before = 0
+        self._told = self._routine = self._exiting = False
+        vars(sys)["exit"] = _Exit(sys.exit, self._on_exit)
+        vars(os)["_exit"] = _Exit(os._exit, self._on_exit)
+        if hasattr(builtins, "exit"):
+            _precede(type(builtins.exit), "__call__", self._on_exit)
+        _imports.on_load("torch.distributed.distributed_c10d", self._hook_collectives)
+
+    def look(self, tell: bool) -> None:
+        """From the probe's thread. Unless `tell`, it only takes back what no longer holds."""
+        with self._lock:
+            handled = _uncaught.handled_by_threads()
+            if handled is not None and not self._exiting and _uncaught.find() is None:
+                thread = self._handler if self._handler in handled else self._main
+                self._see(handled.get(thread), thread, tell)
+            if self._current and not self._routine and self._count() > self._count_before + _MAX_COLLECTIVES:
+                self._routine, self._exiting = True, False
+                self._take_back()
+
+    def _hook_collectives(self, c10d: Any) -> None:
+        for name in _OPTIONS.split():
+            if hasattr(c10d, f"{name}Options"):
+                _precede(getattr(c10d, f"{name}Options"), "__init__", self._on_collective)
+
+    def _on_collective(self) -> None:
+        if sys.exc_info()[1] is not None or self._current and not self._exiting:
+            self._on_call(exiting=False)
+
+    def _on_exit(self) -> None:
+        self._on_call(exiting=True)
+
+    def _on_call(self, exiting: bool) -> None:
+        # In a fork the link is closed, and the lock may be held for ever.
+        if self._link.closed or not self._lock.acquire(timeout=1):
+            return
+        try:
+            error, thread = _uncaught.failure_in(sys.exc_info()[1]), _thread.get_ident()
+            if error is not None or thread == self._handler:
+                self._see(error, thread, tell=True)
+                self._exiting = self._told and thread == self._main and (exiting or self._exiting)
+                self._link.flush(0.5)
+        except Exception:
+            # The script's call goes ahead, and the verdict does without.
+            pass
+        finally:
+            self._lock.release()
+
+    def _see(self, error: BaseException | None, thread: int, tell: bool) -> None:
+        # An error of the handler itself does not end the handling of the first.
+        if self._told and self._current in map(_key, _uncaught.chain(error)):
+            return
+        current = None if error is None else _key(error)
+        if current != self._current:
+            self._take_back()
+            self._current, self._routine = current, False
+            self._handler = self._main if error is None else thread
+            self._count_before = 0 if error is None else self._count()
+        if error is not None and tell and not self._routine:
+            self._told = True
+            self._link.offer("Handling", exception=_uncaught.describe(error))
+
+    def _take_back(self) -> None:
+        if self._told:
+            self._told = False
+            self._link.send("Handling")

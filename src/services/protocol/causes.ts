@@ -1,0 +1,36 @@
+import * as Schema from "effect/Schema"
+
+const Exception = Schema.Struct({ summary: Schema.String, traceback: Schema.String })
+
+/**
+ * The rank enters a collective, exits or is asked for its stack inside the `except` or `finally` block of this
+ * exception. It may yet survive it. Without `exception`, it has left the block, or trains on inside it.
+ */
+export const Handling = Schema.TaggedStruct("Handling", { exception: Schema.optional(Exception) })
+
+/** A thread or a child process of the rank died, `age` milliseconds ago. The rank may not need it. */
+export const Died = Schema.TaggedStruct("Died", {
+  kind: Schema.Literal("thread", "process"),
+  /** The thread's name, or the child's script. It may be empty. */
+  name: Schema.String,
+  /** The child's own `RANK`, where another launcher inside the rank gave it one. */
+  innerRank: Schema.optional(Schema.String),
+  age: Schema.NonNegativeInt,
+  exception: Exception
+})
+export type Died = typeof Died.Type
+
+/** What a rank waits for, where that is no other rank. */
+export const Hold = Schema.Union(
+  Schema.TaggedStruct("LockFile", { path: Schema.String }),
+  /** The script is over, and the process waits for its threads or children. */
+  Schema.TaggedStruct("Exit", {}),
+  /** It waits on a queue, an event or a future of the thread that died under this name. */
+  Schema.TaggedStruct("DeadThread", { name: Schema.String })
+)
+export type Hold = typeof Hold.Type
+
+/** Each replaces the last. Without `by`, nothing holds the rank any more. */
+export const Held = Schema.TaggedStruct("Held", { by: Schema.optional(Hold) })
+
+export const fromWorker = [Handling, Died, Held] as const
