@@ -103,6 +103,8 @@ def _own_stack(main: int) -> str:
     if _waits.is_waiting(frames.get(main)) and not any(_stacks.is_users(frame.f_code.co_filename) for frame in busy):
         return ""
     title = "Loader worker" if "_worker_loop" in names else "Child process"
+    lock = _waits.lock_file(frames.get(main))
+    title += "" if lock is None else f", which waits for the lock file {lock}"
     threads = (f"\nIts thread:\n{_stacks.format_frames(_stacks.frames_of(other))}" for other in awaited)
     return f"{title}:\n{_stacks.format_frames(own)}{''.join(threads)}"
 
@@ -183,7 +185,9 @@ def _end_of(path: str) -> tuple[bytes, float]:
 
 def deaths() -> list[Message]:
     """The `name`, the time `at` and the `exception` of children that died of one, or of a fatal signal."""
-    found = []
+    found: list[Message] = []
+    if not _file:
+        return found
     for line in _end_of(f"{_file}.children")[0].splitlines():
         if line.startswith(b'{"name":') and line.endswith(b"}}"):
             death = _wire.decode(line)

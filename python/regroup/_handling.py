@@ -59,7 +59,7 @@ class Handling:
     def __init__(self, link: Link, main: int, count_collectives: Callable[[], int]) -> None:
         self._link = link
         self._main = self._handler = main
-        self._count = count_collectives
+        self._count = lambda: count_collectives() + link.rounds()
         self._lock = _thread.RLock()
         self._current: tuple[int, type] | None = None
         self._count_before = 0
@@ -68,6 +68,7 @@ class Handling:
         vars(os)["_exit"] = _Exit(os._exit, self._on_exit)
         if hasattr(builtins, "exit"):
             _precede(type(builtins.exit), "__call__", self._on_exit)
+        link.before_asking = self._on_collective
         _imports.on_load("torch.distributed.distributed_c10d", self._hook_collectives)
 
     def look(self, tell: bool) -> None:

@@ -33,6 +33,8 @@ class Link:
         self.closed = False
         #: Why nothing more will be answered: the attempt is over, or the supervisor is gone.
         self.ended: str | None = None
+        #: Called on the thread that is about to wait for the other ranks in `ask`.
+        self.before_asking: Callable[[], None] = lambda: None
         self._ready = False
         self._handlers: dict[str, list[Callable[[Message], None]]] = {}
         self._waiters: dict[_thread.LockType, tuple[Callable[[Message], bool], list[Message]]] = {}
@@ -74,6 +76,7 @@ class Link:
 
     def ask(self, answers: Callable[[Message], bool], tag: str, **fields: object) -> Message:
         """Sends a message, and waits for the first that `answers` accepts. Raises if the attempt ends first."""
+        self.before_asking()
         answered = _thread.allocate_lock()
         answered.acquire()
         answer: list[Message] = []
@@ -109,6 +112,10 @@ class Link:
             raise RegroupError(f"the collective was {how}: {error.get('reason', error)}", error["_tag"])
         payloads: list[str] = answer["payloads"]
         return payloads
+
+    def rounds(self) -> int:
+        """How many rounds the rank has joined, in all groups."""
+        return sum(self._rounds.copy().values())
 
     def flush(self, timeout: float = float("inf")) -> None:
         """Waits until the socket has taken all that was sent."""

@@ -64,7 +64,11 @@ def frames_of(frame: FrameType | None) -> list[FrameType]:
 
 def is_users(path: str) -> bool:
     """Whether the file is neither Python's, nor an installed package's, nor Regroup's."""
-    return not path.startswith(("<", _PACKAGE, _STANDARD)) and "/site-packages/" not in path and "/dist-packages/" not in path
+    return (
+        not path.startswith(("<", _PACKAGE, _STANDARD))
+        and "/site-packages/" not in path
+        and "/dist-packages/" not in path
+    )
 
 
 def format_frames(frames: list[FrameType]) -> str:

@@ -68,7 +68,9 @@ def _awaited_by(frame: FrameType, others: dict[int, FrameType]) -> list[int]:
         return [ident for ident in others if not getattr(known.get(ident), "daemon", True)]
     stacks = {ident: frames_of(other) for ident, other in others.items()}
     sharing = [ident for ident, frames in stacks.items() if waited & reachable(frames)]
-    if sharing or not any(part in one.f_code.co_filename for one in _waiting_frames(frame) for part in _WAITING_FOLDERS):
+    if sharing or not any(
+        part in one.f_code.co_filename for one in _waiting_frames(frame) for part in _WAITING_FOLDERS
+    ):
         return sharing
     # A pool's threads do not always hold the result that is waited for.
     paths = {ident: [one.f_code.co_filename for one in frames] for ident, frames in stacks.items()}
@@ -83,6 +85,12 @@ def threads(first: int, frames: dict[int, FrameType]) -> list[int]:
     return chain[1:]
 
 
+def _pids(children: Iterable[object]) -> list[int]:
+    """The public `pid` raises for a process that has been closed."""
+    popens: list[Any] = [getattr(child, "_popen", None) for child in children]
+    return [popen.pid for popen in popens if popen is not None]
+
+
 def processes(frame: FrameType) -> list[int]:
     """The pids of the child processes that the thread may be waiting for."""
     waiting = _waiting_frames(frame)
@@ -91,13 +99,13 @@ def processes(frame: FrameType) -> list[int]:
     for one in frames_of(frame):
         # torch's DataLoader, and those that are modelled on it.
         if one.f_code.co_name == "_try_get_data":
-            return [worker.pid for worker in getattr(one.f_locals.get("self"), "_workers", ())]
+            return _pids(getattr(one.f_locals.get("self"), "_workers", ()))
     if not any(part in one.f_code.co_filename for one in waiting for part in _WAITING_FOLDERS):
         return []
     modules = [sys.modules.get(f"{package}.process") for package in ("multiprocessing", "multiprocess")]
     children = [child for module in modules for child in list(getattr(module, "_children", ()))]
     waited = set(map(id, objects(frame)))
-    return [child.pid for child in [child for child in children if id(child) in waited] or children]
+    return _pids([child for child in children if id(child) in waited] or children)
 
 
 def lock_file(frame: FrameType | None) -> str | None:
@@ -105,7 +113,7 @@ def lock_file(frame: FrameType | None) -> str | None:
     for one in frames_of(frame):
         code = one.f_code
         if code.co_name == "wait" and code.co_filename.endswith("/file_baton.py"):
-            return str(one.f_locals["self"].lock_file_path)
+            return str(getattr(one.f_locals.get("self"), "lock_file_path", "")) or None
         if code.co_name == "acquire" and "/filelock/" in code.co_filename:
-            return getattr(one.f_locals.get("self"), "lock_file", None)
+            return str(getattr(one.f_locals.get("self"), "lock_file", "")) or None
     return None

@@ -68,7 +68,7 @@ const keep = (lines: ReadonlyArray<string>, limit: number, summary: string): Rea
   const order = [...kept].sort((a, b) => a - b)
   return [...order, lines.length].flatMap((at, index) => {
     const gap = at - (order[index - 1] ?? -1) - 1
-    const between = gap > 1 ? [`[${gap} lines left out]`] : lines.slice(at - gap, at)
+    const between = gap > 1 ? [`  [${gap} lines left out]`] : lines.slice(at - gap, at)
     return [...between, ...lines.slice(at, at + 1)]
   })
 }

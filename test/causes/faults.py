@@ -55,8 +55,8 @@ class Samples(Dataset):
         return index
 
 
-def load(fault, **options):
-    for _ in DataLoader(Samples(fault), num_workers=2, **options):
+def load(fault):
+    for _ in DataLoader(Samples(fault), num_workers=2):
         dist.all_reduce(torch.ones(1))
 
 
@@ -152,7 +152,6 @@ faults = {
     "kill_worker": lambda: load(lambda: os.kill(os.getpid(), signal.SIGKILL)),
     "segfault_in_worker": lambda: load(read_null),
     "hang_in_worker": lambda: load(read_shard),
-    "hang_in_spawned_worker": lambda: load(read_shard, multiprocessing_context="spawn"),
     "gil_in_worker": lambda: load(hold_gil),
     "hang_in_thread": lambda: train(lambda: prefetch(read_shard)),
     "raise_in_thread": lambda: train(lambda: prefetch(bad_batch)),

@@ -6,7 +6,7 @@ import { late, play, raised } from "./support.js"
 
 const script = join(root, "test/causes/faults.py")
 const flags = "--nproc-per-node=2 --warm=on"
-const badBatch = /failed with IndexError: no such token$/
+const badBatch = /failed with IndexError: no such token \(at faults\.py:\d+, bad_batch, caught by the script\)$/
 const inWorker = /IndexError: no such token \(at faults\.py:\d+, bad_batch, in DataLoader worker process 1\)$/
 const inReadShard = /it is in faults\.py:\d+, read_shard/
 
@@ -47,7 +47,11 @@ const atDeadlines = async () => {
       hang_in_worker: [late, [1], inReadShard],
       gil_in_worker: [late, [1], /it is in faults\.py:\d+, hold_gil/],
       hang_in_thread: [late, [1], inReadShard],
-      raise_in_thread: [raised, [1], /IndexError: no such token \(at faults\.py:\d+, bad_batch, in thread Prefetcher\)/],
+      raise_in_thread: [
+        raised,
+        [1],
+        /IndexError: no such token \(at faults\.py:\d+, bad_batch, in thread Prefetcher\)/
+      ],
       hang_in_handler: [raised, [1], badBatch],
       hang_inside_a_fallback: [late, [1], inReadShard],
       hang_at_a_new_epoch: [late, [1], inReadShard],
@@ -57,6 +61,19 @@ const atDeadlines = async () => {
   expect(job.stack("hang_in_worker", 1)).toMatch(/in _try_get_data\n.*\nLoader worker:\n.*in read_shard\n/s)
   expect(job.stack("hang_in_worker", 1).match(/Loader worker/g)).toHaveLength(1)
   expect(job.verdict).toMatch(/Earlier, rank 1 had IndexError: no such token \(.* in thread Metrics\)/)
+}
+
+const onAStaleLock = async () => {
+  const job = await play({
+    python,
+    script,
+    flags: `${flags} --progress-timeout=4 --hang-warn=1.5`,
+    faults: { stale_lock: ["WorkerHealthCheckTimeoutError", [0, 1], /in faults\.py:\d+, stale_lock/] }
+  })
+  expect(job.warnings("stale_lock")).toContainEqual(
+    expect.objectContaining({ message: expect.stringMatching(/waited .* for the lock file build\.lock/) })
+  )
+  expect(job.verdict).toContain("The lock file build.lock held up ranks 0-1")
 }
 
 /** Python 3.9 cannot say what another thread is handling, but the rank itself can. */
@@ -73,5 +90,5 @@ const onOldTorch = async () => {
 
 // These jobs spend their time asleep, so they run side by side.
 it.skipIf(lacks("torch"))("names the user's own error and line in real PyTorch", { timeout: 400_000 }, async () => {
-  await Promise.all([withoutFlags(), atDeadlines(), ...(lacks("old-torch") ? [] : [onOldTorch()])])
+  await Promise.all([withoutFlags().then(onAStaleLock), atDeadlines(), ...(lacks("old-torch") ? [] : [onOldTorch()])])
 })

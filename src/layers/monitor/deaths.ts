@@ -30,7 +30,7 @@ const missesThread =
 
 /** The death of which the rank's own exception is only the echo. */
 export const deathBehind = (exception: Exception, rank: RankState): Death | undefined => {
-  if (missesThread.test(exception.summary)) return awaitedDeath(rank) ?? recentDeath(rank, "thread")
+  if (missesThread.test(exception.summary)) return rank.deaths.findLast(({ kind }) => kind === "thread")
   if (!isAboutChild(exception)) return undefined
   // A launcher's children fail together. Of commands that ran one after another, it is the last that was checked.
   if (exception.summary.includes("ChildFailedError")) return recentDeath(rank, "process")

@@ -58,7 +58,7 @@ export const ofUncaught = (rank: RankState, raised: Exception, exitCode: number)
   const death = deathBehind(raised, rank)
   if (death === undefined) return ofException(rank, raised, exitCode)
   const evidence = ofException(rank, death.exception, exitCode, originOf(death))
-  return { ...evidence, note: `Rank ${rank.rank} then failed with ${raised.summary.replace(/:$/, "")}` }
+  return { ...evidence, note: `Rank ${rank.rank} then failed with ${raised.summary.replace(/[:.]$/, "")}.` }
 }
 
 /** `raised` is what a process behind the rank's wrapper reported, if any did. */

@@ -1,6 +1,6 @@
 /* Finds the real error in a Python traceback whose last exception only carries it from elsewhere. */
 import { framesIn, isUsers, placeIn } from "../../errors/frames.js"
-import { type Exception, isCasualtyText } from "./signatures.js"
+import { type Exception, finalWords, isCasualtyText } from "./signatures.js"
 
 export interface Innermost extends Exception {
   /** Where it was raised, unless that is simply where the traceback ends. */
@@ -40,6 +40,7 @@ const killedChild = /DataLoader worker \(pid.* (is killed by signal|exited unexp
 /** A pool raises its worker's exception again, and a package may raise its own for one from the user's code. */
 const onlyCarries = (outer: Part, cause: Part) => {
   if (outer.summary === cause.summary || [outer, cause].every(({ summary }) => killedChild.test(summary))) return true
+  if (outer.summary.startsWith("regroup.")) return false
   const raisedAt = framesIn(outer.frames).at(-1)
   return raisedAt !== undefined && !isUsers(raisedAt) && framesIn(cause.frames).some(isUsers)
 }
@@ -67,6 +68,9 @@ const at = (frames: string, origin: string | undefined) => {
   return [place && `at ${place}`, origin].filter(Boolean).join(", ") || undefined
 }
 
+/** The `origin` of an exception that did not end its rank by itself. */
+export const caught = "caught by the script"
+
 /** `origin` says where the exception came from, as in `in thread Prefetcher`, if the rank did not raise it itself. */
 export const innermost = (exception: Exception, rank: number, origin?: string): Innermost => {
   // A subclass of KeyError shows a loader's message as a string literal.
@@ -80,7 +84,7 @@ export const innermost = (exception: Exception, rank: number, origin?: string): 
       origin ?? "in an exception group"
     )
   )
-  const member = members.find((one) => !one.relayed && !isCasualtyText(one.traceback)) ?? members[0]
+  const member = members.find((one) => !one.relayed && !isCasualtyText(finalWords(one))) ?? members[0]
   if (member !== undefined) return member
 
   const shares = sharesOf(traceback)

@@ -10,6 +10,7 @@ import type { ExitStatus } from "./launcher.js"
 const maxEvidenceBytes = 1024 * 1024
 const lastLineCount = 20
 const lastLineLength = 1000
+const lastOutputLength = 4000
 
 /** The start of a file that a worker wrote, and so could be anything. */
 export const readEvidence = (path: string): string => {
@@ -53,13 +54,14 @@ const linesOf = (text: string): ReadonlyArray<string> =>
     : text
         .trimEnd()
         .split(/\r*\n/)
-        .map((line) => line.slice(line.lastIndexOf("\r") + 1))
+        .map((line) => line.slice(line.lastIndexOf("\r") + 1).slice(0, lastLineLength))
 
 const unprefixed = (line: string) => line.replace(/^\[rank\d+\]: ?/, "")
 
 /** The last lines. Where they begin inside a traceback, they reach back for the user's frames in the rest of it. */
 const lastLines = (lines: ReadonlyArray<string>, count: number): ReadonlyArray<string> => {
-  const cut = Math.max(0, lines.length - count)
+  let cut = Math.max(0, lines.length - count)
+  while (lines.slice(cut).join("\n").length > lastOutputLength) cut++
   const inside = (line: string) => /^ {2}/.test(unprefixed(line))
   const last = lines.slice(cut)
   if (!inside(last[0] ?? "")) return last
@@ -81,8 +83,7 @@ export const gatherEvidence = (
   const errors = lastLines(withoutDumps(linesOf(tails.stderr)), lastLineCount)
   // Standard error may hold only an old warning, where the rank's last words went to standard output.
   const room = errors.length === 0 ? lastLineCount : Math.min(3, Math.max(0, lastLineCount - errors.length))
-  const lines = [...lastLines(linesOf(tails.stdout), room), ...errors]
-  const lastOutput = lines.map((line) => line.slice(0, lastLineLength)).join("\n")
+  const lastOutput = [...lastLines(linesOf(tails.stdout), room), ...errors].join("\n")
   if (status.code === 0) return { lastOutput }
   const recorded = readRecorded(files.error)
   // A script that turns faulthandler on by itself, as `@record` does, points it at standard error.

@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
 import { formatRanks } from "../../../errors/format.js"
 import { errorOf, recentDeath } from "../deaths.js"
-import { type Innermost, innermost } from "../innermost.js"
+import { caught, type Innermost, innermost } from "../innermost.js"
 import { rankNumbers } from "../ranks.js"
 import type { MakeRule, RankState } from "../rule.js"
 import { exceptionIn, finalWords, isCasualtyText, isControlFlow, timeoutIn } from "../signatures.js"
@@ -17,10 +17,10 @@ const lostPeer = (rank: RankState) =>
 const lastErrorOf = (state: RankState): Innermost | undefined => {
   const { exit, handling, rank } = state
   const death = recentDeath(state, "thread")
-  if (handling !== undefined && !isControlFlow(handling.summary)) return innermost(handling, rank, "which it caught")
+  if (handling !== undefined && !isControlFlow(handling.summary)) return innermost(handling, rank, caught)
   if (death !== undefined) return errorOf(death, rank)
   const printed = exceptionIn(exit?.lastOutput ?? "", Number.POSITIVE_INFINITY)
-  return printed && innermost(printed, rank, "which it caught")
+  return printed && innermost(printed, rank, caught)
 }
 
 /**

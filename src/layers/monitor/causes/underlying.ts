@@ -6,7 +6,7 @@ import { UserExceptionWithTraceback } from "../../../errors/worker.js"
 import type { Failed } from "../../../services/Attempt.js"
 import { awaitedDeath, errorOf, originOf, recentDeath } from "../deaths.js"
 import { type Evidence, exitCodeOf, ofException } from "../evidence.js"
-import { innermost } from "../innermost.js"
+import { caught, innermost } from "../innermost.js"
 import type { MakeRule, RankState } from "../rule.js"
 import { exceptionIn, finalWords, isCasualtyText, isControlFlow, unequalSizes } from "../signatures.js"
 
@@ -52,7 +52,7 @@ const handled = (rank: RankState, symptom: Symptom, exitCode: number): Cause | u
   if (handling === undefined || isControlFlow(handling.summary)) return undefined
   // Packages do much of their work in handlers of their own: on a miss in a cache, or to exit from a bad flag.
   if (symptom !== "collective" && !framesIn(handling.traceback).some(isUsers)) return undefined
-  return { evidence: ofException(rank, handling, exitCode), how: "was handling this exception" }
+  return { evidence: ofException(rank, handling, exitCode, caught), how: "was handling this exception" }
 }
 
 const died = (rank: RankState, symptom: Symptom, exitCode: number): Cause | undefined => {
