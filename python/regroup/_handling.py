@@ -25,6 +25,8 @@ _OPTIONS = "Allreduce AllreduceCoalesced Allgather AllToAll Barrier Broadcast Ga
 class _Exit:
     """Takes the place of a built-in function. Like one, it does not become a method, and is pickled by its name."""
 
+    __name__: str
+
     def __init__(self, original: Any, before: Callable[[], None]) -> None:
         self.__wrapped__, self._before = original, before
         self.__name__ = self.__qualname__ = original.__name__
@@ -59,7 +61,7 @@ class Handling:
     def __init__(self, link: Link, main: int, count_collectives: Callable[[], int]) -> None:
         self._link = link
         self._main = self._handler = main
-        self._count = lambda: count_collectives() + link.rounds()
+        self._count_collectives = count_collectives
         self._lock = _thread.RLock()
         self._current: tuple[int, type] | None = None
         self._count_before = 0
@@ -82,6 +84,9 @@ class Handling:
                 self._routine, self._exiting = True, False
                 self._take_back()
 
+    def _count(self) -> int:
+        return self._count_collectives() + self._link.rounds()
+
     def _hook_collectives(self, c10d: Any) -> None:
         for name in _OPTIONS.split():
             if hasattr(c10d, f"{name}Options"):
@@ -98,6 +103,10 @@ class Handling:
         # In a fork the link is closed, and the lock may be held for ever.
         if self._link.closed or not self._lock.acquire(timeout=1):
             return
+        # Inside a compiled function, torch would try to compile each call from here on.
+        dynamo = getattr(sys.modules.get("torch._C"), "_dynamo", None)
+        set_compiler = getattr(getattr(dynamo, "eval_frame", None), "set_eval_frame", None)
+        compiler = set_compiler(None) if set_compiler else None
         try:
             error, thread = _uncaught.failure_in(sys.exc_info()[1]), _thread.get_ident()
             if error is not None or thread == self._handler:
@@ -108,11 +117,13 @@ class Handling:
             # The script's call goes ahead, and the verdict does without.
             pass
         finally:
+            if set_compiler:
+                set_compiler(compiler)
             self._lock.release()
 
     def _see(self, error: BaseException | None, thread: int, tell: bool) -> None:
         # An error of the handler itself does not end the handling of the first.
-        if self._told and self._current in map(_key, _uncaught.chain(error)):
+        if self._told and any(_key(one) == self._current for one in _uncaught.chain(error)):
             return
         current = None if error is None else _key(error)
         if current != self._current:
