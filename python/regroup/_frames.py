@@ -22,6 +22,7 @@ for _name in ("all_gather", "reduce_scatter", "all_to_all", "all_reduce"):
 _TRANSFERS = ("send", "recv", "monitored_barrier")
 #: The parts of torch that wait for collectives which they started in C++.
 _WAITING_PARTS = ("torch/autograd/", "torch/nn/parallel/", "torch/distributed/", "torch/_ops.py")
+_IDLE_FILES = ("/threading.py", "/selectors.py", "/regroup/_link.py")
 
 _call_spans: dict[tuple[CodeType, str], list[range]] = {}
 
@@ -47,6 +48,10 @@ def _is_calling(frame: FrameType, name: str) -> bool:
     return any(frame.f_lasti in span for span in _call_spans[code, name])
 
 
+def is_collective(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.endswith(_C10D) and frame.f_code.co_name in COLLECTIVES
+
+
 def classify(frame: FrameType) -> tuple[str, FrameType]:
     """
     What the thread whose innermost frame this is may be waiting for, and the frame that knows the details.
@@ -55,7 +60,7 @@ def classify(frame: FrameType) -> tuple[str, FrameType]:
     torch's code, which waits if a collective is pending. `idle` never waits for a rank; `other` only on a device.
     """
     path = frame.f_code.co_filename
-    if path.endswith(_C10D) and (frame.f_code.co_name in COLLECTIVES or frame.f_code.co_name in _TRANSFERS):
+    if is_collective(frame) or path.endswith(_C10D) and frame.f_code.co_name in _TRANSFERS:
         return "call", frame
     if "torch/distributed/" in path:
         outer: FrameType | None = frame
@@ -67,9 +72,17 @@ def classify(frame: FrameType) -> tuple[str, FrameType]:
         return "handle", frame
     if any(part in path for part in _WAITING_PARTS) or path.endswith("torch/futures/__init__.py"):
         return "inside", frame
-    return "idle" if path.endswith(("/threading.py", "/selectors.py")) or _is_calling(
-        frame, "sleep"
-    ) else "other", frame
+    return "idle" if path.endswith(_IDLE_FILES) or _is_calling(frame, "sleep") else "other", frame
+
+
+def is_new(frame: FrameType) -> bool:
+    """
+    Whether this call of torch's is seen for the first time, which is all that shows progress where nothing counts.
+
+    To keep the frame would keep its tensors, and its address is used again. So it is marked, in a flag for debuggers.
+    """
+    new, frame.f_trace_lines = frame.f_trace_lines, False
+    return new
 
 
 def is_joining(frame: FrameType | None) -> bool:

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import sys
 import time
 
-from . import _frames, _stacks
+from . import _frames, _recorder, _stacks
 from ._torch import Torch, transfer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
 
+    from ._recorder import Status
+    from ._torch import Pending
     from ._wire import Message
 
 #: A longer gap between two looks means that the process did not run, and is not counted as waiting.
 _MAX_GAP = 0.35
+#: A rank with a device may be waiting for it once it has been at one instruction for this many seconds.
+_REST = 0.5
+#: A `backward()` that has used no processor for this many seconds is waiting for its gradients.
+_ASLEEP = 0.15
+_MAX_THREADS = 4
 
 
 def _listed(counts: dict[str, int]) -> list[Message]:
@@ -28,7 +36,7 @@ class Tracker:
         self.reached = False
         #: There is something that the supervisor has not been told.
         self.changed = False
-        #: The rank was waiting for others at the last look.
+        #: The rank was waiting for others at the last look, or may have been.
         self.waiting = False
         #: Seconds since the rank last entered or left an operation.
         self.still = 0.0
@@ -37,8 +45,16 @@ class Tracker:
         self._main = main
         self._looked_at = time.monotonic()
         self._counts: dict[str, int] = {}
-        self._status: dict[str, dict[str, dict[str, int]]] = {}
+        self._backends: set[str] = set()
+        self._status: dict[str, Status] = {}
+        #: The instruction at which the rank waits for certain, and the one at which it may.
         self._place: object = None
+        self._spot: object = None
+        self._rested = 0.0
+        #: NCCL's recorder has shown that the rank waits at this spot.
+        self._confirmed = False
+        #: The processor time of the main thread, and for how many seconds that has not grown.
+        self._spent = self._asleep = 0.0
         #: The script has made a world of its own, whose counts say nothing of the job's.
         self._apart = False
         self._samples = self._waited = 0
@@ -46,46 +62,69 @@ class Tracker:
     def look(self, thorough: bool) -> None:
         """torch's counters give up the GIL, so a rank that is computing has them read only when `thorough`."""
         now = time.monotonic()
-        self.still += min(now - self._looked_at, _MAX_GAP)
-        self._looked_at = now
+        gap, self._looked_at = min(now - self._looked_at, _MAX_GAP), now
+        self.still += gap
+        self._rested += gap
         before = (self._place, self._counts, self._status, self.closed)
         kind, frame, _ = self._find()
         thorough = thorough or self.torch.is_closed() != self.closed
-        if thorough or kind not in ("idle", "other") or self._place is not None or "nccl" in self._status:
+        if thorough or self.waiting or kind not in ("idle", "other") or "nccl" in self._status:
             self._read()
-        self.waiting = self._is_waiting(kind)
-        self._place = (frame.f_code, frame.f_lasti) if frame is not None and self.waiting else None
+        waits = self._is_waiting(kind)
+        if kind == "inside" and self._backends == {"gloo"} and not self._status and sys.platform == "linux":
+            spent = time.clock_gettime(time.pthread_getcpuclockid(self._main))
+            self._spent, self._asleep = spent, self._asleep + gap if spent == self._spent else 0
+        else:
+            self._asleep = 0
+        # A device runs ahead of Python, which then blocks wherever it first needs a result.
+        may_wait = waits or "nccl" in self._backends and kind != "idle"
+        spot = (frame.f_code, frame.f_lasti) if frame is not None and may_wait else None
+        self._place = spot if waits else None
         self.reached = self.reached or kind == "call"
         self._samples += 1
-        self._waited += self.waiting
-        if before != (self._place, self._counts, self._status, self.closed):
-            self.changed = True
-            self.still = 0
+        self._waited += waits
+        new_call = kind == "call" and frame is not None and _frames.is_new(frame)
+        moved = new_call or before != (self._place, self._counts, self._status, self.closed)
+        if moved or spot != self._spot:
+            self.changed = self.changed or moved or self.waiting
+            self.still = 0 if moved or self._confirmed else self.still
+            self._spot, self._rested, self._confirmed = spot, 0, False
+        self.waiting = waits or spot is not None and self._rested >= _REST
 
-    def position(self, full: bool, exiting: bool) -> Message:
-        """The fields of a `Position`. A full one says what the rank waits for, which may take milliseconds."""
-        fields: Message = {
-            "groups": _listed(self._counts),
-            "still": int(self.still * 1000),
-            "samples": self._samples,
-            "waited": self._waited,
-        }
+    def has_device_recorder(self) -> bool:
+        """Whether there is more to learn from NCCL's recorder, at the risk that reading it blocks the whole process."""
+        return "nccl" in self._status and not _recorder.has_freed_events(self._status["nccl"])
+
+    def position(self, full: bool, exiting: bool, device: bool = False) -> Message:
+        """
+        The fields of a `Position`. A full one says what the rank waits for, which may take milliseconds.
+
+        NCCL's recorder is read only with `device`. Otherwise its waits are guessed from the counters.
+        """
+        fields: Message = {"groups": _listed(self._counts), "samples": self._samples, "waited": self._waited}
+        still = self.still
         self.changed = False
         self._samples = self._waited = 0
         if self.closed or exiting:
             fields["phase"] = "closed" if self.closed else "exiting"
-            total = None if self._apart else self.torch.total()
-            if total is not None:
-                fields["total"] = total
+            last = {} if self._apart else {"total": self.torch.total(), "transfers": self.torch.transfers()}
+            fields.update({name: value for name, value in last.items() if value is not None})
         if full:
-            entered, pending = self.torch.recorded(self._counts) if self._counts else ({}, [])
+            read = {backend: status for backend, status in self._status.items() if device or backend != "nccl"}
+            entered, pending = self.torch.recorded(self._counts, read)
             fields["entered"] = _listed(entered)
-            waits = self._waits(pending) if self.waiting else []
+            waits = self._waits(pending, set(read)) if self.waiting else []
+            threads = self._threads({thread for wait, _, thread in pending if wait in waits})
             # The rank may have moved on while that was read.
             self.look(thorough=True)
-            if waits and not self.changed:
-                fields["waits"] = waits
-        return fields
+            if self.waiting and not self.changed:
+                if waits and "nccl" in read and self._place is None:
+                    self._confirmed = True
+                    still = min(still, self._rested)
+                unread = not device and self.has_device_recorder()
+                more = {"waits": waits, "threads": threads, "unread": unread}
+                fields.update({name: value for name, value in more.items() if value})
+        return {**fields, "still": int(still * 1000)}
 
     def _read(self) -> None:
         counts = self.torch.counts()
@@ -93,6 +132,7 @@ class Tracker:
         self.reached = self.reached or self.closed or any(counts.values())
         self._counts = counts if self.torch.is_the_jobs() else {}
         self._apart = not self._counts if counts else self._apart
+        self._backends = self.torch.backends() if self._counts else set()
         self._status = self.torch.status() if self._counts else {}
 
     def _find(self) -> tuple[str, FrameType | None, FrameType | None]:
@@ -106,35 +146,49 @@ class Tracker:
                 return kind, frame, detail
         return "idle", None, None
 
+    def _is_busy(self, backend: str) -> bool:
+        return _recorder.is_busy(self._status.get(backend, {}))
+
     def _is_waiting(self, kind: str) -> bool:
         if kind == "meeting":
             return True
         if not self._counts or kind == "idle":
             return False
-        pending = [
-            backend
-            for backend, groups in self._status.items()
-            if any(int(g["last_enqueued_collective"]) > int(g["last_completed_collective"]) for g in groups.values())
-        ]
         if kind == "other":
-            # A device runs ahead of Python, which then blocks wherever it first needs a result.
-            return "nccl" in pending
-        return kind != "inside" or bool(pending) or not self._status
+            return self._is_busy("nccl")
+        return kind != "inside" or not self._status or any(map(self._is_busy, self._status))
 
-    def _waits(self, pending: list[Message]) -> list[Message]:
+    def _waits(self, pending: list[Pending], read: set[str]) -> list[Message]:
+        """`pending` is what the recorders of the backends in `read` have."""
         kind, frame, detail = self._find()
         if frame is None or detail is None:
             return []
         if kind == "meeting":
             return self.torch.meeting(frame, detail)
+        on_device = [wait for wait, backend, _ in pending if backend == "nccl"]
+        on_host = [wait for wait, backend, _ in pending if backend != "nccl" and kind != "other"]
         if kind == "call":
             # Gloo waits for this call alone, whatever else is pending. A device's stream may be held up by any.
-            called = self.torch.called(detail, self._counts)
-            groups = [wait.get("group") for wait in called]
-            own = [w for w in pending if "nccl" in self._status or w.get("group", "").partition("/")[0] in groups]
-            return own or called
-        if pending:
-            return pending
-        if kind == "handle":
-            return [transfer("wait", None)]
-        return [] if self._status or self.torch.records_gloo() else self.torch.guessed(self._counts)
+            group, called = self.torch.called(detail, self._counts)
+            return on_device + [wait for wait in on_host if wait.get("group", "").partition("/")[0] == group] or called
+        if on_device or on_host:
+            return on_device + on_host
+        unknown = (self._backends if kind == "inside" else self._backends & {"nccl"}) - read
+        # Gloo's counters include sends, so that no member may seem to be behind.
+        in_backward = self._asleep >= _ASLEEP and "torch/autograd/" in frame.f_code.co_filename
+        unnamed = kind == "handle" or in_backward or "nccl" in unknown and self._is_busy("nccl")
+        return self.torch.guessed(self._counts, unknown) + ([transfer("wait", None)] if unnamed else [])
+
+    def _threads(self, callers: set[str | None]) -> list[Message]:
+        """The other threads that made the calls which the rank waits in. Without a recorder, any in a collective."""
+        frames = _stacks.current_frames()
+        frames.pop(self._main, None)
+        known = getattr(sys.modules.get("threading"), "_active", {})
+        return [
+            {
+                "name": str(getattr(known.get(ident), "name", ident))[:100],
+                "stack": _stacks.format_frames(_stacks.frames_of(frame)),
+            }
+            for ident, frame in frames.items()
+            if (str(ident) in callers if callers else _frames.is_collective(frame))
+        ][:_MAX_THREADS]

@@ -1,15 +1,14 @@
 """
-Everything that depends on torch's private names. It reads the modules that the script has loaded, and loads none.
+torch's process groups, by its private names. It reads the modules that the script has loaded, and loads none.
 
 No process group is kept beyond a call: that would keep its sockets open after the script has destroyed it.
 """
 
 from __future__ import annotations
 
-import os
 import sys
 
-from . import _frames
+from . import _frames, _recorder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,9 +16,11 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+    from ._recorder import Status
     from ._wire import Message
 
-_SAME_SIZE = ("all_reduce", "broadcast", "reduce")
+    #: A wait, its backend, and the thread that made its call.
+    Pending = tuple[Message, str, str | None]
 
 
 def loaded() -> Any:
@@ -43,34 +44,18 @@ def on_error(tell: Callable[[], None]) -> bool:
     return True
 
 
-def _operation(recorded: str) -> str:
-    """`all_gather` for `nccl:_all_gather_base`: the forms of one collective can stand in for each other."""
-    name = recorded.partition(":")[2].replace("allreduce", "all_reduce").replace("allgather", "all_gather")
-    name = name.replace("alltoall", "all_to_all").replace("_coalesced", "").replace("_oop", "")
-    if name.endswith("barrier"):
-        return "barrier"
-    return _frames.COLLECTIVES.get(name) or name.lstrip("_")
-
-
 class Torch:
     def __init__(self, c10d: Any, rank: int, world_size: int) -> None:
         self._c10d = c10d
         self._world = c10d._world
         self._rank = rank
         self._world_size = world_size
-        native = sys.modules["torch"]._C._distributed_c10d
-        # Gloo and NCCL each keep a flight recorder of their own.
-        self._dumps = {
-            backend: getattr(native, name)
-            for backend, name in (("gloo", "_dump_fr_trace"), ("nccl", "_dump_nccl_trace"))
-            if hasattr(native, name)
-        }
-        self._loads = sys.modules["_pickle"].loads
+        self._recorders = _recorder.Recorders()
 
     def lacks_recorder(self) -> bool:
         """Gloo has had one since torch 2.8."""
         version = str(sys.modules["torch"].__version__).split(".")
-        return "gloo" not in self._dumps and (int(version[0]), int(version[1])) >= (2, 8)
+        return not self._recorders.exists("gloo") and (int(version[0]), int(version[1])) >= (2, 8)
 
     def is_closed(self) -> bool:
         """Whether the script has destroyed its groups, even ones that lived for too short a time to be seen."""
@@ -91,26 +76,22 @@ class Torch:
                 counts[name] = 0
         return counts
 
+    def _backends_of(self, group: object) -> set[str]:
+        """From `cpu:gloo,cuda:nccl`."""
+        return {part.rpartition(":")[2] for part in self._world.pg_backend_config.get(group, "").split(",")}
+
+    def _counter_of(self, group: object) -> str | None:
+        """The one backend whose calls move the group's counter."""
+        backends = self._backends_of(group)
+        return "nccl" if "nccl" in backends else "gloo" if backends == {"gloo"} else None
+
     def backends(self) -> set[str]:
-        """Those in use that have a recorder."""
-        configs = " ".join(self._world.pg_backend_config.copy().values())
-        return {backend for backend in self._dumps if backend in configs}
+        return {backend for group in self._world.pg_names.copy() for backend in self._backends_of(group)}
 
-    def records_gloo(self) -> bool:
-        """Then an empty recorder means that the counters hold only sends and receives."""
-        size = os.environ.get("TORCH_FR_BUFFER_SIZE", os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE"))
-        return self.backends() == {"gloo"} and size != "0"
-
-    def status(self) -> dict[str, dict[str, dict[str, int]]]:
-        """The last operation that each group enqueued and completed, by backend. It takes microseconds."""
-        statuses = {}
-        for backend in self.backends():
-            try:
-                statuses[backend] = self._loads(self._dumps[backend](False, False, False)).get("pg_status", {})
-            except TypeError:
-                # Before torch 2.4 the dump took no arguments, and its entries had another form.
-                del self._dumps[backend]
-        return {backend: status for backend, status in statuses.items() if status}
+    def status(self) -> dict[str, Status]:
+        """That of each backend in use whose recorder is on. It takes microseconds."""
+        statuses = {backend: self._recorders.status(backend) for backend in self.backends()}
+        return {backend: status for backend, status in statuses.items() if status is not None}
 
     def _members(self, group: object) -> Message:
         ranks = list(self._world.pg_group_ranks.get(group, ()))
@@ -120,23 +101,16 @@ class Torch:
         ranks = self._world.pg_group_ranks.get(group, {})
         return next((rank for rank, own in ranks.items() if own == group_rank), None)
 
-    def recorded(self, counts: dict[str, int]) -> tuple[dict[str, int], list[Message]]:
-        """The collectives entered in each group, and the oldest pending in each. It takes some 15 ms."""
+    def recorded(self, counts: dict[str, int], statuses: dict[str, Status]) -> tuple[dict[str, int], list[Pending]]:
+        """The collectives entered in each group, and what holds each up, by the recorders of these backends."""
         groups = {name: group for group, name in self._world.pg_names.copy().items()}
         entered, pending = {}, []
-        for backend in self.status():
-            by_group: dict[str, list[Message]] = {}
-            for entry in self._loads(self._dumps[backend](True, False, False)).get("entries", ()):
-                entries = by_group.setdefault(entry["process_group"][0], [])
-                # Names are used again after destroy_process_group.
-                if entries and entries[-1]["pg_id"] != entry["pg_id"]:
-                    entries.clear()
-                entries.append(entry)
-            for name, entries in by_group.items():
+        for backend, status in statuses.items():
+            for name, entries in self._recorders.entries(backend).items():
                 if name not in groups:
                     continue
-                # A group with both backends has a sequence in each, and its counter is NCCL's.
-                counted = backend == "nccl" or "nccl" not in self._world.pg_backend_config[groups[name]]
+                # A group with several backends has a sequence in each.
+                counted = backend == self._counter_of(groups[name])
                 if counted and entries[-1]["collective_seq_id"] > counts.get(name, 0):
                     continue
                 key = name if counted else f"{name}/{backend}"
@@ -144,58 +118,73 @@ class Torch:
                 exact = not any(entry.get("is_p2p") for entry in entries)
                 if exact:
                     entered[key] = entries[-1]["collective_seq_id"]
-                pending += self._pending(entries, backend, key, groups[name], exact)
+                parts = _recorder.unfinished(entries, backend, status)
+                if not parts:
+                    continue
+                if parts[0].get("is_p2p"):
+                    wait = self._queued(parts, entries, groups[name])
+                else:
+                    wait = self._numbered(parts[-1], key, groups[name], "recorder" if exact else "stack")
+                pending.append((wait, backend, parts[-1].get("thread_id")))
         return entered, pending
+
+    def _numbered(self, entry: Message, key: str, group: object, source: str) -> Message:
+        wait = collective(key, _recorder.operation_of(entry), entry["collective_seq_id"], source)
+        size = _recorder.size_of(entry)
+        return {**wait, **self._members(group), **({} if size is None else {"size": size})}
+
+    def _queued(self, parts: list[Message], entries: list[Message], group: object) -> Message:
+        """The wait for a transfer, or for a batch of them, of which nothing says which part is stuck."""
+        routes = {route for route in map(_recorder.route_of, parts) if route is not None}
+        if len(routes) != 1:
+            peers = {self._global_rank(group, peer) for _, peer in routes}
+            known = sorted(peer for peer in peers if peer is not None)
+            return {**transfer("wait", None), "queued": True, **({"peers": known} if known else {})}
+        (route,) = routes
+        wait = {**transfer(route[0], self._global_rank(group, route[1])), "queued": True}
+        if group is self._world.default_pg and _recorder.is_whole(entries):
+            last = next(index for index, entry in enumerate(entries) if entry is parts[-1])
+            wait["number"] = sum(_recorder.route_of(entry) == route for entry in entries[: last + 1])
+        return wait
 
     def total(self) -> int | None:
         """The collectives entered in the default group, even a destroyed one, if gloo's recorder knows."""
-        if "gloo" not in self._dumps:
+        if self._recorders.status("gloo") is None:
             return None
-        entries = self._loads(self._dumps["gloo"](True, False, False)).get("entries", ())
-        own = [entry for entry in entries if entry["process_group"][0] == "0"]
-        return int(own[-1]["collective_seq_id"]) if own else None if entries else 0
+        entries = self._recorders.entries("gloo")
+        return int(entries["0"][-1]["collective_seq_id"]) if "0" in entries else None if entries else 0
 
-    def _pending(self, entries: list[Message], backend: str, key: str, group: object, exact: bool) -> list[Message]:
-        done = [entry["retired"] or entry["state"] == "completed" for entry in entries]
-        if backend == "nccl":
-            # The parts of a coalesced operation are never retired themselves.
-            first = max((index + 1 for index, finished in enumerate(done) if finished), default=0)
-            unfinished = entries[first:]
-        else:
-            unfinished = [entry for entry, finished in zip(entries, done) if not finished]
-        for entry in unfinished:
-            operation = _operation(entry["profiling_name"])
-            if entry.get("is_p2p"):
-                # As `send 0->1` or `recv 1<-0`, in the group's own ranks.
-                verb, _, route = operation.partition(" ")
-                other = route.replace("<-", "->").partition("->")[2]
-                peer = self._global_rank(group, int(other)) if other.isdigit() else None
-                return [transfer(verb if verb in ("send", "recv") else "wait", peer)]
-            wait = collective(key, operation, entry["collective_seq_id"], "recorder" if exact else "stack")
-            if operation in _SAME_SIZE and len(entry["input_sizes"]) == 1 and entry.get("input_dtypes"):
-                elements = 1
-                for length in entry["input_sizes"][0]:
-                    elements *= length
-                wait["size"] = f"{elements} x {entry['input_dtypes'][0]}"
-            return [{**wait, **self._members(group)}]
-        return []
+    def transfers(self) -> list[Message] | None:
+        """All that the rank sent and received by NCCL in the default group, if that is known and safe to ask."""
+        status = self._recorders.status("nccl")
+        if status is None or _recorder.is_busy(status) or _recorder.has_no_watchdog(status):
+            return None
+        by_group = self._recorders.entries("nccl")
+        if by_group and not ("0" in by_group and _recorder.is_whole(by_group["0"])):
+            return None
+        routes = [route for route in map(_recorder.route_of, by_group.get("0", ())) if route is not None]
+        return [{"operation": verb, "peer": peer, "count": routes.count((verb, peer))} for verb, peer in set(routes)]
 
-    def called(self, frame: FrameType, counts: dict[str, int]) -> list[Message]:
-        """The wait of a frame of torch.distributed, from its arguments."""
+    def called(self, frame: FrameType, counts: dict[str, int]) -> tuple[str | None, list[Message]]:
+        """The group and the wait of a frame of torch.distributed, from its arguments."""
         name, values = frame.f_code.co_name, frame.f_locals
         group = values.get("group") or self._world.default_pg
         key = self._world.pg_names.get(group)
         if key is None:
-            return []
-        # Under DETAIL a call first waits uncounted, and would seem to disagree with ranks still in the one before.
-        if name == "monitored_barrier" or name in _frames.COLLECTIVES and self._c10d.get_debug_level().name == "DETAIL":
-            return [{"_tag": "Meeting", "operation": _frames.COLLECTIVES.get(name, name), **self._members(group)}]
-        if name in _frames.COLLECTIVES:
-            wait = collective(key, _frames.COLLECTIVES[name], counts.get(key, 0), "stack")
-            return [{**wait, **self._members(group)}]
-        side = "dst" if name == "send" else "src"
-        peer = values.get(side)
-        return [transfer(name, self._global_rank(group, values.get(f"group_{side}")) if peer is None else int(peer))]
+            return None, []
+        backends = self._backends_of(group)
+        if name in ("send", "recv"):
+            side = "dst" if name == "send" else "src"
+            peer = values.get(side)
+            wait = transfer(name, self._global_rank(group, values.get(f"group_{side}")) if peer is None else int(peer))
+            return key, [wait if backends <= {"gloo", "mpi"} else {**wait, "queued": True}]
+        operation = _frames.COLLECTIVES.get(name, name)
+        # The counter must have moved for this very call, or ranks in two calls would seem to disagree on one. It has
+        # not if another backend serves the call; and under DETAIL a call first waits uncounted.
+        counted = backends == {self._counter_of(group)} and counts.get(key) and name in _frames.COLLECTIVES
+        if counted and self._c10d.get_debug_level().name != "DETAIL":
+            return key, [{**collective(key, operation, counts[key], "stack"), **self._members(group)}]
+        return key, [{"_tag": "Meeting", "operation": operation, **self._members(group)}]
 
     def meeting(self, innermost: FrameType, frame: FrameType) -> list[Message]:
         wait = {"_tag": "Meeting", "operation": frame.f_code.co_name}
@@ -208,13 +197,28 @@ class Torch:
             return []
         return [wait if ranks is None or self._rank not in ranks else {**wait, "ranks": sorted(map(int, ranks))}]
 
-    def guessed(self, counts: dict[str, int]) -> list[Message]:
-        """Without a recorder, nothing says whether C++ code is waiting for a group's last collective."""
+    def guessed(self, counts: dict[str, int], backends: set[str]) -> list[Message]:
+        """Without its recorder, nothing says whether a backend is waiting for a group's last collective."""
         return [
             {**collective(name, "collective", counts[name], "guess"), **self._members(group)}
             for group, name in self._world.pg_names.copy().items()
-            if counts.get(name)
+            if counts.get(name) and self._backends_of(group) & backends
         ]
+
+
+def examine() -> bool:
+    """For `regroup doctor`: whether torch keeps a recorder. It raises if the probe could not read torch's groups."""
+    c10d = loaded()
+    torch = Torch(c10d, 0, 1)
+    torch.is_closed()
+    torch.counts()
+    for owner, name in (
+        (c10d._world, "pg_group_ranks"),
+        (c10d._world, "pg_backend_config"),
+        (c10d.ProcessGroup, "_get_sequence_number_for_group"),
+    ):
+        getattr(owner, name)
+    return _recorder.Recorders().exists("gloo")
 
 
 def collective(group: str, operation: str, number: int, source: str) -> Message:

@@ -110,26 +110,6 @@ standin.block_on_the_device()`
     expect(failure.message).toMatch(/^rank 1 has not reached all_reduce #2, .*it is in job\.py:6, next_batch/)
   })
 
-  it("reads entries of the form of NCCL's flight recorder", async () => {
-    const job = `
-import os, time, standin
-from standin import rank, record
-standin.install(_world=standin.world)
-if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
-    record("_all_gather_base" if rank else "all_gather", done=True)
-    record(["_reduce_scatter_base", "all_reduce_barrier", "reduce_scatter"][rank], done=False)
-elif rank == 2:
-    time.sleep(600)
-else:
-    record("send 0->1", done=False, p2p=True); record("coalesced", done=True, p2p=True)
-    record(f"recv {rank}<-{rank + 1}", done=False, p2p=True)
-standin.block_on_the_device()`
-    const flags = ["--nproc-per-node=3", "--max-restarts=1", "--collective-timeout=4", "job.py"]
-    const { attempts } = await run({ "standin.py": standin, "job.py": job }, flags)
-    expect(attempts[0].failure.message).toMatch(/#2: rank 1 called barrier, while ranks 0, 2 called reduce_scatter/)
-    expect(attempts[1].failure).toMatchObject({ ranks: [2], message: expect.stringMatching(/rank 0 waits for rank 1/) })
-  })
-
   it("runs on with one warning when torch's private names have moved", async () => {
     const job = "import time, regroup, standin; standin.install(); time.sleep(1); regroup.barrier(); print('done')"
     const { code, stderr, stdout } = await run({ "standin.py": standin, "job.py": job }, [

@@ -132,3 +132,30 @@ it.effect("counts collectives as progress, and excuses a rank that waits", () =>
     expect(Math.floor(seconds)).toBe(60)
   })
 )
+
+/** The ranks in `inTorch` wait in an all_reduce from the start, and the others in Regroup's barrier. */
+const split = (settings: Partial<Settings>, inTorch: ReadonlyArray<number>) => {
+  const join = { _tag: "Join", group: "world", round: 1, operation: { _tag: "barrier" } } as const
+  const placeOf = (rank: number, now: number) =>
+    inTorch.includes(rank) ? position(6, now, "all_reduce") : position(5, now)
+  const said = ranks.map((rank) => [rank, inTorch.includes(rank) ? ({ _tag: "Ready" } as const) : join] as const)
+  return watch(settings, 30_000, placeOf, { 1000: said })
+}
+
+it.effect("blames the minority in a deadlock of torch's collective and Regroup's, at either deadline", () =>
+  Effect.gen(function* () {
+    for (const limit of ["collectiveTimeout", "progressTimeout"]) {
+      for (const inTorch of [[1], [0, 2]]) {
+        const { outcome } = yield* split({ [limit]: Duration.seconds(10) }, inTorch)
+        const message = expect.stringMatching(new RegExp(`deadlock: .*Regroup's barrier #1.*${limit}`))
+        expect(outcome).toMatchObject({ error: { _tag: "CollectiveTimeoutError", ranks: [1], message } })
+      }
+    }
+  })
+)
+
+it.effect("warns once of that deadlock, and not once for each side", () =>
+  Effect.gen(function* () {
+    expect((yield* split({ hangWarn: Duration.seconds(20) }, [1])).warnedAt).toEqual([21])
+  })
+)

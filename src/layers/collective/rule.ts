@@ -54,7 +54,8 @@ export const collectives: MakeRule = (watch) =>
       const { deadlock, ranks } = holdingUp(round, rounds.pending())
       const stalls = ranks.map((rank) => {
         const state = watch.ranks[rank]
-        const busyAt = isExcused(state) ? now : Math.max(state?.leftSectionAt ?? 0, waits[rank]?.releasedAt ?? 0)
+        const excused = isExcused(state) || watch.isBlocked(rank)
+        const busyAt = excused ? now : Math.max(state?.leftSectionAt ?? 0, waits[rank]?.releasedAt ?? 0)
         return { rank, since: Math.max(round.openedAt, busyAt) }
       })
       const since = stalls.reduce((oldest, stall) => Math.min(oldest, stall.since), now)
@@ -187,6 +188,12 @@ export const collectives: MakeRule = (watch) =>
         Done: (_, from) => finish(from)
       },
       on: { Exited: ({ code, rank }) => (code === 0 ? finish(watch.ranks[rank]) : Effect.void) },
+      served: () =>
+        rounds.pending().map((round) => ({
+          operation: `Regroup's ${describeRound(round)}`,
+          waiting: [...round.arrivals.keys()],
+          missing: missingFrom(round)
+        })),
       progressAt: ({ rank }) => (waits[rank]?.open ? watch.now() : (waits[rank]?.releasedAt ?? 0))
     }
   })

@@ -12,6 +12,8 @@ const Name = Schema.String.pipe(Schema.maxLength(200))
 /** The members, where they are not all the ranks. */
 const members = Schema.optional(Ranks)
 
+const Direction = Schema.Literal("send", "recv")
+
 /** What a rank is blocked in, in an engine of its own such as PyTorch's. Ranks are global. */
 export const Wait = Schema.Union(
   Schema.TaggedStruct("Collective", {
@@ -29,8 +31,17 @@ export const Wait = Schema.Union(
   }),
   /** A call that all members must make, and that has no number, such as `init_process_group`. */
   Schema.TaggedStruct("Meeting", { operation: Name, ranks: members }),
-  /** A send or a receive. Without `peer`, any rank might end it. */
-  Schema.TaggedStruct("Transfer", { operation: Schema.Literal("send", "recv", "wait"), peer: Schema.optional(Rank) })
+  /** A send or a receive. Without `peer` or `peers`, any rank might end it. */
+  Schema.TaggedStruct("Transfer", {
+    operation: Schema.Union(Direction, Schema.Literal("wait")),
+    peer: Schema.optional(Rank),
+    /** Those of a batch, of which some may have done their part. */
+    peers: Schema.optional(Ranks),
+    /** It may only be waiting for its turn on a device, with the peer's part done. */
+    queued: Schema.optional(Schema.Boolean),
+    /** Its place among the rank's transfers of this direction and peer in the group of all ranks, from 1. */
+    number: Schema.optional(Schema.NonNegativeInt)
+  })
 )
 export type Wait = typeof Wait.Type
 
@@ -49,10 +60,20 @@ export const Position = Schema.TaggedStruct("Position", {
   waits: Schema.optional(Schema.Array(Wait)),
   /** The collectives alone, for the groups in which they can be counted. It is dear, so it comes with `waits` or a stack. */
   entered: Schema.optional(Counts),
+  /** The rank may be waiting for its device, and has not read the device's record. It does so on a `StackRequest`. */
+  unread: Schema.optional(Schema.Boolean),
+  /** The rank is about to read that record, which can silence it for as long as it waits. */
+  reading: Schema.optional(Schema.Boolean),
+  /** The threads beside the main one that made the calls in `waits`. */
+  threads: Schema.optional(Schema.Array(Schema.Struct({ name: Name, stack: Schema.String }))),
   /** `closed`: the rank has destroyed its groups. `exiting`: it is ending with them open, so `groups` is final. */
   phase: Schema.optional(Schema.Literal("closed", "exiting")),
   /** With `phase`: how many collectives the rank entered in the group of all ranks, where that is known exactly. */
   total: Schema.optional(Schema.NonNegativeInt),
+  /** With `phase`: all of its `queued` transfers in the group of all ranks, where that is known exactly. */
+  transfers: Schema.optional(
+    Schema.Array(Schema.Struct({ operation: Direction, peer: Rank, count: Schema.NonNegativeInt }))
+  ),
   /** The exception in whose `except` or `finally` block the rank is. It may yet survive it. */
   handling: Schema.optional(Schema.Struct({ summary: Schema.String, traceback: Schema.String }))
 })

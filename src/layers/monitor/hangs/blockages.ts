@@ -1,4 +1,8 @@
-import type { Position, Wait } from "../../../services/protocol/probe.js"
+import type { Position, Wait as Reported } from "../../../services/protocol/probe.js"
+import type { Served } from "../rule.js"
+
+/** A wait in one of Regroup's own operations is a `Meeting` that the supervisor knows of by itself. */
+export type Wait = Reported & { readonly served?: Served }
 
 /** What is known of one rank. Times are on the supervisor's clock. */
 export interface RankFacts {
@@ -11,6 +15,7 @@ export interface RankFacts {
   readonly entered: Position["groups"]
   /** Whether `groups` will never change again. */
   readonly final: boolean
+  readonly transfers?: Position["transfers"]
 }
 
 /** Every rank's facts, by rank. */
@@ -67,7 +72,7 @@ const missingFrom = (facts: Facts, wait: Wait, calls: ReadonlyMap<number, Wait>)
 
 const isRunning = (rank: RankFacts) => rank.status !== "finished"
 
-const peersOf = ({ peer }: Extract<Wait, { _tag: "Transfer" }>) => (peer === undefined ? undefined : [peer])
+const peersOf = ({ peer, peers }: Extract<Wait, { _tag: "Transfer" }>) => (peer === undefined ? peers : [peer])
 
 /** Whether a rank that may only be computing is waiting: so it is if a member is behind, or is surely in the group. */
 const isPlausible = (facts: Facts, guess: Collective) =>
@@ -90,18 +95,23 @@ export const findBlockages = (facts: Facts): ReadonlyArray<Blockage> => {
       // A name is unique only on one rank: subgroups that were made side by side can share it.
       return `group ${unnumbered.has(wait.group) ? "" : wait.number} ${wait.ranks} ${wait.group}`
     }
+    if (wait.peers !== undefined) return `batch ${[...new Set([rank, ...wait.peers])].sort()}`
     if (wait.peer === undefined) return `any ${wait.operation}`
     // The two ends of one transfer are in the same operation.
     return wait.operation === "send" ? `transfer ${rank} ${wait.peer}` : `transfer ${wait.peer} ${rank}`
   }
   const plausible = new Map<string, boolean>()
   const operations = new Map<string, { wait: Wait; readonly calls: Map<number, Wait> }>()
+  const guessed = new Set<number>()
   for (const { rank, wait } of waits) {
     if (wait._tag === "Collective" && wait.source === "guess") {
       const guess = `${wait.number} ${wait.ranks} ${wait.group}`
       if (!plausible.has(guess)) plausible.set(guess, isPlausible(facts, wait))
       if (!plausible.get(guess)) continue
+      guessed.add(rank)
     }
+    // After its guesses, a rank that surely waits says so in a way that names nobody.
+    if (wait._tag === "Transfer" && guessed.has(rank)) continue
     const key = keyOf(rank, wait)
     const operation = operations.get(key) ?? { wait, calls: new Map() }
     if (wait._tag === "Collective" && operation.wait._tag === "Collective" && unnumbered.has(wait.group)) {

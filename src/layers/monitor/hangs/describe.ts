@@ -8,11 +8,11 @@ import {
 import { formatDuration, formatRanks, ranksThat } from "../../../errors/format.js"
 import type { JobError } from "../../../errors/job.js"
 import { WorkerExitedError, WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
-import type { Position, Wait } from "../../../services/protocol/probe.js"
+import type { Position } from "../../../services/protocol/probe.js"
 import type { Inspected } from "../../../services/WorkerGroup.js"
 import { leftEarly } from "../evidence.js"
 import type { RankState } from "../rule.js"
-import { type Blockage, type Facts, isInit } from "./blockages.js"
+import { type Blockage, type Facts, isInit, type Wait } from "./blockages.js"
 import { type Desertion, enteredAt, type Mismatch, type Stall } from "./diagnose.js"
 
 /** All that is known when a diagnosis is put into words. */
@@ -67,7 +67,7 @@ const conditions: Partial<Record<Inspected["state"], string>> = {
 /** What follows "it is". */
 const whereabouts = (rank: number, { facts, positionOf }: Scene, seen: Inspected | undefined): string => {
   if (facts[rank]?.status === "finished") return "gone, having exited with code 0"
-  const { handling, phase } = positionOf(rank) ?? {}
+  const { handling, phase, threads = [] } = positionOf(rank) ?? {}
   const place = seen?.stack && placeIn(seen.stack)
   const likely = phase === undefined ? "C code holds the GIL" : "Python shuts down"
   const silence = facts[rank]?.status === "silent" ? `not answering, as when ${likely}` : undefined
@@ -75,7 +75,8 @@ const whereabouts = (rank: number, { facts, positionOf }: Scene, seen: Inspected
     (seen && conditions[seen.state]) ?? silence,
     place && `in ${place}`,
     phase === "closed" && "after destroy_process_group",
-    handling && `handling ${handling.summary.slice(0, 200)}`
+    handling && `handling ${handling.summary.slice(0, 200)}`,
+    threads[0] && `while its thread ${threads[0].name} made the call`
   ]
     .filter(Boolean)
     .join(", ")
@@ -100,7 +101,12 @@ const describePlaces = (ranks: ReadonlyArray<number>, subject: ReadonlyArray<num
 const latenessOf = (stall: Stall, scene: Scene) => {
   const { blockage, cycle, others, ranks } = stall
   const deadlock = cycle.length > 0 ? [`this is a deadlock: ${listed(cycle.map(describeWait)).join(", and ")}`] : []
-  const hints = [...deadlock, ...describePlaces(ranks, blockage.missing, scene), ...listed(others.map(describeWait))]
+  const hints = [
+    ...deadlock,
+    ...describePlaces(ranks, blockage.missing, scene),
+    ...listed(others.map(describeWait)),
+    ...cycle.flatMap(({ wait }) => wait.served?.hint ?? [])
+  ]
   return {
     ranks,
     missingRanks: blockage.missing,
@@ -118,7 +124,7 @@ export const stallError = (stall: Stall, scene: Scene, timeout: Duration.Duratio
   const lateness = latenessOf(stall, scene)
   const { wait } = stall.blockage
   if (!isInit(wait)) {
-    const Timeout = wait.operation === "broadcast" ? BroadcastCollectiveTimeoutError : CollectiveTimeoutError
+    const Timeout = /\bbroadcast\b/.test(wait.operation) ? BroadcastCollectiveTimeoutError : CollectiveTimeoutError
     return new Timeout({ ...lateness, timeout, setting })
   }
   const likelyCauses =

@@ -1,5 +1,5 @@
 import { minorityOf } from "../../collective/rounds.js"
-import { type Blockage, type Facts, findBlockages, isBehind, isInit } from "./blockages.js"
+import { type Blockage, type Facts, findBlockages, isBehind, isInit, type RankFacts } from "./blockages.js"
 
 /** Ranks are in different calls of one round, so it can never finish. */
 export interface Mismatch {
@@ -26,7 +26,7 @@ export interface Stall {
   readonly blockage: Blockage
   /** Since when neither it nor anything that it waits for has moved. */
   readonly since: number
-  /** Those at the end of the chain of waits, or in its cycle. None, if all members are inside one operation. */
+  /** Those at the end of the chain of waits, or at fault in its cycle. None, if all members are in one operation. */
   readonly ranks: ReadonlyArray<number>
   /** The operations of the deadlock, if it is one. */
   readonly cycle: ReadonlyArray<Blockage>
@@ -69,16 +69,25 @@ const mismatchIn = (facts: Facts, blockage: Blockage): Mismatch | undefined => {
 /** No member gets through these before all have come. It can be done with any other while some wait for a third. */
 const needsAll = new Set(["all_reduce", "all_gather", "reduce_scatter", "barrier", "new_group"])
 
+/** Whether a peer that has exited never did its part of a transfer. */
+const leftUndone = ({ transfers }: RankFacts, { calls, needsAny, wait }: Blockage): boolean => {
+  if (wait._tag !== "Transfer" || needsAny) return false
+  if (!wait.queued) return true
+  const done = transfers?.find(({ operation, peer }) => operation !== wait.operation && calls.has(peer))?.count ?? 0
+  return transfers !== undefined && done < (wait.number ?? 0)
+}
+
 const desertionFrom = (facts: Facts, blockage: Blockage): Desertion | undefined => {
-  const { missing, needsAny, wait } = blockage
+  const { missing, wait } = blockage
   const ranks = missing.filter((rank) => {
     const own = facts[rank]
     if (own?.status !== "finished") return false
     // A rank that has a group got through init_process_group.
     if (wait._tag === "Meeting") return isInit(wait) ? own.groups.length === 0 : needsAll.has(wait.operation)
-    if (wait._tag === "Transfer") return !needsAny
-    if (wait.source === "guess") return false
-    return needsAll.has(wait.operation) || (wait.source === "recorder" && own.final && isBehind(own, wait))
+    if (wait._tag === "Transfer") return leftUndone(own, blockage)
+    // One that is known to have entered may have got through, while the rest is still on its way to the others.
+    if (wait.source === "guess" || (own.final && !isBehind(own, wait))) return false
+    return needsAll.has(wait.operation) || (wait.source === "recorder" && own.final)
   })
   if (ranks.length === 0) return undefined
   const since = Math.max(enteredAt(facts, blockage), least(timesOf(facts, ranks)))
@@ -135,6 +144,8 @@ export const diagnose = (facts: Facts, now: number): ReadonlyArray<Diagnosis> =>
       return reached
     }
     const chain = [...new Set([start, ...reach(start)])]
+    // The rules that serve Regroup's own operations answer for a chain that has no other.
+    if (chain.every(({ wait }) => wait.served)) continue
     const endsOf = (blockage: Blockage) => stuckFor(blockage).filter((rank) => waitsOf[rank]?.length === 0)
     const ends = ascending(chain.flatMap(endsOf))
     const full = chain.find(({ missing }) => missing.length === 0)
@@ -142,7 +153,8 @@ export const diagnose = (facts: Facts, now: number): ReadonlyArray<Diagnosis> =>
     const nearest =
       chain.find((blockage) => blockage.missing.length > 0 && endsOf(blockage).length === blockage.missing.length) ??
       chain.find((blockage) => endsOf(blockage).length > 0)
-    const blockage = nearest ?? full ?? cycle[0] ?? start
+    const commonest = commonestOf(cycle)
+    const blockage = nearest ?? full ?? commonest ?? cycle[0] ?? start
     const involved = new Set(chain)
     for (const { calls } of involved) {
       for (const rank of calls.keys()) for (const other of awaiting[rank] ?? []) involved.add(other)
@@ -154,12 +166,21 @@ export const diagnose = (facts: Facts, now: number): ReadonlyArray<Diagnosis> =>
       _tag: "Stall",
       blockage,
       since: sinceOf(start),
-      ranks: cycle.length === 0 ? ends : ascending(cycle.flatMap(stuckFor)),
+      ranks: cycle.length === 0 ? ends : ascending(commonest?.missing ?? cycle.flatMap(stuckFor)),
       cycle,
       others: [...involved].filter((other) => other !== blockage && !cycle.includes(other))
     })
   }
   return [...proofs, ...stalls]
+}
+
+/** Where one set of ranks is split between two operations, the one with more of them. The rest took the wrong turn. */
+const commonestOf = (cycle: ReadonlyArray<Blockage>): Blockage | undefined => {
+  const [most, fewest, third] = cycle.toSorted((a, b) => b.calls.size - a.calls.size)
+  if (most === undefined || fewest === undefined || third !== undefined) return undefined
+  const awaitsAll = (one: Blockage, other: Blockage) =>
+    ascending(one.missing).join() === ascending(other.calls.keys()).join()
+  return most.calls.size > fewest.calls.size && awaitsAll(most, fewest) && awaitsAll(fewest, most) ? most : undefined
 }
 
 /** From a chain with no end, the cycle that waits for nothing outside itself. */

@@ -1,11 +1,12 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { formatRanks } from "../../../errors/format.js"
+import type { SharedStack } from "../../../services/Attempt.js"
 import type { Inspected } from "../../../services/WorkerGroup.js"
 import { heartbeatOf } from "../deadlines.js"
 import { living, rankNumbers, shareStacks } from "../ranks.js"
 import type { MakeRule, RankState } from "../rule.js"
-import { type Facts, isInit } from "./blockages.js"
+import { type Facts, findBlockages, isInit } from "./blockages.js"
 import { describeStall, desertionError, mismatchError, mismatchNotes, type Scene, stallError } from "./describe.js"
 import { type Diagnosis, diagnose, type Stall } from "./diagnose.js"
 import { explain } from "./explain.js"
@@ -13,6 +14,18 @@ import { makePositions } from "./positions.js"
 
 /** Ranks report at different moments, so a proof must be this old, and seen twice, before it ends the attempt. */
 const proofMillis = 1500
+
+/** A healthy step may keep a rank waiting for its device, so it is asked what it waits for only after this long. */
+const askMillis = 2000
+
+/** A deadlock that takes in one of Regroup's own operations, whose rule excuses its ranks from every deadline. */
+const isMixed = ({ cycle }: Stall) => cycle.some(({ wait }) => wait.served)
+
+/** The ranks of which the counters alone say enough: they wait for a rank that is late. */
+const explainedBy = (one: Diagnosis, facts: Facts): ReadonlyArray<number> =>
+  one._tag === "Stall" && one.cycle.length === 0 && one.ranks.some((rank) => facts[rank]?.status !== "finished")
+    ? [one.blockage, ...one.others].flatMap(({ calls, wait }) => (wait._tag === "Transfer" ? [] : [...calls.keys()]))
+    : []
 
 /**
  * Finds hangs in collectives that the supervisor does not serve itself, such as PyTorch's. It sleeps until a rank says
@@ -23,9 +36,10 @@ export const makeHangs = (): MakeRule => {
 
   return (watch) =>
     Effect.sync(() => {
-      const { collectiveTimeout, hangWarn, initTimeout } = watch.settings
+      const { collectiveTimeout, hangWarn, initTimeout, progressTimeout } = watch.settings
       const attempt = watch.attempt.number
       const interval = Math.max(50, Math.min(400, heartbeatOf(watch.settings) / 2))
+      const askAfter = Math.min(askMillis, 2 * heartbeatOf(watch.settings))
       const positions = makePositions(watch)
       /** When the ranks of each stall were last warned about. */
       const warnedAt = new Map<string, number>()
@@ -33,11 +47,23 @@ export const makeHangs = (): MakeRule => {
       let fallen = false
       let provenBefore = false
 
-      const limitOf = (stall: Stall) => (isInit(stall.blockage.wait) ? initTimeout : collectiveTimeout)
+      /** The ranks that were seen to wait in their own engine at the last check. A guess alone is not enough. */
+      let blocked: ReadonlySet<number> = new Set()
+
+      const isBlocked = (rank: number) => blocked.has(rank) && positions.waiting.has(rank)
+
+      const limitOf = (stall: Stall): { readonly timeout: Duration.Duration; readonly setting?: string } => {
+        const own = { timeout: isInit(stall.blockage.wait) ? initTimeout : collectiveTimeout }
+        if (!isMixed(stall)) return own
+        return [
+          { timeout: collectiveTimeout, setting: "--collective-timeout (collectiveTimeout)" },
+          { timeout: progressTimeout, setting: "--progress-timeout (progressTimeout)" }
+        ].reduce((first, other) => (Duration.lessThan(other.timeout, first.timeout) ? other : first), own)
+      }
 
       const isFatal = (one: Diagnosis) => {
         const age = watch.now() - one.since
-        if (one._tag === "Stall") return age >= Duration.toMillis(limitOf(one))
+        if (one._tag === "Stall") return age >= Duration.toMillis(limitOf(one).timeout)
         // A member that is about to arrive may show which of two calls is the odd one.
         const awaited = one._tag === "Mismatch" && one.blockage.missing.length > 0
         return provenBefore && age >= (awaited ? 2 : 1) * proofMillis
@@ -51,11 +77,25 @@ export const makeHangs = (): MakeRule => {
         )
       }
 
+      /** Puts first the stacks of the other threads that made the ranks' calls, unless they are shown already. */
+      const withCallers = (stacks: ReadonlyArray<SharedStack>) => {
+        const callers = watch.ranks.flatMap(({ rank }) =>
+          (positions.of(rank)?.threads ?? [])
+            .map(
+              ({ name, stack }) =>
+                ({ _tag: "Inspected", rank, state: "sleeping", stack: `Thread ${name}:\n${stack}` }) as const
+            )
+            .filter(({ stack }) => !stacks.some((shown) => shown.stack.includes(stack)))
+        )
+        return [...shareStacks(callers), ...stacks]
+      }
+
       const fail = (one: Diagnosis, scene: Scene) => {
         const withStacks = (seen: ReadonlyArray<Inspected>) => {
           if (one._tag === "Mismatch") return mismatchError(one)
           if (one._tag === "Desertion") return desertionError(one, watch.ranks, scene)
-          return stallError(one, { ...scene, seen }, limitOf(one))
+          const { setting, timeout } = limitOf(one)
+          return stallError(one, { ...scene, seen }, timeout, setting)
         }
         const notes = one._tag === "Mismatch" ? mismatchNotes(one, scene) : []
         return watch.fail(withStacks(scene.seen), { withStacks, notes })
@@ -65,7 +105,7 @@ export const makeHangs = (): MakeRule => {
         warnedAt.set(stall.ranks.join(), watch.now())
         const { ranks } = stall
         const message = describeStall(stall, scene)
-        const stacks = shareStacks(scene.seen)
+        const stacks = withCallers(shareStacks(scene.seen))
         return watch.record({ _tag: "Notice", level: "warning", topic: "hang", message, attempt, ranks, stacks })
       }
 
@@ -80,16 +120,28 @@ export const makeHangs = (): MakeRule => {
       }
 
       const checkLater = (after: number) => {
-        checking = positions.waiting.size > 0
+        checking = positions.waiting.size + positions.unread.size > 0
         provenBefore &&= checking
         if (checking) watch.alarm("hangs", watch.now() + after, check)
       }
 
+      /** Reading its device's record can stop all of a rank's threads, so it is spared that while nothing hangs on it. */
+      const askUnread = (facts: Facts, found: ReadonlyArray<Diagnosis>) => {
+        const explained = new Set(found.flatMap((one) => explainedBy(one, facts)))
+        const isDue = (rank: number) => !explained.has(rank) && watch.now() - (facts[rank]?.since ?? 0) >= askAfter
+        const ranks = [...positions.unread].filter(isDue)
+        for (const rank of ranks) positions.unread.delete(rank)
+        return ranks.length === 0 ? Effect.void : watch.send(ranks, { _tag: "StackRequest" })
+      }
+
       const check: Effect.Effect<void> = Effect.suspend(() => {
-        const found = diagnose(positions.facts(), watch.now())
+        const facts = positions.facts()
+        const found = diagnose(facts, watch.now())
+        blocked = new Set(findBlockages(facts).flatMap(({ calls, wait }) => (wait.served ? [] : [...calls.keys()])))
         if (!found.some((one) => isFatal(one) || isNews(one))) {
           provenBefore = found.some((one) => one._tag !== "Stall")
-          return Effect.sync(() => checkLater(interval))
+          checkLater(interval)
+          return askUnread(facts, found)
         }
         const unanswered = positions.mark()
         return watch.inspect(rankNumbers(living(watch.ranks)), (seen) => {
@@ -113,6 +165,7 @@ export const makeHangs = (): MakeRule => {
             }),
           Report: moved,
           Join: moved,
+          EndSave: moved,
           Degraded: ({ reason }, { rank }) => {
             if (warnedOfProbe) return Effect.void
             warnedOfProbe = true
@@ -130,11 +183,16 @@ export const makeHangs = (): MakeRule => {
             })
         },
         explain: (casualties) => explain(watch, positions, casualties),
+        isBlocked,
         // Where every rank waits, waiting is no excuse.
         progressAt: ({ rank }) =>
-          positions.waiting.has(rank) && positions.waiting.size < watch.ranks.length
-            ? watch.now()
-            : positions.movedAt(rank)
+          isBlocked(rank) && blocked.size < watch.ranks.length ? watch.now() : positions.movedAt(rank),
+        conclude: (outcome) =>
+          Effect.sync(() =>
+            outcome._tag === "Failed" && outcome.stacks.length > 0
+              ? { ...outcome, stacks: withCallers(outcome.stacks) }
+              : outcome
+          )
       }
     })
 }
