@@ -7,6 +7,9 @@ const source = (file: string) => fileURLToPath(new URL(`src/${file}`, import.met
 const apart = ["cluster", "frameworks"]
 const filesOf = (suite: string) => `test/${suite}/**/*.test.ts`
 
+/** The files whose PyTorch scripts take their device and backend from the environment. */
+const onDevices = ["hangs/torch", "cli/restarts", "views/status"].map((name) => `test/${name}.test.ts`)
+
 export default defineConfig({
   resolve: {
     alias: [
@@ -17,7 +20,10 @@ export default defineConfig({
   test: {
     projects: [
       { extends: true, test: { name: "main", include: ["test/**/*.test.ts"], exclude: apart.map(filesOf) } },
-      ...apart.map((name) => ({ extends: true as const, test: { name, include: [filesOf(name)] } }))
+      ...apart.map((name) => ({ extends: true as const, test: { name, include: [filesOf(name)] } })),
+      ...(process.env.REGROUP_TEST_DEVICE === "cuda"
+        ? [{ extends: true as const, test: { name: "gpu", include: onDevices } }]
+        : [])
     ],
     // Limits for a stuck test, not measures of speed: real PyTorch on a busy machine is slow to import.
     testTimeout: 180_000,

@@ -1,15 +1,22 @@
 // `npm test` and `npm run test:SUITE`. The arguments after the suite's name go to vitest.
 import { spawnSync } from "node:child_process"
 import { root, setUp, tell } from "./support/setup.mjs"
-import { inCi, provide } from "./support/tools.mjs"
+import { inCi, provide, provideGpu } from "./support/tools.mjs"
 
-/** What each suite needs beside Python, torch and etcd. A suite other than the first is the folder test/NAME. */
+/** What each suite needs beside Python, torch and etcd. `cluster` and `frameworks` are folders of test/. */
 const suites = {
   main: ["jupyter", "old-torch", "chromium", "promtool", "mounts"],
   cluster: ["namespaces", "slurm", "kubernetes"],
-  frameworks: ["frameworks"]
+  frameworks: ["frameworks"],
+  gpu: []
 }
 const [suite, ...args] = process.argv.slice(2)
+
+if (suite === "gpu" && !provideGpu()) {
+  tell("No GPU was found, so no test was run: no Python here has a torch with NCCL that sees a CUDA device.")
+  tell("On a machine with a GPU, name such a Python in REGROUP_TEST_PYTHON.")
+  process.exit(inCi ? 1 : 0)
+}
 
 setUp()
 const skipped = provide(["python", "torch", "etcd", ...suites[suite]])

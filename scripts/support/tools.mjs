@@ -55,16 +55,32 @@ const torch = ["torch", "numpy"]
 const jupyter = ["ipykernel", "jupyter_client"]
 const linters = ["ruff", "mypy"]
 
-/** @type {(modules: ReadonlyArray<string>) => string | undefined} */
-const findPython = (modules) => {
+/** @type {(modules: ReadonlyArray<string>, fits?: (python: string) => boolean) => string | undefined} */
+const findPython = (modules, fits = () => true) => {
   const { PYTHON_EXEC, REGROUP_TEST_PYTHON } = process.env
   const names = REGROUP_TEST_PYTHON
     ? [REGROUP_TEST_PYTHON]
     : [local("python/bin/python"), PYTHON_EXEC, "python3", "python"]
   for (const name of names) {
     const found = name && interpreterWith(name, modules)
-    if (found) return found
+    if (found && fits(found)) return found
   }
+}
+
+/**
+ * Points the torch tests at CUDA and NCCL, if a Python here has them. None is installed for it.
+ * @type {() => boolean}
+ */
+export const provideGpu = () => {
+  const check = "import torch; assert torch.cuda.is_available() and torch.distributed.is_nccl_available()"
+  const python = findPython(torch, (found) => spawnSync(found, ["-c", check]).status === 0)
+  if (python === undefined) return false
+  process.env.REGROUP_TEST_PYTHON = python
+  process.env.REGROUP_TEST_DEVICE = "cuda"
+  process.env.REGROUP_TEST_BACKEND ??= "nccl"
+  // The ranks share GPUs where there are too few.
+  process.env.REGROUP_NO_GPU_CHECK = "1"
+  return true
 }
 
 const installPython = () => {

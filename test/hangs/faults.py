@@ -11,10 +11,14 @@ from datetime import timedelta
 import torch
 import torch._dynamo  # DDP would import it between two collectives, in a time that varies from rank to rank.
 import torch.distributed as dist
+from testdevice import backend, finish, open_device
+
+import regroup
 
 rank = int(os.environ["RANK"])
 fault = sys.argv[1 + int(os.environ["TORCHELASTIC_RESTART_COUNT"])]
-tensor = torch.ones(4)
+device = open_device()
+tensor = torch.ones(4, device=device)
 
 
 def next_batch():
@@ -22,15 +26,17 @@ def next_batch():
 
 
 def start(steps=5):
-    dist.init_process_group("gloo")
+    dist.init_process_group(backend)
     for _ in range(steps):
         dist.all_reduce(tensor)
+    finish()
 
 
 def on_rank(culprit, action):
     if rank == culprit:
         action()
     dist.all_reduce(tensor)
+    finish()
 
 
 def none():
@@ -40,13 +46,14 @@ def none():
 def uneven():
     """Healthy: the ranks run out of batches in turn, and rank 1 exits while rank 0 still gathers from rank 2."""
     start(0)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4), find_unused_parameters=True)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4, device=device), find_unused_parameters=True)
     with model.join():
         for _ in range(1 + rank):
             with model.no_sync():
                 model(tensor).sum().backward()
             model(tensor).sum().backward()
-    dist.monitored_barrier()
+    if backend == "gloo":
+        dist.monitored_barrier()
     dist.all_gather_object([None] * 3, rank)
     if rank == 2:
         time.sleep(4)
@@ -67,21 +74,43 @@ def lock():
 
 def ddp():
     start(0)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4, device=device))
     for step in range(9):
         if step == 4 and rank == 1:
             next_batch()
         model(tensor).sum().backward()
 
 
-def after_sends():
-    start()
+def exchange():
     for _ in range(7):
         if rank == 1:
             dist.send(tensor, 2)
         if rank == 2:
             dist.recv(tensor, 1)
+
+
+def after_sends():
+    start()
+    exchange()
     on_rank(2, next_batch)
+
+
+def ddp_after_sends():
+    """With no recorder, and a late rank whose counter is not the lowest."""
+    os.environ["TORCH_FR_BUFFER_SIZE"] = "0"
+    start(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4, device=device))
+    for step in range(9):
+        if step == 4:
+            exchange()
+            if rank == 2:
+                next_batch()
+        model(tensor).sum().backward()
+
+
+def ddp_with_own_size():
+    os.environ["TORCH_NCCL_TRACE_BUFFER_SIZE"] = "0"
+    ddp()
 
 
 def debug_detail():
@@ -152,7 +181,7 @@ def no_store():
 def torch_init_timeout():
     if rank == 2:
         next_batch()
-    dist.init_process_group("gloo", timeout=timedelta(seconds=4))
+    dist.init_process_group(backend, timeout=timedelta(seconds=4))
 
 
 def exit_before_init():
@@ -189,6 +218,31 @@ def mismatch():
         dist.all_reduce(tensor)
 
 
+def thread_mismatch():
+    def save():
+        dist.broadcast(torch.ones(4, device=open_device()), 0)
+        finish()
+
+    start()
+    if rank == 1:
+        threading.Thread(target=save, name="Saver").start()
+        time.sleep(0.3)
+    dist.barrier()
+
+
+def one_in_torch():
+    start()
+    dist.all_reduce(tensor) if rank == 1 else regroup.barrier()
+
+
+def one_saves():
+    start()
+    if rank == 0:
+        with regroup.checkpoint(5):
+            pass
+    dist.all_reduce(tensor)
+
+
 def other_size():
     start()
     dist.all_reduce(tensor.repeat(2) if rank == 0 else tensor)
@@ -196,7 +250,7 @@ def other_size():
 
 def skips_backward():
     start(0)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4, device=device))
     for _ in range(3 if rank == 2 else 4):
         model(tensor).sum().backward()
     dist.barrier()
@@ -300,3 +354,4 @@ def segfault():
 
 
 globals()[fault]()
+finish()

@@ -6,14 +6,16 @@ import time
 
 import torch
 import torch.distributed as dist
+from testdevice import backend, finish, open_device
 
 import regroup
 
 limit = float(sys.argv[1])
-dist.init_process_group("gloo")
+device = open_device()
+dist.init_process_group(backend)
 rank = dist.get_rank()
 pair = dist.new_group([0, 1])
-tensor = torch.ones(4)
+tensor = torch.ones(4, device=device)
 steps, pause = 15, limit / 10
 
 
@@ -27,6 +29,7 @@ def pipeline():
     """The last stage waits for three that are each well within the limit, and the counters drift apart."""
     if rank > 0:
         dist.recv(tensor, rank - 1)
+        finish()
     if rank < 3:
         time.sleep(limit / 2)
         dist.send(tensor, rank + 1)
@@ -54,7 +57,7 @@ def asynchronous():
 
 def loader():
     for batch in torch.utils.data.DataLoader(torch.ones(8, 4), batch_size=4, num_workers=1):
-        dist.all_reduce(batch)
+        dist.all_reduce(batch.to(device))
 
 
 def pause_together():

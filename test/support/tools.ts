@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs"
+import { existsSync, readFileSync } from "node:fs"
 import { fileURLToPath } from "node:url"
 
 const local = fileURLToPath(new URL("../../.tools/python/bin/python", import.meta.url))
@@ -8,6 +8,13 @@ export const python: string = process.env.REGROUP_TEST_PYTHON ?? (existsSync(loc
 
 /** Python 3.12 with torch 2.10, transformers, Lightning and accelerate. `npm run test:frameworks` provides it. */
 export const frameworksPython = fileURLToPath(new URL("../../.tools/frameworks/bin/python", import.meta.url))
+
+/** What the tests' PyTorch scripts run on. `npm run test:gpu` makes them CUDA and NCCL. */
+export const device: string = process.env.REGROUP_TEST_DEVICE ?? "cpu"
+export const backend: string = process.env.REGROUP_TEST_BACKEND ?? "gloo"
+
+/** The start of a test's PyTorch script: it defines `backend`, `open_device` and `finish`. */
+export const deviceSource: string = readFileSync(new URL("testdevice.py", import.meta.url), "utf8")
 
 /** The tools that `npm test` could not provide. It says so loudly, and in CI it fails instead. */
 const missing = (process.env.REGROUP_TEST_MISSING ?? "").split(",")
