@@ -62,7 +62,8 @@ def classify(frame: FrameType) -> tuple[str, FrameType]:
     path = frame.f_code.co_filename
     if is_collective(frame) or path.endswith(_C10D) and frame.f_code.co_name in _TRANSFERS:
         return "call", frame
-    if "torch/distributed/" in path:
+    # The adapters stand between torch and its store.
+    if "torch/distributed/" in path or "/regroup/_adapters/" in path:
         outer: FrameType | None = frame
         while outer is not None:
             if outer.f_code.co_name in ("init_process_group", "new_group") and outer.f_code.co_filename.endswith(_C10D):
