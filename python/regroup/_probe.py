@@ -156,7 +156,7 @@ class _Probe:
             self._heartbeat = message["heartbeat"] / 1000
 
     def _answer(self, _: Message) -> None:
-        self._track(lambda tracker: self._tell(tracker, full=True))
+        self._track(self._tell_all)
         self.link.send("Stack", text=self._causes.stack())
 
     def _count_collectives(self) -> int:
@@ -204,9 +204,19 @@ class _Probe:
         if tracker.reached:
             self.link.ready()
 
-    def _tell(self, tracker: Tracker, full: bool = False, exiting: bool = False, **more: object) -> None:
+    def _tell_all(self, tracker: Tracker) -> None:
+        """NCCL's recorder may keep the GIL for as long as the rank waits, so what is known without it goes first."""
         self._look(tracker, True)
-        fields = tracker.position(full, exiting)
+        device = tracker.has_device_recorder()
+        if device:
+            self._tell(tracker, full=True, reading=True)
+        self._tell(tracker, full=True, device=device)
+
+    def _tell(
+        self, tracker: Tracker, full: bool = False, exiting: bool = False, device: bool = False, **more: object
+    ) -> None:
+        self._look(tracker, True)
+        fields = tracker.position(full, exiting, device)
         self._told_closed = tracker.closed
         self._told_of_wait = full and tracker.waiting and not tracker.changed
         # Each position replaces the last, so every one of a rank that has closed its groups must say why it did.

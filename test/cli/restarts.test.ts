@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
 import { readEvents, readResult, regroup, root, workspace } from "../support/job.js"
-import { lacks } from "../support/tools.js"
+import { deviceSource, lacks } from "../support/tools.js"
 import { runScript, words } from "./support.js"
 
 describe.skipIf(lacks("torch"))("with PyTorch", () => {
@@ -28,13 +28,13 @@ describe.skipIf(lacks("torch"))("with PyTorch", () => {
   })
 
   it("20 of 20 restarts initialise, with a late rank in each", async () => {
-    const script = `
+    const script = `${deviceSource}
 import os, time, torch, torch.distributed as dist
 attempt, rank = int(os.environ["TORCHELASTIC_RESTART_COUNT"]), int(os.environ["RANK"])
 if rank == attempt % 2:
     time.sleep(0.1)
-dist.init_process_group("gloo")
-total = torch.ones(1)
+total = torch.ones(1, device=open_device())
+dist.init_process_group(backend)
 dist.all_reduce(total)
 if rank == 1:
     print(attempt, int(total))

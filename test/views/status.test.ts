@@ -7,7 +7,7 @@ import { widthOf } from "../../src/programs/views/columns.js"
 import type { JobEvent, ProgressRow } from "../../src/services/Journal.js"
 import { ended, failed, raised, started } from "../journal/support.js"
 import { bin, readEvents, readResult, regroup, start, until, workspace } from "../support/job.js"
-import { lacks, python } from "../support/tools.js"
+import { deviceSource, lacks, python } from "../support/tools.js"
 import { storedRun } from "./support.js"
 
 const status = (cwd: string, ...args: Array<string>) => regroup(["status", ...args], { cwd }).finished
@@ -187,14 +187,15 @@ it.skipIf(lacks("torch"))(
   "names the slow rank of an unchanged PyTorch script, and none while the job is even",
   async () => {
     const cwd = workspace({
-      "train.py": `
+      "train.py": `${deviceSource}
 import os, time, torch, torch.distributed as dist
-dist.init_process_group("gloo")
+device = open_device()
+dist.init_process_group(backend)
 began = time.time()
 state = torch.zeros(2)
 while not state[1]:
     time.sleep(0.4 if state[0] and dist.get_rank() == 1 else 0.1)
-    state = torch.tensor([time.time() - began > 13, os.path.exists("finish")], dtype=torch.float32)
+    state = torch.tensor([time.time() - began > 13, os.path.exists("finish")], dtype=torch.float32, device=device)
     dist.all_reduce(state)
     if state[0] and not os.path.exists("uneven"):
         open("uneven", "w").close()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from . import frameworks, store
+from . import frameworks, recorder, store
 
 
 def start() -> None:
     """Called in every Python process of a rank, before its script. Each change waits for its module to be loaded."""
     store.adapt()
+    recorder.adapt()
     frameworks.adapt()

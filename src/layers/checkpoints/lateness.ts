@@ -13,6 +13,10 @@ export interface Wait {
   readonly look: () => Record<"missing" | "absent" | "waiting", ReadonlyArray<number>>
 }
 
+/** The commonest slip is a save under `if rank == 0` that does not say so. */
+export const loneWriterHint = (waiting: ReadonlyArray<number>): string | undefined =>
+  waiting.length === 1 ? `to save from one rank, pass ranks=[${waiting[0]}]` : undefined
+
 /** Names the writers that hold up a save: in warnings, and at the collective timeout. Cancel `key` to end it. */
 export const watchLateness = (watch: Watch, wait: Wait): void => {
   const { collectiveTimeout: timeout, hangWarn } = watch.settings
@@ -25,23 +29,22 @@ export const watchLateness = (watch: Watch, wait: Wait): void => {
       Effect.suspend(() => {
         const now = watch.now()
         const { absent, missing, waiting } = wait.look()
-        // Time in a declared section does not count.
-        const busyAt = (rank: number) => (watch.ranks[rank]?.sections ? now : (watch.ranks[rank]?.leftSectionAt ?? 0))
+        // Time in a declared section does not count, and a wait in PyTorch is followed by the rule for those.
+        const busyAt = (rank: number) =>
+          watch.ranks[rank]?.sections || watch.isBlocked(rank) ? now : (watch.ranks[rank]?.leftSectionAt ?? 0)
         const since = Math.max(
           wait.since,
           missing.reduce((oldest, rank) => Math.min(oldest, busyAt(rank)), now)
         )
         const ranks = missing.filter((rank) => busyAt(rank) <= since)
         const writing = missing.filter((rank) => !absent.includes(rank))
-        // The commonest slip is a save under `if rank == 0` that does not say so.
-        const alone = waiting.length === 1 ? `to save from one rank, pass ranks=[${waiting[0]}]` : undefined
         const facts = {
           ranks,
           missingRanks: missing,
           waitingRanks: waiting,
           operation: writing.length === 0 ? wait.operation : `the end of ${wait.operation}`,
           elapsed: Duration.millis(Math.round(now - wait.since)),
-          hint: writing.length === 0 ? alone : `${ranksThat(writing, "is", "are")} still writing`
+          hint: writing.length === 0 ? loneWriterHint(waiting) : `${ranksThat(writing, "is", "are")} still writing`
         }
         if (now >= since + limit) {
           const error = new CollectiveTimeoutError({ ...facts, timeout })

@@ -10,7 +10,7 @@ import type { Metrics } from "../../services/protocol/session.js"
 import { minorityOf } from "../collective/rounds.js"
 import { deserted } from "../monitor/evidence.js"
 import type { RankState, Rule } from "../monitor/rule.js"
-import { watchLateness } from "./lateness.js"
+import { loneWriterHint, watchLateness } from "./lateness.js"
 import { asideOrEnd, type Session } from "./session.js"
 import type { Writer } from "./writer.js"
 
@@ -300,6 +300,13 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
     on: {
       Exited: ({ code, rank }) => (code === 0 && watch.ranks[rank] ? finish(watch.ranks[rank]) : Effect.void)
     },
+    served: () =>
+      [...saves.values()].map((save) => ({
+        operation: operationOf(save),
+        waiting: [...save.waiting].filter((rank) => !save.busy.has(rank)),
+        missing: [...save.busy],
+        hint: loneWriterHint([...save.arrivals.keys()])
+      })),
     progressAt: ({ rank }) =>
       [...saves.values()].some((save) => save.waiting.has(rank)) ? watch.now() : (releasedAt.get(rank) ?? 0),
     conclude: (outcome) => Effect.succeed(conclude(outcome))

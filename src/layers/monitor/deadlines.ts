@@ -125,10 +125,14 @@ export const liveness: MakeRule = (watch) =>
     const warnedAt = new Map<number, number>()
     const joined = new Map<number, number>()
     const excusedUntil = new Map<number, number>()
+    /** Their silence is Regroup's own doing. */
+    const reading = new Set<number>()
     let watching = false
 
     const since = ({ client, heardAt, rank, sections }: RankState) =>
-      client === undefined || sections > 0 ? undefined : Math.max(heardAt, excusedUntil.get(rank) ?? 0)
+      client === undefined || sections > 0 || reading.has(rank)
+        ? undefined
+        : Math.max(heardAt, excusedUntil.get(rank) ?? 0)
 
     /** One warning for each silence. */
     const sinceUnwarned = (rank: RankState) =>
@@ -199,6 +203,8 @@ export const liveness: MakeRule = (watch) =>
             rounds: joined.get(rank)
           })
         },
+        Position: (position, { rank }) =>
+          Effect.sync(() => void (position.reading ? reading.add(rank) : reading.delete(rank))),
         Exiting: (_, from) =>
           Effect.sync(() => {
             excusedUntil.set(from.rank, watch.now() + exitMillis)

@@ -2,6 +2,7 @@ import type * as Effect from "effect/Effect"
 import type { Attempt } from "../../services/Attempt.js"
 import type { JobEvent } from "../../services/Journal.js"
 import type { WorkerEvent } from "../../services/WorkerGroup.js"
+import { innermost } from "./innermost.js"
 import type { RankState } from "./rule.js"
 
 /**
@@ -26,7 +27,7 @@ export const recordEvents = (
       case "Report":
         return record({ _tag: "Reported", attempt, rank, step: message.step, metrics: message.metrics })
       case "Raised":
-        return record({ _tag: "RankFailed", attempt, rank, host, summary: message.summary })
+        return record({ _tag: "RankFailed", attempt, rank, host, summary: innermost(message, rank).summary })
       case "Fail": {
         const summary = "summary" in message.error ? message.error.summary : message.error.message
         return record({ _tag: "RankFailed", attempt, rank, host, summary })

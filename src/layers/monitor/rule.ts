@@ -75,11 +75,23 @@ export interface Watch {
   readonly explain: (casualties: Casualties) => Explanation | undefined
   /** The latest of all rules' `progressAt`, and of the end of the rank's last section; `now` while it is in one. */
   readonly progressAt: (rank: RankState) => number
+  /** All rules' `served`. */
+  readonly served: () => ReadonlyArray<Served>
+  /** Whether any rule's `isBlocked` holds. */
+  readonly isBlocked: (rank: number) => boolean
   /** Whether any rule's `savesOnStop` holds. */
   readonly savesOnStop: (reason: StopRequested["reason"]) => boolean
   /** Ends the attempt with this cause. The first call of `fail` or `end` wins. */
   readonly fail: (error: JobError, options?: FailOptions) => Effect.Effect<void>
   readonly end: (outcome: Exclude<Outcome, Failed>) => Effect.Effect<void>
+}
+
+/** An operation that the supervisor serves itself, in which some ranks wait for others. */
+export interface Served {
+  readonly operation: string
+  readonly waiting: ReadonlyArray<number>
+  readonly missing: ReadonlyArray<number>
+  readonly hint?: string | undefined
 }
 
 /** Ranks that failed only because a peer was gone or late. */
@@ -109,6 +121,9 @@ export interface Rule {
   readonly explain?: (casualties: Casualties) => Explanation | undefined
   /** When the rule last saw this rank get on with its work; `now` while the rank waits for others. */
   readonly progressAt?: (rank: RankState) => number
+  readonly served?: () => ReadonlyArray<Served>
+  /** Whether the rank waits in an engine of its own. This rule then answers for any `served` that it holds up. */
+  readonly isBlocked?: (rank: number) => boolean
   /** Whether the workers will stop by themselves, so that the grace period should be spent waiting for them. */
   readonly savesOnStop?: (reason: StopRequested["reason"]) => boolean
   /** The last word on the outcome, as to add a note. It must be quick: the restart waits for it. */

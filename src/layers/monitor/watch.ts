@@ -118,6 +118,8 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
         rank.sections > 0
           ? alarms.now()
           : rules.reduce((latest, rule) => Math.max(latest, rule.progressAt?.(rank) ?? 0), rank.leftSectionAt),
+      served: () => rules.flatMap((rule) => rule.served?.() ?? []),
+      isBlocked: (rank) => rules.some((rule) => rule.isBlocked?.(rank)),
       savesOnStop: (reason) => rules.some((rule) => rule.savesOnStop?.(reason)),
       end: (ending) => decide(() => conclude(ending))
     }

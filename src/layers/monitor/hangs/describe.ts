@@ -6,6 +6,7 @@ import {
   describeLateness
 } from "../../../errors/collective.js"
 import { formatDuration, formatRanks, ranksThat } from "../../../errors/format.js"
+import { placeIn } from "../../../errors/frames.js"
 import type { JobError } from "../../../errors/job.js"
 import { WorkerExitedError, WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
 import type { Position } from "../../../services/protocol/probe.js"
@@ -47,16 +48,6 @@ const describeWait = (blockage: Blockage) => {
   const { missing, needsAny } = blockage
   const whom = missing.length === 0 || needsAny ? "" : ` for ${formatRanks(missing)}`
   return `${ranksThat(waitersOf(blockage), "waits", "wait")}${whom} in ${callOf(blockage)}`
-}
-
-const isLibrary = (file: string) =>
-  /^<frozen |\/(site|dist)-packages\/|\/lib(64)?\/python3|\/regroup\/_\w+\.py$/.test(file)
-
-/** The innermost line of the user's own code in a Python stack: `loader.py:88, next_batch`. */
-export const placeIn = (stack: string): string | undefined => {
-  const frames = [...stack.matchAll(/^ *File "(.*)", line (\d+), in (.*)$/gm)]
-  const [, file, line, name] = frames.findLast(([, file = ""]) => !isLibrary(file)) ?? frames.at(-1) ?? []
-  return file && `${file.slice(file.lastIndexOf("/") + 1)}:${line}, ${name}`
 }
 
 const conditions: Partial<Record<Inspected["state"], string>> = {
