@@ -5,6 +5,7 @@ import * as collective from "./protocol/collective.js"
 import * as probe from "./protocol/probe.js"
 import * as session from "./protocol/session.js"
 import * as stop from "./protocol/stop.js"
+import * as warm from "./protocol/warm.js"
 
 /*
  * What workers and the supervisor say to each other. On a socket, a message is one line of JSON with an `attempt`
@@ -24,6 +25,7 @@ export const WorkerMessage = Schema.Union(
   ...probe.fromWorker,
   ...causes.fromWorker,
   ...checkpoint.fromWorker,
+  ...warm.fromWorker,
   ...stop.fromWorker
 )
 export type WorkerMessage = typeof WorkerMessage.Type

@@ -15,6 +15,7 @@ import { ending } from "./ending.js"
 import { makeHangs } from "./hangs/rule.js"
 import { positions } from "./positions.js"
 import type { MakeRule } from "./rule.js"
+import { staleRanks } from "./staleRanks.js"
 import { stragglers } from "./stragglers.js"
 import { watchAttempt } from "./watch.js"
 
@@ -22,6 +23,7 @@ import { watchAttempt } from "./watch.js"
 const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
   blame,
   startup,
+  staleRanks,
   liveness,
   progress,
   output,
