@@ -35,7 +35,7 @@ class Link:
         self.ended: str | None = None
         #: Called on the thread that is about to wait for the other ranks in `ask`.
         self.before_asking: Callable[[], None] = lambda: None
-        self._ready = False
+        self.is_ready = False
         self._handlers: dict[str, list[Callable[[Message], None]]] = {}
         self._waiters: dict[_thread.LockType, tuple[Callable[[Message], bool], list[Message]]] = {}
         self._rounds: dict[str, int] = {}
@@ -66,8 +66,8 @@ class Link:
 
     def ready(self) -> None:
         """Says `Ready`, once."""
-        if not self._ready:
-            self._ready = True
+        if not self.is_ready:
+            self.is_ready = True
             self.send("Ready")
 
     def on(self, tag: str, handler: Callable[[Message], None]) -> None:

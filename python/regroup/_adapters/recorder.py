@@ -7,6 +7,7 @@ torch reads the size once, for the first group. So it is decided then, after any
 from __future__ import annotations
 
 import os
+import posix
 
 from .._imports import on_load
 
@@ -34,7 +35,7 @@ def _size_before_first_group(c10d: ModuleType) -> None:
         names["_process_group_name"] = name_group
         if not any(name in os.environ for name in _SIZES):
             # For C++ alone: `os.environ` stays as the script left it.
-            os.putenv(_SIZES[0], "2000")
+            posix.putenv(_SIZES[0], "2000")
         return name_group(*args, **options)
 
     names["_process_group_name"] = size_and_name

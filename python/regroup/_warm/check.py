@@ -59,7 +59,7 @@ class Check:
         rank = (env["REGROUP_SOCKET"], int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["REGROUP_ATTEMPT"]))
         link = _probe.link() or Link(*rank)
         c10d = sys.modules.get("torch.distributed.distributed_c10d")
-        alone = os.getpid() == self._pid and not link._ready and not (c10d and c10d.is_initialized())
+        alone = os.getpid() == self._pid and not link.is_ready and not (c10d and c10d.is_initialized())
         # After a new start the rank teaches what it sets now. A restart of the whole job is not risked twice.
         self._learner.note_stale(variable) if alone else self._learner.leave_to_ranks(use.module)
         link.send("Stale", module=use.module[:200], variable=variable[:200], alone=alone)

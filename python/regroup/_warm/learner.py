@@ -107,7 +107,7 @@ class Learner:
         if self._changes is not variables.changes:
             self._changes = variables.changes
             self._encoded = _wire.encode(dict(self._changes)).decode().rstrip()
-        when = "late" if self._link is not None and self._link._ready else "early"
+        when = "late" if self._link is not None and self._link.is_ready else "early"
         append(self._path, when, name, place, self._attempt, self._slot, self._encoded)
 
 
