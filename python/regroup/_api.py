@@ -17,6 +17,7 @@ from datetime import timedelta
 from typing import Any, NoReturn, SupportsFloat, TypeVar
 
 from . import _probe
+from ._adapters import reports
 from ._errors import RegroupError
 
 T = TypeVar("T")
@@ -54,6 +55,8 @@ def report(metrics: Mapping[str, SupportsFloat] | None = None, step: SupportsFlo
         fields["step"] = at = number(step, "the step")
         if not math.isfinite(at):
             raise ValueError(f"the step must be finite, not {at}")
+    if step is not None or "loss" in (metrics or {}):
+        reports.leave_to_script()
     link = _probe.link()
     if link is not None:
         link.ready()

@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING, SupportsFloat, SupportsIndex
 from . import _probe
 from ._api import number
 from ._errors import RegroupError
-from ._loader import shield_loaders
 
 if TYPE_CHECKING:
     from ._link import Link
@@ -87,8 +86,6 @@ def latest_checkpoint() -> Checkpoint | None:
     link = _probe.link()
     if link is None:
         return _unmanaged
-    # A loop's loader starts before the loop's first `should_stop()`, which would be too late.
-    shield_loaders()
     answer = _ask(link, "FindCheckpoint", next(_ids))
     _check_shared(link, answer.get("witness"))
     found = answer["checkpoint"]

@@ -1,63 +1,107 @@
 """
-Keeps a DataLoader's processes alive through a pre-emption. Slurm signals every process of a job, and a rank whose
-loader has died cannot reach its next save.
+Keeps a DataLoader's workers alive while their rank handles SIGTERM. The signal goes to a whole process group, or under
+Slurm to every process, and a rank whose loader has died cannot reach its save.
 """
 
 from __future__ import annotations
 
-import functools
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
 import sys
-import threading
-from typing import Any
+
+from ._imports import on_load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SIGNAL_HANDLING = "torch.utils.data._utils.signal_handling"
+
+#: Newer versions of torch give their workers this name. The supervisor knows them by it.
+_NAME = "pt_data_worker"
 
 
-@functools.cache
 def shield_loaders() -> None:
-    """From now on, a loader process that this one forks lives until this one ends it or is gone."""
-    if hasattr(signal, "sigtimedwait"):
-        os.register_at_fork(after_in_child=functools.partial(_in_child, os.getpid()))
+    """Applies to every loader that starts from now on. It needs /proc."""
+    on_load(SIGNAL_HANDLING, _shield)
 
 
-def _in_child(rank: int) -> None:
-    # Only a loader process calls this function of torch's, which makes SIGTERM fatal. Other forks are left as they are.
-    handling: Any = sys.modules.get("torch.utils.data._utils.signal_handling")
+def _shield(handling: Any) -> None:
+    # Each worker calls this function first, and it makes SIGTERM fatal.
     set_handlers = getattr(handling, "_set_worker_signal_handlers", None)
-    if set_handlers is None or os.getppid() != rank:
+    if set_handlers is None or getattr(set_handlers, "__module__", None) == __name__:
         return
-    child = os.getpid()
 
     def set_and_shield() -> None:
-        if os.getpid() == child:
-            _block_sigterm()
-            threading.Thread(target=_outlast, args=(rank,), name="regroup.loader", daemon=True).start()
         set_handlers()
+        _outlast_sigterm()
 
     handling._set_worker_signal_handlers = set_and_shield
+    on_load("multiprocessing.popen_fork", lambda module: _terminate_by_kill(module.Popen, handling))
+    try:
+        sys.modules["threading"]._register_atexit(_skip_joins)
+    except (KeyError, AttributeError, RuntimeError):
+        pass
 
 
-def _block_sigterm() -> None:
-    """Only a wait for a blocked signal tells its sender. A dataset's own children must not inherit the block."""
-    unblock = functools.partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, [signal.SIGTERM])
-    popen: Any = __import__("subprocess").Popen
-    start = popen.__init__
+def _read(pid: int, name: str) -> str:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
 
-    @functools.wraps(start)
-    def start_unblocked(*args: object, **kwargs: object) -> None:
-        mask = unblock()
+
+def _survives_sigterm(pid: int) -> bool:
+    masks = (line.split()[1] for line in _read(pid, "status").splitlines() if line.startswith(("SigCgt:", "SigIgn:")))
+    return any(int(mask, 16) >> (_signal.SIGTERM - 1) & 1 for mask in masks)
+
+
+def _outlast_sigterm() -> None:
+    worker, rank = os.getpid(), sys.modules["multiprocessing"].parent_process()
+    if rank is None:
+        return
+
+    def handler(number: int, _: object) -> None:
+        if os.getpid() != worker or not _survives_sigterm(rank.pid):
+            _signal.signal(number, _signal.SIG_DFL)
+            os.kill(os.getpid(), number)
+
+    try:
+        with open("/proc/self/comm", "w") as name:
+            name.write(_NAME)
+        _signal.signal(_signal.SIGTERM, handler)
+        _signal.siginterrupt(_signal.SIGTERM, False)
+    except (OSError, ValueError):
+        pass
+
+
+def _terminate_by_kill(popen: Any, handling: Any) -> None:
+    """A worker cannot tell who sent a SIGTERM, so its rank uses SIGKILL. Neither runs any clean-up in it."""
+    terminate = popen.terminate
+    check = getattr(handling, "_error_if_any_worker_fails", None)
+    killed: set[str] = set()
+
+    def check_others() -> None:
         try:
-            start(*args, **kwargs)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            if check is not None:
+                check()
+        except RuntimeError as error:
+            if not any(name in str(error) for name in killed):
+                raise
 
-    popen.__init__ = start_unblocked
-    os.register_at_fork(after_in_child=unblock)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    def terminate_or_kill(process: Any) -> None:
+        if _read(process.pid, "comm").strip() != _NAME:
+            terminate(process)
+        else:
+            killed.add(f"(pid {process.pid})")
+            handling._error_if_any_worker_fails = check_others
+            process.kill()
+
+    popen.terminate = terminate_or_kill
 
 
-def _outlast(rank: int) -> None:
-    sent: signal.struct_siginfo | None = signal.sigwaitinfo([signal.SIGTERM])
-    while os.getppid() == rank and (sent is None or sent.si_pid != rank):
-        sent = signal.sigtimedwait([signal.SIGTERM], 0.02)
-    os._exit(0)
+def _skip_joins() -> None:
+    """At exit torch waits 5 s for each persistent worker of a loader that pins memory, without asking it to end."""
+    if hasattr(sys, "last_value"):
+        vars(sys.modules["torch.utils.data._utils"])["MP_STATUS_CHECK_INTERVAL"] = 0.01

@@ -100,6 +100,7 @@ def should_stop() -> bool:
     """
     global _watcher
     if _watcher is None or _watcher._pid != os.getpid():
+        # The launcher has done this, if there is one.
         shield_loaders()
         _watcher = _Watcher(_probe.link())
     return _watcher.call()

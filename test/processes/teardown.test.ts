@@ -14,9 +14,10 @@ it.effect("teardown waits out the grace and ten seconds more, then names a proce
     const family: Family = {
       folder: "",
       marker: {},
+      sharedMemory: { claim: () => {}, free: () => {}, holdsTensors: () => false },
       adopt: () => {},
       spare: () => () => {},
-      census: () => () => [stuck]
+      census: () => () => [{ ...stuck, caught: 0 }]
     }
     const plan = { signal: "SIGTERM", graceOver: Effect.sleep("3 seconds"), ranks: [], leaving: [] } as const
     const teardown = yield* Effect.fork(tearDown(family, plan))

@@ -10,6 +10,7 @@ import type { RunFolderError } from "../../errors/runFolder.js"
 import { JobEvent, Journal, type JournalEntry } from "../../services/Journal.js"
 import { takeSeat } from "./agents.js"
 import { codeOf, describeCause, formatVersion, namesIn, reading, refusal, replaceFile } from "./files.js"
+import { LostSteps } from "./lostSteps.js"
 import { openJournal } from "./read.js"
 import { makeJournal } from "./recorder.js"
 import { ResultBuilder, readResult, resultFile, resultTags } from "./result.js"
@@ -146,9 +147,25 @@ const make = Effect.fn("FileJournal.open")(function* (options: Options) {
     return resultTags.includes(entry._tag) ? Effect.zipRight(append, stale.open) : append
   }
 
+  /** The earlier steps may be another node's, or an earlier job's. The job does not wait for them to be read. */
+  const scope = yield* Effect.scope
+  const recheck = (first: JobEvent & { readonly attempt: number }) =>
+    Effect.gen(function* () {
+      const lostSteps = new LostSteps()
+      const stored = yield* openJournal(directory, { tags: ["Reported", "JobEnded"] })
+      yield* Stream.runForEachChunk(stored, (entries) => {
+        for (const entry of entries)
+          if (!("attempt" in entry) || (entry.attempt ?? 0) < first.attempt) lostSteps.apply(entry)
+        return Effect.yieldNow()
+      })
+      const warning = lostSteps.apply(first)
+      if (warning !== undefined) yield* journal.record(warning)
+    }).pipe(Effect.ignore, Effect.interruptible, Effect.forkIn(scope), Effect.asVoid)
+
   const journal: Journal["Type"] = yield* makeJournal(
     { runId, write: (entry) => Effect.uninterruptible(store(entry)) },
-    firstAttempt
+    firstAttempt,
+    recheck
   )
   yield* stale.await.pipe(
     Effect.zipRight(Effect.sleep(lazyWriteDelay)),

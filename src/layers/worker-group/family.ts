@@ -8,8 +8,9 @@ import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
 import type { Environment, HostedProcess } from "./launcher.js"
 import { startupFailure } from "./outlets.js"
-import { allPids, type ProcessInfo, processInfo, signal, startedWith, writesInto } from "./procfs.js"
+import { allPids, type ProcessInfo, processInfo, signal, startedWith, withDescendants, writesInto } from "./procfs.js"
 import { makeReaper } from "./reaper.js"
+import { makeSharedMemory, type SharedMemory } from "./sharedMemory.js"
 import { killAll } from "./teardown.js"
 
 /**
@@ -21,6 +22,7 @@ export interface Family {
   readonly folder: string
   /** Each job's variable has its own name, so that a job started by a job belongs to both. */
   readonly marker: Environment
+  readonly sharedMemory: SharedMemory
   /** Takes in a session leader. */
   readonly adopt: (leader: Pick<HostedProcess, "pid" | "exit">) => void
   readonly spare: (session: number) => () => void
@@ -35,7 +37,8 @@ const self = processInfo(process.pid)
 
 /** Without /proc, a group that answers stands for all its members. */
 const standIn = (pid: number): ProcessInfo => {
-  return { pid, name: "a process group", state: "S", parent: 0, group: pid, session: pid, startedAt: 0, ignored: 0 }
+  const unknown = { parent: 0, startedAt: 0, ignored: 0, caught: 0 }
+  return { pid, name: "a process group", state: "S", group: pid, session: pid, ...unknown }
 }
 
 /** A socket's path holds about 100 bytes, and the folder's name and the socket's own need some. */
@@ -62,6 +65,10 @@ export const makeFamily: Effect.Effect<Family, WorkerGroupStartupFailedError, Sc
   const fork = yield* FiberSet.makeRuntime()
   const sessions = new Set<number>()
   const spared = new Set<number>()
+  const sharedMemory = yield* makeSharedMemory({
+    has: (pid) => startedWith(pid, variable),
+    list: () => withDescendants(sessions)
+  })
 
   // Once a group is empty its number may go to a stranger, so it must be forgotten.
   const forgetWhenEmpty = Effect.fnUntraced(function* ({ exit, pid }: Pick<HostedProcess, "pid" | "exit">) {
@@ -118,6 +125,7 @@ export const makeFamily: Effect.Effect<Family, WorkerGroupStartupFailedError, Sc
   const family: Family = {
     folder,
     marker: { [name]: "1" },
+    sharedMemory,
     adopt: (leader) => {
       if (sessions.has(leader.pid)) return
       sessions.add(leader.pid)

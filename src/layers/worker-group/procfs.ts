@@ -15,6 +15,8 @@ export interface ProcessInfo {
   readonly startedAt: number
   /** Bit n - 1 is set if the process ignores signal n. */
   readonly ignored: number
+  /** The same for the signals that it has a handler for. */
+  readonly caught: number
 }
 
 /** A file's text, or nothing if it cannot be read. */
@@ -45,7 +47,7 @@ export const processInfo = (pid: number): ProcessInfo | undefined => {
   const stat = readStat(pid)
   if (!stat) return undefined
   const nameEnd = stat.lastIndexOf(")")
-  const fields = stat.slice(nameEnd + 2).split(" ", 31)
+  const fields = stat.slice(nameEnd + 2).split(" ", 32)
   const state = fields[0] ?? "X"
   if (state === "X" || (state === "Z" && Number(fields[17]) <= 1)) return undefined
   return {
@@ -56,7 +58,8 @@ export const processInfo = (pid: number): ProcessInfo | undefined => {
     group: Number(fields[2]),
     session: Number(fields[3]),
     startedAt: Number(fields[19]),
-    ignored: Number(fields[30])
+    ignored: Number(fields[30]),
+    caught: Number(fields[31])
   }
 }
 
@@ -86,15 +89,28 @@ export const withDescendants = (pids: Iterable<number>): Set<number> => {
 export const startedWith = (pid: number, variable: string): boolean =>
   readText(`/proc/${pid}/environ`)?.includes(variable) ?? false
 
+/** A link's target, or nothing if it cannot be read. */
+export const readLink = (path: string): string | undefined => {
+  try {
+    return readlinkSync(path)
+  } catch {
+    return undefined
+  }
+}
+
 /** Whether the process's standard output or error is in this folder. */
 export const writesInto = (pid: number, folder: string): boolean =>
-  [1, 2].some((fd) => {
-    try {
-      return readlinkSync(`/proc/${pid}/fd/${fd}`).startsWith(`${folder}/`)
-    } catch {
-      return false
-    }
-  })
+  [1, 2].some((fd) => readLink(`/proc/${pid}/fd/${fd}`)?.startsWith(`${folder}/`))
+
+/** The files that the process has open or mapped. */
+export const filesOf = (pid: number): ReadonlyArray<string> => [
+  ...numbersIn(`/proc/${pid}/fd`).flatMap((fd) => readLink(`/proc/${pid}/fd/${fd}`) ?? []),
+  ...(readText(`/proc/${pid}/maps`)?.match(/\/.*/g) ?? [])
+]
+
+/** Whether a mask such as `ignored` has this signal. */
+export const hasSignal = (mask: number, name: NodeJS.Signals): boolean =>
+  ((mask >> (constants.signals[name] - 1)) & 1) === 1
 
 export const isSignal = (name: string): name is NodeJS.Signals => Object.hasOwn(constants.signals, name)
 

@@ -3,6 +3,7 @@ import type { WorkerMessage } from "../../services/Protocol.js"
 import type { RankFiles } from "./environment.js"
 import type { RankProcess } from "./launcher.js"
 import { type RankOutput, saveFile, type WarnOnce } from "./output.js"
+import type { PythonProcess } from "./pythonProcess.js"
 
 /** One local rank of a running attempt. */
 export interface Rank {
@@ -18,6 +19,8 @@ export interface Rank {
   raised?: boolean
   /** The process that catches SIGTERM only for the sake of `should_stop`. */
   trapping?: number | undefined
+  /** Its Python processes that have connected, by pid. */
+  readonly pythons: Map<number, PythonProcess>
   exited: boolean
 }
 

@@ -1,6 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { cleanerCommand } from "./sharedMemory.js"
 
 /*
  * The supervisor cannot clean up after its own SIGKILL, so a shell in a session of its own does. It reads the job's
@@ -17,8 +18,10 @@ while read -r change group; do
   esac
 done
 found=' '
+cleaners=$(grep -lszE "$3" /proc/[0-9]*/cmdline)
 collect() {
   case $found in *" $1 "*) return ;; esac
+  case $cleaners in *"/$1/"*) return ;; esac
   kill -s STOP "$1" || return
   found="$found$1 " more=yes
   for file in /proc/"$1"/task/*/children; do
@@ -35,10 +38,13 @@ for round in 1 2 3 4 5 6 7 8; do
   for file in $marked $writers; do pid=\${file#/proc/}; collect "\${pid%%/*}"; done
   for group in $groups; do kill -s KILL -- "-$group"; done
   kill -s KILL $found
+  for pid in $found; do set -- "$@" "/dev/shm/__KMP_REGISTERED_LIB_\${pid}_"*; done
   [ "$more" ] || break
   groups= found=' '
 done
-rm -rf -- "$2"
+folder=$2
+shift 3
+rm -rf -- "$folder" "$@"
 `
 
 export interface Reaper {
@@ -48,13 +54,13 @@ export interface Reaper {
 
 /**
  * If the supervisor dies, ends the groups added, all that carry `marker` or write into `folder`, and their descendants.
- * Then it removes `folder`.
+ * It leaves those that free shared memory to end by themselves. Then it removes `folder`.
  */
 export const makeReaper = (marker: string, folder: string): Effect.Effect<Reaper, never, Scope.Scope> =>
   Effect.gen(function* () {
     const groups = new Set<number>()
     const start = (): ChildProcess => {
-      const child = spawn("/bin/sh", ["-c", script, "regroup-reaper", marker, folder], {
+      const child = spawn("/bin/sh", ["-c", script, "regroup-reaper", marker, folder, cleanerCommand.source], {
         cwd: "/",
         env: { ...process.env, QUOTING_STYLE: "literal", PATH: `${process.env.PATH}:/usr/bin:/bin` },
         detached: true,

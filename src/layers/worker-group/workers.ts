@@ -14,12 +14,14 @@ import type { Control, Links } from "./control.js"
 import { rankFiles } from "./environment.js"
 import { gatherEvidence } from "./evidence.js"
 import type { Family } from "./family.js"
+import { watchIdlers } from "./idlers.js"
 import { inspect } from "./inspect.js"
 import type { Launcher, ProcessHost, RankProcess, RankSpec } from "./launcher.js"
 import type { ProcessOptions } from "./options.js"
 import { startupFailure } from "./outlets.js"
 import { captureOutput, endOpenLine, type WarnOnce } from "./output.js"
 import { isSignal, outOfMemoryKills, signal } from "./procfs.js"
+import { notePython } from "./pythonProcess.js"
 import { type Rank, saveStack } from "./rank.js"
 import { answerStackRequests } from "./stackRequests.js"
 import { describeSurvivors, tearDown } from "./teardown.js"
@@ -111,13 +113,18 @@ const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
     const state = `${ranksThat(late, "was", "were")} still in exit handlers, or waiting for threads`
     yield* job.warn("teardown", `${state}, ${formatDuration(millis)} after the exception, and must now stop`)
   })
+  const idlers =
+    outcome?._tag === "Failed" && links !== undefined
+      ? Effect.raceFirst(watchIdlers(job.family, doomed, links, outcome), Effect.as(Fiber.await(graceOver), undefined))
+      : Effect.succeed(undefined)
   const survivors = yield* tearDown(job.family, {
     signal: outcome?._tag === "Interrupted" && isSignal(outcome.signal) ? outcome.signal : "SIGTERM",
     graceOver: Effect.asVoid(Fiber.await(graceOver)),
     ranks: doomed.map(({ process }) => process),
     trapping: new Set(doomed.flatMap(({ trapping }) => trapping ?? [])),
     leaving: leaving.map(({ process }) => process),
-    patience
+    patience,
+    killIdlers: yield* idlers
   })
 
   for (const { output } of ranks) output.drain()
@@ -155,7 +162,8 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     const onOutput = throttled(printedMillis, () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank }))
     const output = captureOutput(process.outlet, { options, spec, folder: files.folder, warn: job.warnOnce, onOutput })
     job.family.adopt(process)
-    ranks.set(rank, { rank, process, files, output, listeners: new Set(), leaving: undefined, exited: false })
+    const unheard = { listeners: new Set<never>(), pythons: new Map(), leaving: undefined, exited: false }
+    ranks.set(rank, { rank, process, files, output, ...unheard })
     emit({ _tag: "Started", rank, pid, mustBeReady: options.mustBeReady ?? false, warm, onTrial })
   }
 
@@ -177,6 +185,7 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
       }
       if (message._tag === "Ready") job.launcher.ready?.()
       if (message._tag === "SigtermTrapped") rank.trapping = message.fatal ? message.pid : undefined
+      if (pid !== undefined) notePython(rank.pythons, pid, message)
       for (const listener of rank.listeners) listener(message, pid)
       emit({ _tag: "Said", rank: from, message })
     },

@@ -18,6 +18,8 @@ interface Latest {
   progress?: Entry<"Progress"> | undefined
   checkpoint?: Entry<"CheckpointCommitted" | "CheckpointResumed"> | undefined
   stragglers?: Entry<"Stragglers"> | undefined
+  /** The last value of each metric, from whichever rank and attempt. */
+  readonly metrics: Map<string, { readonly value: number; readonly step: number | undefined }>
   /** The latest attempt's last warning of each topic. */
   warnings: Map<string, Entry<"Notice">>
 }
@@ -38,6 +40,7 @@ export interface Run extends Readonly<Latest> {
 }
 
 const maxTopics = 16
+const maxMetrics = 100
 
 const note = (latest: Latest, entry: JournalEntry): void => {
   const current = !("attempt" in entry) || entry.attempt === undefined || entry.attempt === latest.started?.attempt
@@ -52,6 +55,11 @@ const note = (latest: Latest, entry: JournalEntry): void => {
     if (latest.checkpoint?.step !== entry.step) latest.checkpoint = entry
   } else if (entry._tag === "CheckpointSetAside" || entry._tag === "CheckpointSkipped") {
     if (latest.checkpoint?.step === entry.step) latest.checkpoint = undefined
+  } else if (entry._tag === "Reported") {
+    for (const [name, value] of Object.entries(entry.metrics)) {
+      if (latest.metrics.size < maxMetrics || latest.metrics.has(name))
+        latest.metrics.set(name, { value, step: entry.step })
+    }
   } else if (entry._tag === "Progress" && current) latest.progress = entry
   else if (entry._tag === "Stragglers" && current) latest.stragglers = entry
   else if (entry._tag === "Notice" && entry.level === "warning" && current) {
@@ -75,7 +83,7 @@ export const openRun = Effect.fnUntraced(function* (directory: string, also?: (e
   })
   const builder = new ResultBuilder("")
   const timeline = new Timeline()
-  const latest: Latest = { warnings: new Map() }
+  const latest: Latest = { metrics: new Map(), warnings: new Map() }
 
   const catchUp = Stream.runForEachChunk(unread, (entries) =>
     Effect.sync(() => {

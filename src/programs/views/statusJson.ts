@@ -44,6 +44,12 @@ export const statusJson = (run: Run): object => {
       ageSeconds: row.age === undefined ? null : seconds(row.age),
       approximate: row.mixed === true
     })),
+    // JSON has no NaN or infinity.
+    metrics: [...run.metrics].map(([name, { step, value }]) => ({
+      name,
+      value: Number.isFinite(value) ? value : `${value}`,
+      step: step ?? null
+    })),
     checkpoint: checkpoint ? { step: checkpoint.step, path: checkpoint.path, at: iso(checkpoint.at) } : null,
     stragglers: (run.stragglers?.stragglers ?? []).map((straggler) => ({ ...straggler, host: host(straggler.rank) })),
     warnings: [

@@ -106,12 +106,21 @@ const goodput = ({ goodput }: Run, paint: Paint): Lines => {
   return [`Goodput: ${paint("bold", goodputShare(goodput))} (wall time ${formatDuration(wall)})`, ...rows]
 }
 
+/** The latest values, the loss first. */
+const metrics = (run: Run): Lines => {
+  const figures = [...run.metrics]
+    .sort(([a], [b]) => Number(b === "loss") - Number(a === "loss"))
+    .map(([name, { value }]) => `${name} ${Number.isInteger(value) ? value : Number(value.toPrecision(4))}`)
+  return figures.length === 0 ? [] : hanging("Metrics: ", figures.join(", "), 2)
+}
+
 const remarks = (run: Run): Lines => {
   const ago = (at: number) => `${formatDuration(Math.max(0, run.now - at))} ago`
   const { checkpoint, result, started } = run
   const outside = result.failure && result.failure.message !== result.attempts.at(-1)?.failure?.message
   return [
     ...(outside ? hanging("Cause: ", result.failure.message) : []),
+    ...metrics(run),
     checkpoint
       ? `Checkpoint: step ${checkpoint.step}, ${checkpoint._tag === "CheckpointResumed" ? "resumed " : ""}${ago(checkpoint.at)}`
       : "Checkpoint: none recorded",

@@ -2,7 +2,7 @@ import * as Schema from "effect/Schema"
 
 /*
  * How ranks agree on the call of `should_stop` at which they stop. Each counts its own calls, and after the first
- * nothing is sent until a stop is pending.
+ * nothing is sent until a stop is pending. The last three messages tell a teardown whom to wait for.
  */
 
 /** The rank's first call, which waits for a `StopPlan`. */
@@ -29,5 +29,22 @@ export const Signalled = Schema.TaggedStruct("Signalled", { signal: Schema.Strin
  */
 export const SigtermTrapped = Schema.TaggedStruct("SigtermTrapped", { pid: Schema.Int, fatal: Schema.Boolean })
 
-export const fromWorker = [WatchStop, StopCount, Stopping, Signalled, SigtermTrapped] as const
-export const toWorker = [StopPoll, StopPlan] as const
+/** Asks a Python process that catches SIGTERM what it is doing: just before a teardown's signal, and then repeatedly. */
+export const ActivityRequest = Schema.TaggedStruct("ActivityRequest", {})
+
+export const Activity = Schema.TaggedStruct("Activity", {
+  /** SIGTERM's handler. Stacks show nothing of a `native` one. `inert` is a framework's own, with nothing to save. */
+  handler: Schema.Literal("python", "native", "inert"),
+  /**
+   * `waiting`: for other ranks, or for a loader. `unmoved`: where it was at the first request. `paused`: elsewhere, in
+   * the same call as at the last request, which may be waiting for a device. `working`: anything else, on any thread.
+   */
+  state: Schema.Literal("waiting", "unmoved", "paused", "working")
+})
+export type Activity = typeof Activity.Type
+
+/** After an exception or a `Teardown`: the process has run its exit handlers and flushed its files. */
+export const Finalizing = Schema.TaggedStruct("Finalizing", {})
+
+export const fromWorker = [WatchStop, StopCount, Stopping, Signalled, SigtermTrapped, Activity, Finalizing] as const
+export const toWorker = [StopPoll, StopPlan, ActivityRequest] as const

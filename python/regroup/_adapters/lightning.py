@@ -1,0 +1,128 @@
+"""Lightning's steps and loss, and its handler of SIGTERM."""
+
+from __future__ import annotations
+
+import sys
+
+from .._imports import on_load
+from .reports import after, report
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+#: Reading the loss waits for its device, so it is read once in this many steps.
+_LOSS_EVERY = 10
+
+
+def adapt() -> None:
+    for package in _PACKAGES:
+        _Steps(package)
+        _Sigterm(package)
+
+
+def is_inert(handler: Any) -> bool:
+    """Lightning's own handler of SIGTERM only leads to an exception, which matters if some hook acts on it."""
+    try:
+        connectors = [each.__self__ for each in handler.signal_handlers]
+        if any(type(each).__name__ != "_SignalConnector" for each in connectors):
+            return False
+        trainer = connectors[0].trainer
+        return not any(
+            _acts_on_exception(each) for each in (*trainer.callbacks, trainer.datamodule) if each is not None
+        )
+    except (AttributeError, LookupError, TypeError):
+        return False
+
+
+def _acts_on_exception(listener: Any) -> bool:
+    idle = ("Callback", "LightningDataModule", "RichProgressBar", "ModelCheckpoint")
+    hook = listener.on_exception
+    stock = hook.__module__.startswith(_PACKAGES) and hook.__qualname__.partition(".")[0] in idle
+    return not stock or bool(getattr(listener, "save_on_exception", False))
+
+
+class _Sigterm:
+    """
+    Some versions broadcast from inside the handler. That deadlocks if another rank is in a collective just then, and
+    the save is lost. They also broadcast rank 0's flag before each batch, so the signal takes effect there instead.
+    """
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+        self._pending = False
+        on_load(f"{package}.trainer.trainer", self._defer)
+
+    def _defer(self, trainer_module: Any) -> None:
+        loops = sys.modules.get(f"{self._package}.loops.training_epoch_loop")
+        try:
+            loop, stop = vars(loops)["_TrainingEpochLoop"], vars(loops)["SIGTERMException"]
+            connector = trainer_module._SignalConnector
+            broadcast, notify = loop._broadcast_sigterm_tensor, connector._sigterm_notifier_fn
+        except (AttributeError, KeyError, TypeError):
+            return
+        if notify.__module__ == __name__:
+            return
+
+        def notify_later(signals: Any, *args: object) -> None:
+            trainer = signals.trainer
+            if not (trainer.training and trainer.world_size > 1):
+                notify(signals, *args)
+            elif not self._pending and not signals.received_sigterm:
+                self._pending = True
+                if trainer.strategy.launcher is not None:
+                    trainer.strategy.launcher.kill(args[0])
+
+        def agree(epoch: Any) -> None:
+            signals = epoch.trainer._signal_connector
+            if signals.received_sigterm:
+                return broadcast(epoch)
+            signals.received_sigterm = self._pending
+            try:
+                broadcast(epoch)
+                signals.received_sigterm = False
+            except stop:
+                # The script's hooks see the flag during this batch, and at its end Lightning raises on every rank.
+                signals.received_sigterm = True
+                self._pending = False
+
+        connector._sigterm_notifier_fn, loop._broadcast_sigterm_tensor = notify_later, agree
+
+
+class _Steps:
+    """It follows methods that call none of the script's code, and so stays out of the script's tracebacks."""
+
+    def __init__(self, package: str) -> None:
+        self._loss: Any = None
+        self._step: int | None = None
+        self._read_at: int | None = None
+        self._follow(f"{package}.loops.optimization.automatic", "ClosureResult", "asdict", self._computed)
+        self._follow(f"{package}.loops.optimization.manual", "ManualResult", "asdict", self._computed)
+        connector = f"{package}.trainer.connectors.logger_connector.logger_connector"
+        self._follow(connector, "_LoggerConnector", "on_batch_end", self._stepped)
+
+    @staticmethod
+    def _follow(module_name: str, owner: str, method: str, action: Callable[..., None]) -> None:
+        on_load(module_name, lambda module: after(module, owner, method, action))
+
+    def _computed(self, outputs: Any, _: object) -> None:
+        loss = outputs.get("loss")
+        self._loss = loss.detach() if hasattr(loss, "detach") else None
+
+    def _stepped(self, _: object, connector: Any) -> None:
+        trainer = connector.trainer
+        loss, self._loss = self._loss, None
+        step = trainer.global_step
+        if not trainer.training or step == self._step:
+            return
+        self._step = step
+        due = self._read_at is None or step // _LOSS_EVERY != self._read_at // _LOSS_EVERY
+        # XLA would compile and run a graph of its own for the read.
+        if due and trainer.is_global_zero and loss is not None and loss.numel() == 1 and loss.device.type != "xla":
+            self._read_at = step
+            # Lightning has divided it among the batches that it accumulates.
+            report(step, {"loss": float(loss.item()) * trainer.accumulate_grad_batches})
+        else:
+            report(step, {})

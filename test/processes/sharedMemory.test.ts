@@ -1,0 +1,85 @@
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { join } from "node:path"
+import { describe, expect, it, onTestFinished } from "vitest"
+import { regroup, until, workspace } from "../support/job.js"
+import { lacks } from "../support/tools.js"
+
+const madeIn = (cwd: string) => readFileSync(join(cwd, "made"), "utf8").trim().split("\n")
+
+const prelude = `
+import glob, mmap, os, signal, tempfile, time
+def note(*paths):
+    with open("made", "a") as made: made.write("".join(f"{path}\\n" for path in paths))
+def left(): return [path for path in open("made").read().split() if os.path.exists(path)]
+if os.environ["REGROUP_ATTEMPT"] == "1":
+    print("left", left())
+    os._exit(0)
+`
+
+/** Each rank makes what NCCL, OpenMP and multiprocessing do, and then only SIGKILL ends it. */
+const leaker = `${prelude}
+from multiprocessing import get_context, shared_memory
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+descriptor, nccl = tempfile.mkstemp(prefix="nccl-", dir="/dev/shm")
+marker = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_0"
+open(marker, "w").close()
+segment, lock = shared_memory.SharedMemory(create=True, size=1), get_context("spawn").Lock()
+note(marker, f"/dev/shm/{segment.name}", f"/dev/shm/sem.{lock._semlock.name[1:]}", nccl)
+from multiprocessing.resource_tracker import _resource_tracker as tracker
+while os.getpgid(tracker._pid) == os.getpgrp(): time.sleep(0.01)
+print("made", os.getpid())
+time.sleep(3600)`
+
+describe.skipIf(lacks("python"))("shared memory", () => {
+  const start = async (cwd: string) => {
+    const flags = ["--nproc-per-node=2", "--max-restarts=1", "--warm=off", "--shutdown-timeout=0.1"]
+    const job = regroup([...flags, "job.py"], { cwd })
+    const [, rank] = await job.waitFor(/made (\d+)\n.*made \d+\n/s)
+    onTestFinished(() => {
+      for (const path of made) rmSync(path, { force: true })
+    })
+    const made = madeIn(cwd)
+    expect(made.filter(existsSync)).toHaveLength(8)
+    return { job, made, rank: Number(rank) }
+  }
+
+  it("of killed ranks is gone before the next attempt, and another's stays", async () => {
+    const { job, rank } = await start(workspace({ "job.py": leaker }))
+    // Above the kernel's highest pid, so that their maker is dead.
+    const dead = 2 ** 22 + process.pid
+    const others = [`nccl-${dead}`, `torch_${dead}_1_0`, `__KMP_REGISTERED_LIB_${dead}_0`].map(
+      (name) => `/dev/shm/${name}`
+    )
+    onTestFinished(() => {
+      for (const path of others) rmSync(path, { force: true })
+    })
+    for (const path of others) writeFileSync(path, "")
+    process.kill(rank, "SIGKILL")
+    expect(await job.finished).toMatchObject({ code: 0, stdout: expect.stringContaining("left []\nleft []") })
+    expect(others.filter(existsSync)).toEqual(others)
+  })
+
+  it("is freed after SIGKILL of the launcher too, but for NCCL's", async () => {
+    const { job, made } = await start(workspace({ "job.py": leaker }))
+    job.child.kill("SIGKILL")
+    const left = () => made.filter((path) => !path.includes("nccl-") && existsSync(path))
+    await until(
+      () => `${left()} to go`,
+      () => left().length === 0
+    )
+  })
+
+  it.skipIf(lacks("torch"))("of a loader that shares by the file system is gone before the next attempt", async () => {
+    const cwd = workspace({
+      "job.py": `${prelude}
+import torch
+torch.multiprocessing.set_sharing_strategy("file_system")
+batches = list(torch.utils.data.DataLoader(torch.ones(4), num_workers=2))
+note(*(f"/dev/shm{batch.untyped_storage()._share_filename_cpu_()[1].decode()}" for batch in batches))
+print("held", len(left()))
+os.kill(os.getpid(), signal.SIGKILL)`
+    })
+    const { stdout } = await regroup(["--max-restarts=1", "--warm=off", "job.py"], { cwd }).finished
+    expect(stdout).toBe("held 4\nleft []\n")
+  })
+})
