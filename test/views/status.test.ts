@@ -53,6 +53,7 @@ describe.skipIf(lacks("python"))("a real job", () => {
         operation: "barrier",
         ageSeconds: expect.any(Number)
       })),
+      metrics: [{ name: "loss", value: 0.2, step: 5 }, { value: "Infinity" }],
       checkpoint: { step: 5 }
     })
 

@@ -68,7 +68,8 @@ class _Sigterm:
 
         def notify_later(signals: Any, *args: object) -> None:
             trainer = signals.trainer
-            if not (trainer.training and trainer.world_size > 1):
+            dist = sys.modules["torch"].distributed
+            if not (trainer.training and trainer.world_size > 1 and dist.is_available() and dist.is_initialized()):
                 notify(signals, *args)
             elif not self._pending and not signals.received_sigterm:
                 self._pending = True
@@ -78,7 +79,8 @@ class _Sigterm:
         def agree(epoch: Any) -> None:
             signals = epoch.trainer._signal_connector
             if signals.received_sigterm:
-                return broadcast(epoch)
+                broadcast(epoch)
+                return
             signals.received_sigterm = self._pending
             try:
                 broadcast(epoch)

@@ -39,7 +39,7 @@ def after(module: Any, owner_name: str, name: str, action: Callable[..., None]) 
         if works and not _script_reports:
             try:
                 action(result, *args, **options)
-            except (AttributeError, LookupError, TypeError, ValueError):
+            except Exception:
                 works = False
         return result
 
