@@ -8,9 +8,9 @@ import { frameworksPython, lacks } from "../support/tools.js"
 
 const env = { PYTHON_EXEC: frameworksPython, HF_HUB_OFFLINE: "1", GLOO_SOCKET_IFNAME: "lo" }
 
-const launch = (name: string, args: string, ranks = 2) => {
+const launch = (name: string, args: string) => {
   const cwd = workspace()
-  const flags = [`--nproc-per-node=${ranks}`, "--max-restarts=2", "--run-dir=run", "--shutdown-timeout=1h"]
+  const flags = ["--nproc-per-node=2", "--max-restarts=2", "--run-dir=run", "--shutdown-timeout=1h"]
   const job = regroup([...flags, join(root, "examples", name), "--out=out", ...args.split(" ")], { cwd, env })
   const runDir = join(cwd, "run")
   const reports = (attempt: number) =>
@@ -19,11 +19,17 @@ const launch = (name: string, args: string, ranks = 2) => {
     )
   const failures = () => readResult(runDir).attempts.map(({ failure }: { failure: unknown }) => failure)
   /** Signals every process, as Slurm does. */
-  const preempt = async (attempt: number, from: number) => {
+  const preempt = async (attempt: number, from: number, earlyRank?: number) => {
     await until(job.output, () => reports(attempt).some(({ step }) => step >= from), timeout)
+    const early = readEvents(runDir).findLast(({ _tag, rank }) => _tag === "RankStarted" && rank === earlyRank)
+    if (early !== undefined) {
+      signal(early.pid, "SIGTERM")
+      const { step: signalledAt } = reports(attempt).at(-1)
+      await until(job.output, () => reports(attempt).at(-1).step > signalledAt + 1)
+    }
     for (const pid of [...descendantsOf(job.pid), job.pid]) signal(pid, "SIGTERM")
     expect((await job.finished).code).toBe(143)
-    expect(job.output()).not.toContain("DataLoader worker")
+    expect(job.output()).not.toMatch(/DataLoader worker|EnforceNotMet/)
   }
   const status = async () => (await regroup(["status", "run"], { cwd }).finished).stdout
   return { ...job, cwd, reports, failures, preempt, status }
@@ -47,17 +53,13 @@ const expectRecovery = async (job: ReturnType<typeof launch>) => {
 
 describe.skipIf(lacks("frameworks"))("an example that does not import regroup", { timeout }, () => {
   it("on Trainer survives faults, shows its steps and loss, and saves on SIGTERM", async () => {
-    const job = launch("hf_trainer.py", `--steps=30 ${faults}`)
-    expect((await job.finished).code).toBe(0)
+    const job = launch("hf_trainer.py", `--steps=1000000 ${faults} --save-on-sigterm`)
+    // One rank's timer runs out some steps before the other's.
+    await job.preempt(2, 30, 1)
     await expectRecovery(job)
-
-    // One rank, since Trainer's ranks do not agree on the step at which they save.
-    const endless = "--steps=1000000 --save-every=1000000 --step-time=0.05 --save-on-sigterm"
-    const stopped = launch("hf_trainer.py", endless, 1)
-    await stopped.preempt(0, 2)
-    const saved = readdirSync(join(stopped.cwd, "out")).filter((name) => name.startsWith("checkpoint-"))
-    expect(saved).toHaveLength(1)
-    expect(readdirSync(join(stopped.cwd, "out", saved[0]))).toContain("trainer_state.json")
+    const saved = readdirSync(join(job.cwd, "out", `checkpoint-${job.reports(2).at(-1).step}`))
+    expect(saved).toEqual(expect.arrayContaining(["trainer_state.json", "rng_state_0.pth", "rng_state_1.pth"]))
+    expect(saved).not.toContain("checkpoint-is-incomplete.txt")
   })
 
   it("on Lightning does the same", async () => {
