@@ -11,7 +11,8 @@ rank = int(os.environ["RANK"])
 def save(name):
     time.sleep(3.5)
     open(name, "w").close()
-def ready(): open(f"ready{rank}", "w").close()
+def ready(): os.symlink(f"/proc/{os.getpid()}/stat", f"ready{rank}")
+def is_asleep(rank): return os.path.exists(f"ready{rank}") and ") S " in open(f"ready{rank}").read()
 `
 
 /** The grace period is endless, so a job that waits it out fails its test. */
@@ -31,8 +32,9 @@ def handle(action): signal.signal(signal.SIGTERM, lambda *_: action())
 def and_exit(action): return lambda: (action(), os._exit(0))
 def hold_gil(seconds): ctypes.PyDLL(None).sleep(seconds)
 if rank == 0:
-    while not all(os.path.exists(f"ready{other}") for other in range(1, 9)): time.sleep(0.02)
-    time.sleep(0.2)
+    for other in [*range(1, 9)] * 3:
+        time.sleep(0.01)
+        while not is_asleep(other): time.sleep(0.02)
     os.kill(os.getpid(), signal.SIGKILL)
 if rank == 1: handle(and_exit(lambda: save("in the handler")))
 if rank == 2: handle(and_exit(lambda: (hold_gil(5), open("with the GIL", "w"))))
@@ -76,8 +78,7 @@ raise ValueError("bad batch")`
       "early.py": `${prelude}
 atexit.register(lambda: (time.sleep(1.5), open("uploaded", "w").close()))
 sys.path.insert(0, os.environ["PYTHONPATH"].split(":")[0])
-import sitecustomize`,
-      "job.py": "raise ValueError"
+import sitecustomize`
     })
     const command = ["--no-python", "sh", "-c", 'exec "$PYTHON_EXEC" -S -c "$0"']
     const script = "try: import early\nexcept ImportError: pass\nraise ValueError"

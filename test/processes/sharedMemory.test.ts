@@ -27,6 +27,7 @@ segment, lock = shared_memory.SharedMemory(create=True, size=1), get_context("sp
 note(marker, f"/dev/shm/{segment.name}", f"/dev/shm/sem.{lock._semlock.name[1:]}", nccl)
 from multiprocessing.resource_tracker import _resource_tracker as tracker
 while os.getpgid(tracker._pid) == os.getpgrp(): time.sleep(0.01)
+time.sleep(0.3)  # Longer than the launcher rests from watching a busy folder.
 print("made", os.getpid())
 time.sleep(3600)`
 

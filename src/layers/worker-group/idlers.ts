@@ -31,9 +31,8 @@ interface Watched {
 }
 
 /**
- * Call it before the ranks are signalled. It kills those whose handler is known to be of no use, and gives the
- * effect that kills each other idle process, given the moment at which
- * the culprits have had their time to exit.
+ * Call it before the ranks are signalled. It kills those whose handler is known to be of no use. It gives the
+ * effect that kills each other idle process, given the moment at which the culprits have had their time to exit.
  */
 export const watchIdlers = Effect.fnUntraced(function* (
   family: Family,
