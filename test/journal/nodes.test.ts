@@ -16,5 +16,6 @@ it.skipIf(lacks("python"))("steps that were lost on another node are warned of",
   const job = nodes([...flags, "--warm=off"], { "job.py": script })
   const agents = [0, 1].map((rank) => job.agent([`--node-rank=${rank}`], { program: ["job.py"] }))
   expect(await exitCodes(agents)).toEqual([0, 0])
-  expect(agents[0].output()).toContain("attempt 1 began again at step 0, though attempt 0 had reached step 9: 9 steps")
+  for (const agent of agents)
+    expect(agent.output()).toContain("attempt 1 began again at step 0, though attempt 0 had reached step 9: 9 steps")
 })

@@ -157,7 +157,6 @@ fail_until(1)`
       "locks: it makes a multiprocessing lock when imported",
       "logs: it sets up the root logger when imported",
       "plugins: it imports mine, which is not an installed package",
-      "scratch: it makes a temporary file or folder when imported",
       "ticker: it starts a thread when imported"
     ])
   })

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
+from typing import Any
 
 from .._imports import on_load
 from . import procfs
@@ -27,7 +28,9 @@ def _root_logger() -> tuple[int, list[object]] | None:
 
 
 class Hazards:
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(self, hooks: Hooks, folder: str) -> None:
+        """`folder` goes with the job. It takes the temporary files of imports, which may never be a rank's."""
+        self._folder = folder
         self._hooks = hooks
         self._temporary: list[str] = []
         self._device_counts: dict[tuple[object, str | None], int] = {}
@@ -48,13 +51,14 @@ class Hazards:
         threading = sys.modules.get("threading")
         if _thread._count() > self._threads or (threading and threading.active_count() > 1):
             return "it starts a thread when imported"
-        # The first rank to end would remove it for all.
-        if any(map(os.path.exists, self._temporary)):
-            return "it makes a temporary file or folder when imported"
         if any("/shm/sem." in path for path in mapped):
             return "it makes a multiprocessing lock when imported"
         # Only the first `basicConfig` counts, and that may be the script's.
         return None if _root_logger() == self._logging else "it sets up the root logger when imported"
+
+    def has_temporary(self) -> bool:
+        """Whether the import has left a temporary file or folder, which the first rank to end would remove for all."""
+        return any(map(os.path.exists, self._temporary))
 
     def clean_up(self) -> None:
         """Removes the files of an import that is to be undone."""
@@ -63,13 +67,23 @@ class Hazards:
                 sys.modules["shutil"].rmtree(path) if os.path.isdir(path) else os.unlink(path)
 
     def _watch_temporary(self, tempfile: ModuleType) -> None:
-        def made(path: str) -> None:
+        def make(
+            original: Callable[..., Any],
+            suffix: Any = None,
+            prefix: Any = None,
+            dir: Any = None,
+            *rest: Any,
+            **more: Any,
+        ) -> Any:
+            is_ours = dir is None and not isinstance(suffix or prefix, bytes)
+            made = original(suffix, prefix, self._folder if is_ours else dir, *rest, **more)
             # Older releases of torch make a folder for a generated module, and have no use for it once that is loaded.
             if not next(map(name_of, importing()), "").startswith("torch."):
-                self._temporary.append(path)
+                self._temporary.append(made[1] if isinstance(made, tuple) else made)
+            return made
 
-        self._hooks.after(tempfile, "mkdtemp", lambda path, *_, **__: made(path))
-        self._hooks.after(tempfile, "mkstemp", lambda opened, *_, **__: made(opened[1]))
+        for name in ("mkdtemp", "mkstemp"):
+            self._hooks.around(tempfile, name, make)
 
     def _count_devices_apart(self, cuda: ModuleType) -> None:
         """`is_available` and `device_count` open the driver, and torch's own compiler asks as it is imported."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
@@ -36,7 +37,7 @@ class Importer:
         self.steps = 0
         self._hooks = Hooks()
         self.streams = Streams(self._hooks)
-        self._hazards = Hazards(self._hooks)
+        self._hazards = Hazards(self._hooks, os.path.dirname(lessons.path))
         self._root = ""
         self._loaded: dict[str, ModuleSpec] = {}
         self._mapped = procfs.mapped_files()
@@ -74,6 +75,8 @@ class Importer:
         before, self._mapped = self._mapped, procfs.mapped_files()
         if hazard := self._hazards.found(self._mapped - before):
             self.refuse("rank", name, hazard)
+        if "spare" in self.limits.others and self._hazards.has_temporary():
+            self.refuse("spare", name, "it makes a temporary file or folder when imported")
         self._note_unseen(step, [path for path in self._mapped - before if ".so" in path])
         procfs.end_openmp_threads()
 

@@ -47,7 +47,7 @@ const killSpreadMillis = 100
 const isKill = (outcome: Outcome) =>
   outcome._tag === "Failed" && outcome.error._tag === "WorkerExitedError" && outcome.error.signal === "SIGKILL"
 
-const hangTopics = ["hang", "silence"]
+const sharedTopics = ["hang", "silence", "progress"]
 
 const batchBytes = 8 * 1024 * 1024
 const toJson = Schema.encodeSync(AnyValue)
@@ -118,7 +118,7 @@ export const lead = Effect.fnUntraced(function* (
   // Without this, a hung job would be silent on every other node's console.
   const passOn = (entry: JournalEntry) =>
     Effect.sync(() => {
-      if (entry._tag !== "Notice" || entry.attempt !== attempt.number || !hangTopics.includes(entry.topic)) return
+      if (entry._tag !== "Notice" || entry.attempt !== attempt.number || !sharedTopics.includes(entry.topic)) return
       for (const peer of peers) peer.send({ _tag: "Warning", message: entry.message })
     })
   if (peers.length > 0) yield* Effect.forkScoped(Stream.runForEach(journal.events, passOn))
