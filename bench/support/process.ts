@@ -15,7 +15,7 @@ export interface Job {
   readonly pid: number
   /** Both streams so far. */
   readonly output: () => string
-  /** Waits until `look` finds something in the output. Rejects if the job ends first. */
+  /** Waits until `look` finds something in the output. Rejects if the job ends first, or after 2 minutes. */
   readonly until: <A>(look: (output: string) => A | null | undefined | false) => Promise<A>
   /** Waits for the end, and gives the output. Rejects unless the exit status is 0. */
   readonly succeeded: () => Promise<string>
@@ -44,10 +44,11 @@ export const start = (command: string, args: ReadonlyArray<string>, options: Spa
     pid: child.pid ?? Number.NaN,
     output: () => text,
     until: async (look) => {
-      for (;;) {
+      for (const deadline = performance.now() + 120_000; ; ) {
         const found = look(text)
         if (found !== null && found !== undefined && found !== false) return found
         if (!live.has(job)) throw failure("ended too early")
+        if (performance.now() > deadline) throw failure("is stuck")
         await sleep(50)
       }
     },
