@@ -27,7 +27,7 @@ _IDLE_FILES = ("/threading.py", "/selectors.py", "/regroup/_link.py")
 _call_spans: dict[tuple[CodeType, str], list[range]] = {}
 
 
-def _is_calling(frame: FrameType, name: str) -> bool:
+def is_calling(frame: FrameType, name: str) -> bool:
     """Whether the frame is inside a call of a C function with this name, which has no frame of its own."""
     code = frame.f_code
     dis = sys.modules.get("dis")
@@ -69,11 +69,11 @@ def classify(frame: FrameType) -> tuple[str, FrameType]:
             if outer.f_code.co_name in ("init_process_group", "new_group") and outer.f_code.co_filename.endswith(_C10D):
                 return "meeting", outer
             outer = outer.f_back
-    if _is_calling(frame, "wait"):
+    if is_calling(frame, "wait"):
         return "handle", frame
     if any(part in path for part in _WAITING_PARTS) or path.endswith("torch/futures/__init__.py"):
         return "inside", frame
-    return "idle" if path.endswith(_IDLE_FILES) or _is_calling(frame, "sleep") else "other", frame
+    return "idle" if path.endswith(_IDLE_FILES) or is_calling(frame, "sleep") else "other", frame
 
 
 def is_new(frame: FrameType) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import _thread
-import builtins
+import gc
 import os
 import sys
 
@@ -23,21 +23,37 @@ _OPTIONS = "Allreduce AllreduceCoalesced Allgather AllToAll Barrier Broadcast Ga
 
 
 class _Exit:
-    """Takes the place of a built-in function. Like one, it does not become a method, and is pickled by its name."""
+    """Takes the place of `os._exit`. Like a built-in, it does not become a method, and is pickled by its name."""
 
-    __name__: str
+    def __init__(self, before: Callable[[], None]) -> None:
+        self.__wrapped__, self._before = os._exit, before
+        self.__name__ = self.__qualname__ = "_exit"
+        self.__module__, self.__doc__ = "os", os._exit.__doc__
 
-    def __init__(self, original: Any, before: Callable[[], None]) -> None:
-        self.__wrapped__, self._before = original, before
-        self.__name__ = self.__qualname__ = original.__name__
-        self.__module__, self.__doc__ = "os" if original is os._exit else "sys", original.__doc__
-
-    def __call__(self, *args: object, **options: object) -> None:
+    def __call__(self, status: int) -> None:
         self._before()
-        self.__wrapped__(*args, **options)
+        self.__wrapped__(status)
 
     def __reduce__(self) -> str:
         return self.__name__
+
+
+def _on_system_exit(tell: Callable[[SystemExit], None]) -> None:
+    """
+    Calls `tell` with the `SystemExit` that ends the process, however it was raised. Python has no hook for that, but
+    it reads the exception's `code` then, from no frame.
+    """
+    # A built-in type's attributes can be set only in the dictionary behind its proxy.
+    (attributes,) = gc.get_referents(vars(SystemExit))
+    code = attributes["code"]
+
+    def read(leaving: SystemExit) -> object:
+        if sys._getframe().f_back is None:
+            tell(leaving)
+        return code.__get__(leaving)
+
+    attributes["code"] = property(read, code.__set__, code.__delete__, code.__doc__)
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
 
 
 def _precede(owner: type, name: str, before: Callable[[], None]) -> None:
@@ -66,10 +82,8 @@ class Handling:
         self._current: tuple[int, type] | None = None
         self._count_before = 0
         self._told = self._routine = self._exiting = False
-        vars(sys)["exit"] = _Exit(sys.exit, self._on_exit)
-        vars(os)["_exit"] = _Exit(os._exit, self._on_exit)
-        if hasattr(builtins, "exit"):
-            _precede(type(builtins.exit), "__call__", self._on_exit)
+        vars(os)["_exit"] = _Exit(lambda: self._on_call(sys.exc_info()[1], exiting=True))
+        _on_system_exit(lambda leaving: self._on_call(leaving.__cause__ or leaving, exiting=True))
         link.before_asking = self._on_collective
         _imports.on_load("torch.distributed.distributed_c10d", self._hook_collectives)
 
@@ -94,12 +108,9 @@ class Handling:
 
     def _on_collective(self) -> None:
         if sys.exc_info()[1] is not None or self._current and not self._exiting:
-            self._on_call(exiting=False)
+            self._on_call(sys.exc_info()[1], exiting=False)
 
-    def _on_exit(self) -> None:
-        self._on_call(exiting=True)
-
-    def _on_call(self, exiting: bool) -> None:
+    def _on_call(self, handled: BaseException | None, exiting: bool) -> None:
         # In a fork the link is closed, and the lock may be held for ever.
         if self._link.closed or not self._lock.acquire(timeout=1):
             return
@@ -108,7 +119,7 @@ class Handling:
         set_compiler = getattr(getattr(dynamo, "eval_frame", None), "set_eval_frame", None)
         compiler = set_compiler(None) if set_compiler else None
         try:
-            error, thread = _uncaught.failure_in(sys.exc_info()[1]), _thread.get_ident()
+            error, thread = _uncaught.failure_in(handled), _thread.get_ident()
             if error is not None or thread == self._handler:
                 self._see(error, thread, tell=True)
                 self._exiting = self._told and thread == self._main and (exiting or self._exiting)

@@ -34,6 +34,8 @@ _current: _Probe | None = None
 #: In a child of a process that may only be a wrapper: this process, and its main thread.
 _understudy: tuple[int, int] | None = None
 _starting = _thread.allocate_lock()
+#: gevent and eventlet put a greenlet in its place, whose blocking calls would stop the whole of a forked child.
+_start_thread = _thread.start_new_thread
 
 
 def start() -> None:
@@ -74,7 +76,7 @@ def _spawn(run: Callable[[], None]) -> None:
     # The thread inherits this mask, so the script's signals still go where they would have gone.
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
-        _thread.start_new_thread(run, ())
+        _start_thread(run, ())
     finally:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 

@@ -125,6 +125,11 @@ def _operations(entries: list[Message]) -> list[list[Message]]:
     return operations[::-1]
 
 
+def may_count_transfers(entries: list[Message]) -> bool:
+    """Single transfers have a counter of their own, but some releases of NCCL's backend count a batch as collective."""
+    return any(entry.get("is_p2p") for entry in entries) and any(operation_of(one) == "coalesced" for one in entries)
+
+
 def unfinished(entries: list[Message], backend: str, status: Status) -> list[Message]:
     """The entries of the operation that holds a group up, if any."""
     operations = _operations(entries)

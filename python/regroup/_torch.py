@@ -52,10 +52,13 @@ class Torch:
         self._world_size = world_size
         self._recorders = _recorder.Recorders()
 
+    def _version(self) -> tuple[int, int]:
+        major, minor, *_ = str(sys.modules["torch"].__version__).split(".")
+        return int(major), int(minor)
+
     def lacks_recorder(self) -> bool:
         """Gloo has had one since torch 2.8."""
-        version = str(sys.modules["torch"].__version__).split(".")
-        return not self._recorders.exists("gloo") and (int(version[0]), int(version[1])) >= (2, 8)
+        return not self._recorders.exists("gloo") and self._version() >= (2, 8)
 
     def is_closed(self) -> bool:
         """Whether the script has destroyed its groups, even ones that lived for too short a time to be seen."""
@@ -114,8 +117,7 @@ class Torch:
                 if counted and entries[-1]["collective_seq_id"] > counts.get(name, 0):
                     continue
                 key = name if counted else f"{name}/{backend}"
-                # Some releases of NCCL's backend number a batch of sends as a collective.
-                exact = not any(entry.get("is_p2p") for entry in entries)
+                exact = not _recorder.may_count_transfers(entries)
                 if exact:
                     entered[key] = entries[-1]["collective_seq_id"]
                 parts = _recorder.unfinished(entries, backend, status)
@@ -183,7 +185,9 @@ class Torch:
         # not if another backend serves the call; and under DETAIL a call first waits uncounted.
         counted = backends == {self._counter_of(group)} and counts.get(key) and name in _frames.COLLECTIVES
         if counted and self._c10d.get_debug_level().name != "DETAIL":
-            return key, [{**collective(key, operation, counts[key], "stack"), **self._members(group)}]
+            # Gloo's counter leaves sends and receives out up to torch 2.1.
+            exact = {"exact": True} if backends == {"gloo"} and self._version() <= (2, 1) else {}
+            return key, [{**collective(key, operation, counts[key], "stack"), **self._members(group), **exact}]
         return key, [{"_tag": "Meeting", "operation": operation, **self._members(group)}]
 
     def meeting(self, innermost: FrameType, frame: FrameType) -> list[Message]:

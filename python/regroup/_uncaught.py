@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from ._stacks import is_users, of_threads
@@ -104,10 +105,24 @@ def _shorten(text: str) -> str:
     return "\n".join(lines[i] if i in kept else _GAP for i in everything if i in kept or i - 1 in kept)
 
 
+def _place_in_checkpoint(error: BaseException) -> str:
+    """A distributed checkpoint's errors number the ranks within the group that saves it, which may not be the job's."""
+    import traceback
+
+    for one in chain(error):
+        for frame, _ in traceback.walk_tb(one.__traceback__):
+            if frame.f_code.co_filename.endswith("torch/distributed/checkpoint/utils.py"):
+                own = getattr(frame.f_locals.get("self"), "rank", None)
+                if own is not None and str(own) != os.environ.get("RANK"):
+                    return f"(In the checkpoint's group, this process is RANK {own}.)\n"
+    return ""
+
+
 def describe(error: BaseException) -> dict[str, str]:
     import traceback
 
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    text += _place_in_checkpoint(error) if "CheckpointException ranks:" in text else ""
     # A syntax error's place comes before its own line, indented; notes come after.
     own = (line for line in traceback.format_exception_only(type(error), error) if not line.startswith(" "))
     summary = next(own, type(error).__name__).strip().split("\n")[0]

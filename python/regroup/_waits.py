@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from ._frames import is_calling
 from ._stacks import frames_of, is_users
 
 TYPE_CHECKING = False
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 _WAITING_FILES = ("/threading.py", "/queue.py", "/selectors.py")
 _WAITING_FOLDERS = ("/concurrent/futures/", "/multiprocessing/", "/multiprocess/", "/asyncio/")
 _POOLS = ("/futures/thread.py", "/pool.py")
+#: What a loop asks between its sleeps, and the modules of the things that it asks.
+_POLLS = {"is_alive", "is_set", "done", "empty", "qsize", "get_nowait"}
+_POLLED_MODULES = ("threading", "queue", "_queue", "concurrent.futures._base")
 
 
 def _waiting_frames(frame: FrameType | None) -> list[FrameType]:
@@ -32,24 +36,44 @@ def is_waiting(frame: FrameType | None) -> bool:
     return bool(_waiting_frames(frame))
 
 
+def _is_locking(frame: FrameType) -> bool:
+    """A lock is written in C, and so has no frame of its own."""
+    names = getattr(sys.modules.get("opcode"), "opname", None)
+    step = names and names[frame.f_code.co_code[frame.f_lasti]]
+    return step in ("BEFORE_WITH", "SETUP_WITH") or is_calling(frame, "acquire")
+
+
 def objects(frame: FrameType | None) -> list[Any]:
-    """The queue, future, event, thread or process that the thread waits on, with those that it is made of."""
-    return [one.f_locals["self"] for one in _waiting_frames(frame) if "self" in one.f_locals]
+    """The queue, future, event, lock, thread or process that the thread waits on or polls, with those inside it."""
+    if frame is None or is_waiting(frame):
+        return [one.f_locals["self"] for one in _waiting_frames(frame) if "self" in one.f_locals]
+    if _is_locking(frame):
+        return [one for one in _named([frame]) if _is_from(one, ("_thread",)) and repr(one).startswith("<locked")]
+    is_polling = _POLLS.intersection(frame.f_code.co_names) and is_calling(frame, "sleep")
+    return [one for one in _named([frame]) if _is_from(one, _POLLED_MODULES)] if is_polling else []
 
 
-def reachable(frames: Iterable[FrameType]) -> set[int]:
-    """The ids of what the frames' code names, and of those objects' attributes."""
+def _is_from(value: object, modules: tuple[str, ...]) -> bool:
+    return any(getattr(base, "__module__", None) in modules for base in type(value).__mro__)
+
+
+def _named(frames: Iterable[FrameType]) -> list[object]:
+    """What the frames' code names, and those objects' attributes."""
     named: list[object] = []
     for frame in frames:
         named += [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
-    found = set(map(id, named))
-    for value in named:
+    # What `threading` itself keeps is shared by all threads.
+    for value in [value for value in named if value is not sys.modules.get("threading")]:
         try:
             # Unlike `vars`, this runs no `__getattr__` of a proxy.
-            found.update(map(id, list(object.__getattribute__(value, "__dict__").values())))
+            named += list(object.__getattribute__(value, "__dict__").values())
         except (AttributeError, TypeError):
             pass
-    return found
+    return named
+
+
+def reachable(frames: Iterable[FrameType]) -> set[int]:
+    return set(map(id, _named(frames)))
 
 
 def is_exiting(frame: FrameType | None) -> bool:
@@ -62,7 +86,7 @@ def _awaited_by(frame: FrameType, others: dict[int, FrameType]) -> list[int]:
     known = getattr(sys.modules.get("threading"), "_active", {})
     waited = set(map(id, objects(frame)))
     joined = [ident for ident in others if id(known.get(ident)) in waited]
-    if joined or not is_waiting(frame):
+    if joined or not (waited or is_waiting(frame)):
         return joined
     if is_exiting(frame):
         return [ident for ident in others if not getattr(known.get(ident), "daemon", True)]

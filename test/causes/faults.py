@@ -85,14 +85,21 @@ def prefetch(fault):
     batches.get()
 
 
-def full_disk():
+def full_disk(group=None):
     class Writer(dcp.FileSystemWriter):
         def write_data(self, plan, planner):
             if rank == 1:
                 raise OSError(28, "No space left on device")
             return super().write_data(plan, planner)
 
-    dcp.save({f"weight{rank}": torch.ones(2)}, storage_writer=Writer("checkpoint"))
+    dcp.save({f"weight{rank}": torch.ones(2)}, storage_writer=Writer("checkpoint"), process_group=group)
+
+
+def full_disk_in_a_subgroup():
+    group = dist.new_group([1])
+    if rank == 1:
+        full_disk(group)
+    dist.barrier()
 
 
 def hang_inside_a_fallback():

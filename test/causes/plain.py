@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures as futures
+import contextlib
 import multiprocessing
 import os
 import queue
@@ -42,6 +43,19 @@ def exit_in_finally():
         bad_batch()
     finally:
         sys.exit(1)
+
+
+def raise_system_exit():
+    try:
+        bad_batch()
+    except IndexError:
+        raise SystemExit(1) from None
+
+
+def exit_after_a_caught_exit():
+    with contextlib.suppress(SystemExit):
+        handle(sys.exit)
+    sys.exit(3)
 
 
 def exit_after_handler():
@@ -140,6 +154,26 @@ def hang_beside_a_monitor():
     on_thread(lambda: (read_shard(), done.set()))
     on_thread(monitor, "Monitor")
     done.wait()
+
+
+def hang_on_a_lock():
+    lock = threading.Lock()
+
+    def fill():
+        with lock:
+            read_shard()
+
+    on_thread(fill)
+    while True:
+        with lock:
+            pass
+
+
+def hang_polling():
+    batches = queue.Queue()
+    on_thread(lambda: batches.put(read_shard()))
+    while batches.empty():
+        time.sleep(600)
 
 
 faults = {

@@ -23,6 +23,8 @@ describe.skipIf(lacks("python"))("the cause", () => {
         os_exit: [raised, [0], badBatch],
         builtin_exit: [raised, [0], badBatch],
         exit_in_finally: [raised, [0], badBatch],
+        raise_system_exit: [raised, [0], badBatch],
+        exit_after_a_caught_exit: ["WorkerExitedError", [0], /exited with code 3$/],
         exit_after_handler: ["WorkerExitedError", [0], /exited with code 3$/],
         bad_flag: ["WorkerExitedError", [0], /exited with code 2$/],
         task_groups: [raised, [0], from(", in an exception group")],
@@ -53,7 +55,8 @@ describe.skipIf(lacks("python"))("the cause", () => {
       hangs(["hang_in_future", "hang_beside_a_monitor"], inReadShard),
       hangs(["hang_in_executor", "hang_in_pool"], inReadShard),
       hangs(["hang_deep"], /\(in plain\.py:\d+, collate\)/),
-      hangs(["hang_in_join"], inReadShard)
+      hangs(["hang_in_join", "hang_on_a_lock"], inReadShard),
+      hangs(["hang_polling"], inReadShard)
     ])
     expect(threads.verdict).toMatch(/Thread Prefetcher:\n.*in read_shard\n/s)
     expect(threads.verdict).not.toContain("Monitor")
@@ -119,8 +122,11 @@ it.skipIf(lacks("python"))("the hooks on exits leave them as they were", async (
 class Tool: leave = sys.exit
 print(pickle.loads(pickle.dumps([sys.exit, os._exit])) == [sys.exit, os._exit])
 try: Tool().leave(5)
-except SystemExit as leaving: print(leaving.code)`,
+except SystemExit as leaving:
+    leaving.code -= 5
+    print(leaving.code, SystemExit().code)
+    raise`,
     ""
   )
-  expect([code, stdout]).toEqual([0, "True\n5\n"])
+  expect([code, stdout]).toEqual([0, "True\n0 None\n"])
 })

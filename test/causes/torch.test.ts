@@ -20,6 +20,7 @@ const withoutFlags = async () => {
       kill_worker: [raised, [1], /DataLoader worker \(pid.* (is killed by signal: Killed\.|exited unexpectedly)$/],
       segfault_in_worker: [raised, [1], /Segmentation fault \(at faults\.py:\d+, read_null, in a child process\)/],
       full_disk: [raised, [1], /OSError: \[Errno 28\] No space left on device \(at faults\.py:\d+, write_data/],
+      full_disk_in_a_subgroup: [raised, [1], /No space left on device .* in rank 1's part of a checkpoint/],
       barrier_in_handler: [raised, [1], badBatch],
       smaller_in_handler: [raised, [1], badBatch],
       larger_in_handler: [raised, [1], badBatch],

@@ -1,7 +1,8 @@
 import * as fc from "effect/FastCheck"
 import { describe, expect, it } from "vitest"
+import { placeIn } from "../../src/errors/frames.js"
 import type { Facts, RankFacts } from "../../src/layers/monitor/hangs/blockages.js"
-import { describeStall, placeIn } from "../../src/layers/monitor/hangs/describe.js"
+import { describeStall } from "../../src/layers/monitor/hangs/describe.js"
 import { diagnose } from "../../src/layers/monitor/hangs/diagnose.js"
 import type { Wait } from "../../src/services/protocol/probe.js"
 
@@ -108,6 +109,12 @@ describe("diagnose", () => {
     expect(first(inside("broadcast", 413), waiter, at(411))).toMatch(/^Stall \[2\]/)
     const rough = (operation: string) => inside(operation, 7, { source: "stack" })
     expect(first(rough("broadcast"), rough("gather"), at(5))).toMatch(/^Stall \[2\]/)
+  })
+
+  it("only suspects a mismatch where level counters may hide a round's difference", () => {
+    const split = (more: object) => ["gather", "broadcast", "gather"].map((operation) => inside(operation, 7, more))
+    expect(first(...split({ source: "stack" }))).toMatch(/^Stall \[1\].* it seems that .*rank 1 called broadcast/)
+    expect(first(...split({ source: "stack", exact: true }))).toMatch(/^Mismatch \[1\]/)
   })
 
   it("keeps apart subgroups that share a name", () => {

@@ -200,6 +200,24 @@ def exit_early():
     on_rank(1, sys.exit)
 
 
+def exit_slowly():
+    """Python's shutdown closes the rank's sockets, and then outlasts the patience of its peers' failures."""
+
+    class Slow:
+        def __del__(self, close=os.closerange, sleep=time.sleep):
+            close(3, 1024)
+            sleep(4)
+            leave(0)
+
+    def linger():
+        sys.slow = Slow()
+        sys.exit()
+
+    leave = os._exit
+    start()
+    on_rank(1, linger)
+
+
 def exit_unnoticed():
     def leave_sockets_open():
         if os.fork() == 0:

@@ -51,6 +51,7 @@ describe.skipIf(lacks("python"))("on a stand-in for NCCL and other backends", ()
     await Promise.all([
       ...blames([], {
         mismatch: [1, /#2: rank 1 called barrier, while ranks 0, 2 called reduce_scatter/],
+        mismatch_after_a_send: [1, /#6: rank 1 called broadcast/],
         exit_early: [0, /exited with code 0 .*in all_reduce #6/],
         exit_unsent: [0, /exited with code 0 .*in recv/]
       }),
@@ -59,6 +60,7 @@ describe.skipIf(lacks("python"))("on a stand-in for NCCL and other backends", ()
         [
           "mixed_backends",
           "custom_backend",
+          "level_counters",
           "batch_with_one_peer_done",
           "receive_behind_a_kernel",
           "slow_rank_and_stuck_driver"

@@ -93,6 +93,13 @@ def mismatch():
     wait_in(["_reduce_scatter_base", "all_reduce_barrier", "reduce_scatter"][rank])
 
 
+def mismatch_after_a_send():
+    start()
+    if rank < 2:
+        record("recv 1<-0" if rank else "send 0->1", done=True)
+    wait_in("broadcast" if rank == 1 else "all_reduce")
+
+
 def exit_early():
     start()
     if rank != 0:
@@ -131,6 +138,12 @@ def custom_backend():
     mode.counting = False
     start(0, "cpu:custom")
     slow_gather()
+
+
+def level_counters():
+    """Rank 1 has made one more send than the others, and one collective less."""
+    start(5, "cpu:gloo", "2.7.1")
+    call("gather" if rank == 1 else "scatter", SLOW)
 
 
 def batch_with_one_peer_done():

@@ -92,6 +92,29 @@ it.effect("fails at the collective timeout, with every rank's stack", () =>
   })
 )
 
+it.effect("warns of a mismatch that it cannot prove, and names it at the deadline", () =>
+  Effect.gen(function* () {
+    const placeOf = (rank: number, now: number): Position => ({
+      ...position(6, now),
+      waits: [{ _tag: "Collective", group: "0", operation: rank ? "gather" : "barrier", number: 6, source: "stack" }]
+    })
+    expect(yield* watch({}, 100_000, placeOf)).toMatchObject({ outcome: { _tag: "Succeeded" }, warnedAt: [60] })
+    const { outcome, seconds } = yield* watch({ collectiveTimeout: Duration.seconds(30) }, 100_000, placeOf)
+    expect(outcome).toMatchObject({ error: { _tag: "CollectiveMismatchError", ranks: [0] } })
+    expect(Math.floor(seconds)).toBe(30)
+  })
+)
+
+it.effect("gives a rank whose Python is shutting down a while longer to exit", () =>
+  Effect.gen(function* () {
+    const placeOf = (rank: number, now: number): Position =>
+      rank === 2 ? { ...position(5, now), phase: "exiting" } : position(6, now, "all_reduce")
+    const { outcome, seconds } = yield* watch({ collectiveTimeout: Duration.seconds(3) }, 100_000, placeOf)
+    expect(outcome).toMatchObject({ error: { ranks: [2] } })
+    expect(Math.floor(seconds)).toBe(13)
+  })
+)
+
 it.effect("starts the clock when the late rank leaves its section", () =>
   Effect.gen(function* () {
     const { seconds, warnedAt } = yield* watch({ collectiveTimeout: Duration.seconds(10) }, 600_000, twoWaitForRank2, {

@@ -127,6 +127,7 @@ export const blamesWithoutFlags = async (python: string) => {
     ...onGloo({
       brief_torch_timeout: [late, [2], /next_batch\. The limit is 500 ms/],
       torch_init_timeout: [unstarted, [2], inLoader],
+      exit_slowly: [exited, [1], /exited with code 0 while other ranks still needed it/],
       exit_before_init: [exited, [2], /exited with code 0 .*init_process_group/],
       exit_before_new_group: [exited, [2], /exited with code 0 .*in new_group/],
       other_size: [exited, [expect.any(Number)], /tensors of different sizes/],

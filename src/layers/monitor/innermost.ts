@@ -88,14 +88,14 @@ export const innermost = (exception: Exception, rank: number, origin?: string): 
   if (member !== undefined) return member
 
   const shares = sharesOf(traceback)
-  const share = shares.find((one) => one.rank === rank) ?? shares[0]
+  // The probe adds these words where the checkpoint is a subgroup's.
+  const inGroup = Number(/this process is RANK (\d+)\.\)\s*$/.exec(traceback.slice(-100))?.[1] ?? rank)
+  const share = shares.find((one) => one.rank === inGroup) ?? shares[0]
   if (share !== undefined) {
-    const inside = innermost(
-      { ...exception, traceback: share.text },
-      rank,
-      `in rank ${share.rank}'s part of a checkpoint`
-    )
-    return { ...inside, relayed: share.rank !== rank }
+    const relayed = share.rank !== inGroup
+    const whose = !relayed ? `rank ${rank}` : inGroup === rank ? `rank ${share.rank}` : "another rank"
+    const inside = innermost({ ...exception, traceback: share.text }, rank, `in ${whose}'s part of a checkpoint`)
+    return { ...inside, relayed }
   }
 
   const parts = partsOf(traceback)

@@ -27,7 +27,9 @@ export const Wait = Schema.Union(
      * `recorder`: `number` means the same on every member. `stack`: it may count sends and receives too.
      * `guess`: as `stack`, and the rank may only be computing.
      */
-    source: Schema.Literal("recorder", "stack", "guess")
+    source: Schema.Literal("recorder", "stack", "guess"),
+    /** With `stack`: this backend's counter leaves sends and receives out. */
+    exact: Schema.optional(Schema.Boolean)
   }),
   /** A call that all members must make, and that has no number, such as `init_process_group`. */
   Schema.TaggedStruct("Meeting", { operation: Name, ranks: members }),

@@ -108,10 +108,15 @@ const latenessOf = (stall: Stall, scene: Scene) => {
   }
 }
 
-export const describeStall = (stall: Stall, scene: Scene): string => describeLateness(latenessOf(stall, scene))
+export const describeStall = (stall: Stall, scene: Scene): string => {
+  if (stall.mismatch === undefined) return describeLateness(latenessOf(stall, scene))
+  const waited = formatDuration(Math.max(0, scene.now - stall.since))
+  return `nothing has moved for ${waited}, and it seems that ${mismatchError(stall.mismatch).message}`
+}
 
 /** `setting` names the limit that ran out, where it is not Regroup's. */
 export const stallError = (stall: Stall, scene: Scene, timeout: Duration.Duration, setting?: string): JobError => {
+  if (stall.mismatch !== undefined) return mismatchError(stall.mismatch)
   const lateness = latenessOf(stall, scene)
   const { wait } = stall.blockage
   if (!isInit(wait)) {

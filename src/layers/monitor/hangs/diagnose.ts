@@ -32,9 +32,15 @@ export interface Stall {
   readonly cycle: ReadonlyArray<Blockage>
   /** The other operations that are held up. */
   readonly others: ReadonlyArray<Blockage>
+  /** The members' calls differ, though their numbers cannot prove that they are of one round. */
+  readonly mismatch: Mismatch | undefined
 }
 
 export type Diagnosis = Mismatch | Desertion | Stall
+
+/** The mismatch that the diagnosis proves or suspects. */
+export const mismatchOf = (one: Diagnosis): Mismatch | undefined =>
+  one._tag === "Desertion" ? undefined : one._tag === "Stall" ? one.mismatch : one
 
 const ascending = (ranks: Iterable<number>) => [...new Set(ranks)].sort((a, b) => a - b)
 const least = (times: ReadonlyArray<number>) => times.reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY)
@@ -51,7 +57,7 @@ const mismatchIn = (facts: Facts, blockage: Blockage): Mismatch | undefined => {
     call._tag === "Collective" && call.number === wait.number && call.source !== "guess" ? [{ rank, ...call }] : []
   )
   const complete = missing.length === 0 && own.length === calls.size
-  // Numbers that may count sends prove nothing until all members are blocked at the same one.
+  // Numbers that are not a recorder's say nothing until all members are blocked at the same one.
   if (wait.source !== "recorder" && !complete) return undefined
   const differ = (names: ReadonlyArray<string | undefined>) => new Set(names).size > 1
   // A coalesced call has no name of its own. Unequal sizes can work, so they count only once nobody else is awaited.
@@ -65,6 +71,13 @@ const mismatchIn = (facts: Facts, blockage: Blockage): Mismatch | undefined => {
   const since = greatest(timesOf(facts, calls.keys()))
   return { _tag: "Mismatch", blockage, since, ranks: minorityOf(operations), round: wait.number, operations }
 }
+
+/** Counters that include sends can be level while one member finishes a slow round and the rest are in the next. */
+const isNumberedAlike = ({ calls }: Blockage) =>
+  [...calls.values()].every((call) => call._tag === "Collective" && (call.source === "recorder" || call.exact))
+
+const provenMismatchIn = (facts: Facts, blockage: Blockage) =>
+  isNumberedAlike(blockage) ? mismatchIn(facts, blockage) : undefined
 
 /** No member gets through these before all have come. It can be done with any other while some wait for a third. */
 const needsAll = new Set(["all_reduce", "all_gather", "reduce_scatter", "barrier", "new_group"])
@@ -126,7 +139,7 @@ const followWaits = (facts: Facts, blockages: ReadonlyArray<Blockage>) => {
  */
 export const diagnose = (facts: Facts, now: number): ReadonlyArray<Diagnosis> => {
   const blockages = findBlockages(facts)
-  const proofs = blockages.flatMap((blockage) => mismatchIn(facts, blockage) ?? desertionFrom(facts, blockage) ?? [])
+  const proofs = blockages.flatMap((one) => provenMismatchIn(facts, one) ?? desertionFrom(facts, one) ?? [])
   const { awaiting, rankSince, sinceOf, waitsOf } = followWaits(facts, blockages)
   const told = new Set<Blockage>()
   const stalls: Array<Stall> = []
@@ -162,12 +175,14 @@ export const diagnose = (facts: Facts, now: number): ReadonlyArray<Diagnosis> =>
     for (const other of chain) told.add(other)
     // What only waits behind this stall is not one of its own.
     for (const other of involved) if (other.missing.every((rank) => waitsOf[rank]?.length)) told.add(other)
+    const mismatch = blockage === full && !isNumberedAlike(full) ? mismatchIn(facts, full) : undefined
     stalls.push({
       _tag: "Stall",
       blockage,
       since: sinceOf(start),
-      ranks: cycle.length === 0 ? ends : ascending(commonest?.missing ?? cycle.flatMap(stuckFor)),
+      ranks: cycle.length === 0 ? (mismatch?.ranks ?? ends) : ascending(commonest?.missing ?? cycle.flatMap(stuckFor)),
       cycle,
+      mismatch,
       others: [...involved].filter((other) => other !== blockage && !cycle.includes(other))
     })
   }

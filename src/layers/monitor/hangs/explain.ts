@@ -7,7 +7,7 @@ import { living, rankNumbers } from "../ranks.js"
 import type { Casualties, Explanation, RankState, Watch } from "../rule.js"
 import type { Facts } from "./blockages.js"
 import { mismatchError, mismatchNotes, type Scene, stallError } from "./describe.js"
-import { type Diagnosis, diagnose } from "./diagnose.js"
+import { type Diagnosis, diagnose, mismatchOf } from "./diagnose.js"
 import type { Positions } from "./positions.js"
 
 /** How long a rank that has closed its group may take to say why. One with an exception in hand has all but said it. */
@@ -38,7 +38,7 @@ const explainTimeout = (
   scene: Scene,
   casualties: Casualties
 ): Explanation | undefined => {
-  const mismatch = found.find((one) => one._tag === "Mismatch")
+  const [mismatch] = found.flatMap((one) => mismatchOf(one) ?? [])
   if (mismatch !== undefined) {
     const error = mismatchError(mismatch)
     return { error, notes: mismatchNotes(mismatch, scene), withStacks: () => error }
@@ -65,7 +65,8 @@ export const explain = (watch: Watch, positions: Positions, reported: Casualties
 
   const fallen = new Set(casualties.ranks)
   const others = watch.ranks.filter(({ rank }) => !fallen.has(rank))
-  const closed = living(others).filter(({ rank }) => positions.of(rank)?.phase === "closed")
+  // Python's shutdown closes a rank's sockets too, and may last for long after that.
+  const closed = living(others).filter(({ rank }) => positions.of(rank)?.phase !== undefined)
   const leavers: Array<RankState> = []
   for (const state of closed) {
     const handling = positions.of(state.rank)?.handling

@@ -8,7 +8,7 @@ import { living, rankNumbers, shareStacks } from "../ranks.js"
 import type { MakeRule, RankState } from "../rule.js"
 import { type Facts, findBlockages, isInit } from "./blockages.js"
 import { describeStall, desertionError, mismatchError, mismatchNotes, type Scene, stallError } from "./describe.js"
-import { type Diagnosis, diagnose, type Stall } from "./diagnose.js"
+import { type Diagnosis, diagnose, mismatchOf, type Stall } from "./diagnose.js"
 import { explain } from "./explain.js"
 import { makePositions } from "./positions.js"
 
@@ -18,12 +18,18 @@ const proofMillis = 1500
 /** A healthy step may keep a rank waiting for its device, so it is asked what it waits for only after this long. */
 const askMillis = 2000
 
+/** A rank whose Python is shutting down is not late but leaving, and its exit code is worth this much of a wait. */
+const exitMillis = 10_000
+
 /** A deadlock that takes in one of Regroup's own operations, whose rule excuses its ranks from every deadline. */
 const isMixed = ({ cycle }: Stall) => cycle.some(({ wait }) => wait.served)
 
 /** The ranks of which the counters alone say enough: they wait for a rank that is late. */
 const explainedBy = (one: Diagnosis, facts: Facts): ReadonlyArray<number> =>
-  one._tag === "Stall" && one.cycle.length === 0 && one.ranks.some((rank) => facts[rank]?.status !== "finished")
+  one._tag === "Stall" &&
+  one.cycle.length === 0 &&
+  one.mismatch === undefined &&
+  one.ranks.some((rank) => facts[rank]?.status !== "finished")
     ? [one.blockage, ...one.others].flatMap(({ calls, wait }) => (wait._tag === "Transfer" ? [] : [...calls.keys()]))
     : []
 
@@ -52,6 +58,9 @@ export const makeHangs = (): MakeRule => {
 
       const isBlocked = (rank: number) => blocked.has(rank) && positions.waiting.has(rank)
 
+      const isExiting = (rank: number) =>
+        positions.of(rank)?.phase === "exiting" && watch.ranks[rank]?.exit === undefined
+
       const limitOf = (stall: Stall): { readonly timeout: Duration.Duration; readonly setting?: string } => {
         const own = { timeout: isInit(stall.blockage.wait) ? initTimeout : collectiveTimeout }
         if (!isMixed(stall)) return own
@@ -63,7 +72,9 @@ export const makeHangs = (): MakeRule => {
 
       const isFatal = (one: Diagnosis) => {
         const age = watch.now() - one.since
-        if (one._tag === "Stall") return age >= Duration.toMillis(limitOf(one).timeout)
+        if (one._tag === "Stall") {
+          return age >= Duration.toMillis(limitOf(one).timeout) + (one.ranks.some(isExiting) ? exitMillis : 0)
+        }
         // A member that is about to arrive may show which of two calls is the odd one.
         const awaited = one._tag === "Mismatch" && one.blockage.missing.length > 0
         return provenBefore && age >= (awaited ? 2 : 1) * proofMillis
@@ -97,7 +108,8 @@ export const makeHangs = (): MakeRule => {
           const { setting, timeout } = limitOf(one)
           return stallError(one, { ...scene, seen }, timeout, setting)
         }
-        const notes = one._tag === "Mismatch" ? mismatchNotes(one, scene) : []
+        const mismatch = mismatchOf(one)
+        const notes = mismatch === undefined ? [] : mismatchNotes(mismatch, scene)
         return watch.fail(withStacks(scene.seen), { withStacks, notes })
       }
 

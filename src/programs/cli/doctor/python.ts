@@ -40,7 +40,7 @@ const decodeFacts = Schema.decodeUnknownOption(Schema.parseJson(Schema.NullOr(Fa
 const recorderSizes = ["TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"]
 
 const withoutRecorder =
-  "hangs are read from stacks and counters: a wait for a send or a receive on a GPU cannot be seen, nor a mismatch in backward()"
+  "hangs are read from stacks and counters: a wait for a send or a receive on a GPU cannot be seen, and a mismatch may get only a warning"
 
 /** Says what would keep hangs from being seen, if anything. */
 const examineHangs = ({ recorded, unreadable, version }: typeof Facts.Type): Finding | undefined => {
