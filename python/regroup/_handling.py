@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _MAX_COLLECTIVES = 2
 #: torch.distributed makes one of these in each collective, just before it enters it.
 _OPTIONS = "Allreduce AllreduceCoalesced Allgather AllToAll Barrier Broadcast Gather Reduce ReduceScatter Scatter"
+#: The operators behind DTensor's collectives, which make none.
+_OPERATORS = "all_reduce all_gather_into_tensor reduce_scatter_tensor all_to_all_single broadcast"
 
 
 class _Exit:
@@ -56,14 +58,12 @@ def _on_system_exit(tell: Callable[[SystemExit], None]) -> None:
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
 
 
-def _precede(owner: type, name: str, before: Callable[[], None]) -> None:
-    original = getattr(owner, name)
-
+def _preceded(original: Callable[..., object], before: Callable[[], object]) -> Callable[..., object]:
     def method(*args: object, **options: object) -> object:
         before()
         return original(*args, **options)
 
-    setattr(owner, name, method)
+    return method
 
 
 def _key(error: BaseException) -> tuple[int, type]:
@@ -86,6 +86,8 @@ class Handling:
         _on_system_exit(lambda leaving: self._on_call(leaving.__cause__ or leaving, exiting=True))
         link.before_asking = self._on_collective
         _imports.on_load("torch.distributed.distributed_c10d", self._hook_collectives)
+        _imports.on_load("torch.distributed._functional_collectives", self._hook_operators)
+        _imports.on_load("torch._dynamo.eval_frame", self._hide_hooks)
 
     def look(self, tell: bool) -> None:
         """From the probe's thread. Unless `tell`, it only takes back what no longer holds."""
@@ -103,8 +105,22 @@ class Handling:
 
     def _hook_collectives(self, c10d: Any) -> None:
         for name in _OPTIONS.split():
-            if hasattr(c10d, f"{name}Options"):
-                _precede(getattr(c10d, f"{name}Options"), "__init__", self._on_collective)
+            options = getattr(c10d, f"{name}Options", None)
+            if options is not None:
+                options.__init__ = _preceded(options.__init__, self._on_collective)
+
+    def _hook_operators(self, _: object) -> None:
+        """The compiler traces the functions that call an operator, but not the operator's own `_op`."""
+        for name in _OPERATORS.split():
+            operator = getattr(sys.modules["torch"].ops._c10d_functional, name, None)
+            if operator is not None and "_op" in vars(operator):
+                operator._op = _preceded(operator._op, self._on_collective)
+
+    def _hide_hooks(self, eval_frame: Any) -> None:
+        """After a graph break, torch would compile the hooks as it does the script's own functions."""
+        if hasattr(eval_frame, "skip_code"):
+            for hook in (_preceded(object, object), Handling._on_collective, Handling._on_call):
+                eval_frame.skip_code(hook.__code__)
 
     def _on_collective(self) -> None:
         if sys.exc_info()[1] is not None or self._current and not self._exiting:

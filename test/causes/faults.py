@@ -12,6 +12,7 @@ import time
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 import torch.distributed.checkpoint as dcp
 from torch.utils.data import DataLoader, Dataset
 from torch.utils.file_baton import FileBaton
@@ -102,6 +103,21 @@ def full_disk_in_a_subgroup():
     dist.barrier()
 
 
+def missing_key():
+    dcp.save({"weight": torch.ones(2)}, checkpoint_id="saved")
+    dcp.load({"bias" if rank == 1 else "weight": torch.ones(2)}, checkpoint_id="saved")
+
+
+def after_compiling():
+    """The probe's hooks neither break a graph nor are compiled themselves."""
+    world = dist.group.WORLD
+    torch.compile(lambda x: functional.all_reduce(x, "sum", world) + 1, backend="eager", fullgraph=True)(torch.ones(1))
+    torch.compile(lambda x: (dist.barrier(), x + 1), backend="eager")(torch.ones(1))
+    compiled = {code().co_filename for code in torch._dynamo.convert_frame.input_codes.seen if code()}
+    assert __file__ in compiled and not any(path.endswith("/_handling.py") for path in compiled), compiled
+    train(bad_batch)
+
+
 def hang_inside_a_fallback():
     try:
         open("no such checkpoint")
@@ -165,6 +181,7 @@ faults = {
     "barrier_in_handler": lambda: handle(dist.barrier),
     "smaller_in_handler": lambda: handle(lambda: dist.all_reduce(torch.ones(1))),
     "larger_in_handler": lambda: handle(lambda: dist.all_reduce(torch.ones(999))),
+    "functional_in_handler": lambda: handle(lambda: functional.all_reduce(torch.ones(1), "sum", dist.group.WORLD) + 1),
     "hang_in_handler": lambda: handle(read_shard),
     "exit_in_handler": lambda: handle(lambda: sys.exit(0)),
 }

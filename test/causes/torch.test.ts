@@ -21,9 +21,12 @@ const withoutFlags = async () => {
       segfault_in_worker: [raised, [1], /Segmentation fault \(at faults\.py:\d+, read_null, in a child process\)/],
       full_disk: [raised, [1], /OSError: \[Errno 28\] No space left on device \(at faults\.py:\d+, write_data/],
       full_disk_in_a_subgroup: [raised, [1], /No space left on device .* in rank 1's part of a checkpoint/],
+      missing_key: [raised, [1], /Missing key .* \(at faults\.py:\d+, missing_key, in rank 1's part/],
+      after_compiling: [raised, [1], /IndexError: no such token$/],
       barrier_in_handler: [raised, [1], badBatch],
       smaller_in_handler: [raised, [1], badBatch],
       larger_in_handler: [raised, [1], badBatch],
+      functional_in_handler: [raised, [1], badBatch],
       exit_in_handler: [raised, [1], badBatch]
     },
     last: "swallowed"

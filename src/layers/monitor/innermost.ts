@@ -94,8 +94,9 @@ export const innermost = (exception: Exception, rank: number, origin?: string): 
   if (share !== undefined) {
     const relayed = share.rank !== inGroup
     const whose = !relayed ? `rank ${rank}` : inGroup === rank ? `rank ${share.rank}` : "another rank"
-    const inside = innermost({ ...exception, traceback: share.text }, rank, `in ${whose}'s part of a checkpoint`)
-    return { ...inside, relayed }
+    const origin = `in ${whose}'s part of a checkpoint`
+    const inside = innermost({ ...exception, traceback: share.text }, rank, origin)
+    return { ...inside, place: framesIn(share.text).some(isUsers) ? inside.place : at(traceback, origin), relayed }
   }
 
   const parts = partsOf(traceback)
