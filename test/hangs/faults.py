@@ -204,18 +204,18 @@ def exit_slowly():
     """Python's shutdown closes the rank's sockets, and then outlasts the patience of its peers' failures."""
 
     class Slow:
-        def __del__(self, close=os.closerange, sleep=time.sleep):
-            close(3, 1024)
-            sleep(4)
-            leave(0)
+        def __del__(self):
+            for descriptor in connected:
+                libc.shutdown(descriptor, 2)
+            libc.sleep(4)
+            libc._exit(0)
 
-    def linger():
-        sys.slow = Slow()
-        sys.exit()
-
-    leave = os._exit
     start()
-    on_rank(1, linger)
+    libc, room = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+    connected = [one for one in range(3, 256) if libc.getpeername(one, room, ctypes.byref(ctypes.c_int(128))) == 0]
+    if rank == 1:
+        sys.slow = Slow()
+    on_rank(1, sys.exit)
 
 
 def exit_unnoticed():

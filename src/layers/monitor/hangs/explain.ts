@@ -5,6 +5,7 @@ import type { Inspected } from "../../../services/WorkerGroup.js"
 import { leftEarly, ofException } from "../evidence.js"
 import { living, rankNumbers } from "../ranks.js"
 import type { Casualties, Explanation, RankState, Watch } from "../rule.js"
+import { finalWords, isCasualtyText } from "../signatures.js"
 import type { Facts } from "./blockages.js"
 import { mismatchError, mismatchNotes, type Scene, stallError } from "./describe.js"
 import { type Diagnosis, diagnose, mismatchOf } from "./diagnose.js"
@@ -76,7 +77,8 @@ export const explain = (watch: Watch, positions: Positions, reported: Casualties
       return { error: own.error, notes, patience: lingerMillis.handling, withStacks: () => own.error }
     }
     // One that was thrown out of a wait, or is handling a casualty's error, closed its group only afterwards.
-    if (own === undefined && before[state.rank]?.waits.length === 0) leavers.push(state)
+    const lostPeer = own !== undefined || (state.handling !== undefined && isCasualtyText(finalWords(state.handling)))
+    if (!lostPeer && before[state.rank]?.waits.length === 0) leavers.push(state)
   }
 
   const gone = [...others.filter(({ exit }) => exit?.code === 0), ...leavers]
