@@ -200,6 +200,24 @@ def exit_early():
     on_rank(1, sys.exit)
 
 
+def exit_slowly():
+    """Python's shutdown closes the rank's sockets, and then outlasts the patience of its peers' failures."""
+
+    class Slow:
+        def __del__(self):
+            for descriptor in connected:
+                libc.shutdown(descriptor, 2)
+            libc.sleep(4)
+            libc._exit(0)
+
+    start()
+    libc, room = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+    connected = [one for one in range(3, 256) if libc.getpeername(one, room, ctypes.byref(ctypes.c_int(128))) == 0]
+    if rank == 1:
+        sys.slow = Slow()
+    on_rank(1, sys.exit)
+
+
 def exit_unnoticed():
     def leave_sockets_open():
         if os.fork() == 0:

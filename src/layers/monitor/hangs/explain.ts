@@ -5,9 +5,10 @@ import type { Inspected } from "../../../services/WorkerGroup.js"
 import { leftEarly, ofException } from "../evidence.js"
 import { living, rankNumbers } from "../ranks.js"
 import type { Casualties, Explanation, RankState, Watch } from "../rule.js"
+import { finalWords, isCasualtyText } from "../signatures.js"
 import type { Facts } from "./blockages.js"
 import { mismatchError, mismatchNotes, type Scene, stallError } from "./describe.js"
-import { type Diagnosis, diagnose } from "./diagnose.js"
+import { type Diagnosis, diagnose, mismatchOf } from "./diagnose.js"
 import type { Positions } from "./positions.js"
 
 /** How long a rank that has closed its group may take to say why. One with an exception in hand has all but said it. */
@@ -38,7 +39,7 @@ const explainTimeout = (
   scene: Scene,
   casualties: Casualties
 ): Explanation | undefined => {
-  const mismatch = found.find((one) => one._tag === "Mismatch")
+  const [mismatch] = found.flatMap((one) => mismatchOf(one) ?? [])
   if (mismatch !== undefined) {
     const error = mismatchError(mismatch)
     return { error, notes: mismatchNotes(mismatch, scene), withStacks: () => error }
@@ -65,7 +66,8 @@ export const explain = (watch: Watch, positions: Positions, reported: Casualties
 
   const fallen = new Set(casualties.ranks)
   const others = watch.ranks.filter(({ rank }) => !fallen.has(rank))
-  const closed = living(others).filter(({ rank }) => positions.of(rank)?.phase === "closed")
+  // Python's shutdown closes a rank's sockets too, and may last for long after that.
+  const closed = living(others).filter(({ rank }) => positions.of(rank)?.phase !== undefined)
   const leavers: Array<RankState> = []
   for (const state of closed) {
     const handling = positions.of(state.rank)?.handling
@@ -75,7 +77,8 @@ export const explain = (watch: Watch, positions: Positions, reported: Casualties
       return { error: own.error, notes, patience: lingerMillis.handling, withStacks: () => own.error }
     }
     // One that was thrown out of a wait, or is handling a casualty's error, closed its group only afterwards.
-    if (own === undefined && before[state.rank]?.waits.length === 0) leavers.push(state)
+    const lostPeer = own !== undefined || (state.handling !== undefined && isCasualtyText(finalWords(state.handling)))
+    if (!lostPeer && before[state.rank]?.waits.length === 0) leavers.push(state)
   }
 
   const gone = [...others.filter(({ exit }) => exit?.code === 0), ...leavers]
