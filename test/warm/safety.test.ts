@@ -1,13 +1,16 @@
+import { execFileSync } from "node:child_process"
 import { chmodSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
 import { lacks, python } from "../support/tools.js"
 import { project, startJob } from "./support.js"
 
+const last = `if b"template" in open("/proc/self/cmdline", "rb").read(): open("followed", "w").close()`
+
 describe.skipIf(lacks("python"))("a restart is cold, with its reason", () => {
   /** The template has imported `pkg` before `change` runs between the two attempts. */
   const changed = (files: Record<string, string>, change: string) => ({
-    "site-packages/last.py": `if b"template" in open("/proc/self/cmdline", "rb").read(): open("followed", "w").close()`,
+    "site-packages/last.py": last,
     ...files,
     "train.py": `import pkg, last, shutil
 from helpers import *
@@ -30,6 +33,24 @@ if attempt == 0 and rank == 0:
       { "site-packages/pkg/__init__.py": "from .inner import value", "site-packages/pkg/inner.py": old },
       `write("site-packages/pkg/inner.py", ${newer})`,
       /inner.py has changed/
+    ],
+    [
+      "has been overwritten with its size and time kept",
+      { "site-packages/pkg.py": `${old}  ` },
+      `was = os.stat(pkg.__file__); write(pkg.__file__, ${newer}); shutil.rmtree("site-packages/__pycache__", True)
+    os.utime(pkg.__file__, ns=(was.st_atime_ns, was.st_mtime_ns))`,
+      /pkg.py has changed/
+    ],
+    [
+      "has found a new version of one that it does not import",
+      {
+        "site-packages/pkg.py": `import importlib.metadata, importlib.util
+value = importlib.util.find_spec("fast") and importlib.metadata.metadata("fast")["Summary"]`,
+        "site-packages/fast.py": "",
+        "site-packages/fast-1.0.dist-info/METADATA": "Summary: old"
+      },
+      `shutil.rmtree("site-packages/fast-1.0.dist-info"); write("site-packages/fast-2.0.dist-info/METADATA", "Summary: newer")`,
+      /dist-info has changed/
     ],
     [
       "in a namespace has been replaced",
@@ -72,6 +93,30 @@ if os.environ["RANK"] == "1" and b"template" in open("/proc/self/cmdline", "rb")
     expect(said.map(({ value }) => value)).toEqual(["old", "old", "newer", "newer"])
     expect(notices.at(-1)).toMatch(/^attempt 1 starts cold: /)
     expect(notices.at(-1)).toMatch(reason)
+  })
+
+  it.each([
+    ["an egg", "site-packages/eggs/part.egg", "import sys; sys.path.append(FILE); import part"],
+    ["a native library", "site-packages/pkg.libs/libpart.so", "import ctypes; ctypes.CDLL(FILE)"],
+    ["a .pth file", "site-packages/part.pth", ""]
+  ])("when %s has been replaced", async (_, file, line) => {
+    const make = `import os, shutil, zipfile
+FILE = os.path.abspath("${file}")
+def make():
+    os.makedirs(os.path.dirname(FILE), exist_ok=True)
+    new = str(os.getpid())
+    if FILE.endswith(".so"):
+        shutil.copy(next(line.split()[-1] for line in open("/proc/self/maps") if "/libm." in line or "/libm-" in line), new)
+    else:
+        with zipfile.ZipFile(new, "w") as egg: egg.writestr("part.py", "")
+    os.replace(new, FILE)`
+    const cwd = project({ "make.py": `${make}\nmake()` })
+    execFileSync(python, ["make.py"], { cwd })
+    const pkg = `${make.replace(file, join(cwd, file))}\n${line}\nvalue = 0`
+    const env = { PYTHONPATH: `site-packages:${cwd}/site-packages` }
+    const job = startJob(changed({ "site-packages/pkg.py": pkg }, "pkg.make()"), undefined, env)
+    const { notices, warm } = await job.outcome()
+    expect({ notices, warm }).toEqual({ notices: [expect.stringContaining(file)], warm: [false, false] })
   })
 
   it("but not when a package that nothing imports has been installed", async () => {
@@ -140,9 +185,11 @@ say(devices=compiler.devices, shared=compiler.pid != os.getpid(), own=not hasatt
         "site-packages/logs.py": stamped("import logging; logging.basicConfig()"),
         "site-packages/plain.py": stamped("try: import optional\nexcept ImportError: pass"),
         "site-packages/optional.py": "import absent",
+        "site-packages/last.py": last,
         "lib/mine.py": "",
-        "train.py": `import driver, base, client, ticker, plugins, scratch, locks, logs, plain
+        "train.py": `import driver, base, client, ticker, plugins, scratch, locks, logs, plain, last
 from helpers import *
+wait_for("followed")
 say(shared=[m.__name__ for m in (${names.join(", ")}) if m.pid != os.getpid()])
 fail_until(1)`
       },

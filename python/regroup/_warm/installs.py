@@ -18,9 +18,13 @@ if TYPE_CHECKING:
 def _stamp(path: str) -> list[int]:
     try:
         status = os.stat(path)
+    except NotADirectoryError:
+        # It is in an egg, or another archive.
+        return _stamp(os.path.dirname(path))
     except OSError:
         return []
-    return [status.st_ino, status.st_size, status.st_mtime_ns]
+    # A copy can keep all but the time of the change, which a new hard link from another environment moves too.
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns if status.st_nlink == 1 else 0]
 
 
 def _listing(folder: str) -> list[str]:
@@ -32,7 +36,7 @@ def _listing(folder: str) -> list[str]:
 
 class Installs:
     def __init__(self) -> None:
-        #: The file of each module, as it was just before its import.
+        #: The file of each module and library, as it was at its import, and those that make up the path.
         self._files: dict[str, list[int]] = {}
         #: Those of them that any installer replaces.
         self._entries: set[str] = set()
@@ -50,18 +54,25 @@ class Installs:
             self._sought.add(own)
             for folder in [*sys.path, *self._user] if path is None else path:
                 if folder not in self._folders and learner.is_installed(f"{folder}{os.sep}"):
-                    self._folders[folder] = (_stamp(folder), _listing(folder))
+                    self._folders[folder] = (_stamp(folder), listing := _listing(folder))
+                    for entry in listing:
+                        if entry.endswith(".pth") or entry.startswith("__editable__"):
+                            self.note_file(os.path.join(folder, entry))
         if spec is not None and spec.origin and learner.is_package(spec.origin):
-            self._files.setdefault(spec.origin, _stamp(spec.origin))
-            if is_entry:
-                self._entries.add(spec.origin)
+            self.note_file(spec.origin, is_entry)
+
+    def note_file(self, path: str, is_entry: bool = True) -> None:
+        self._files.setdefault(path, _stamp(path))
+        if is_entry:
+            self._entries.add(path)
 
     def changed(self, every_file: bool) -> str | None:
         """A file by which a new interpreter would import something else."""
         for folder, (stamp, listing) in self._folders.items():
             if _stamp(folder) != stamp:
                 for entry in sorted(set(_listing(folder)).symmetric_difference(listing)):
-                    if entry.endswith(".pth") or entry.partition(".")[0] in self._sought:
+                    # Packages ask for the versions of others, which are in folders such as `name-1.0.dist-info`.
+                    if entry.endswith(".pth") or entry.replace("-", ".").partition(".")[0] in self._sought:
                         return os.path.join(folder, entry)
         paths = self._files if every_file else self._entries
         return next((path for path in paths if _stamp(path) != self._files[path]), None)
