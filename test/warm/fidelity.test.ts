@@ -120,6 +120,19 @@ fail_until(1)`
     expect({ code, warm }, stderr).toEqual({ code: 0, warm: [false, true] })
   })
 
+  it("is the first too with --warm on, for a module of the user's package", async () => {
+    const files = {
+      "site-packages/one.py": "",
+      "site-packages/two.py": "",
+      "app/__init__.py": "import sys; had = sorted({'one', 'two'} & set(sys.modules))",
+      "app/model.py": "import one",
+      "app/data/sets.py": "import two",
+      "app/train.py": "from . import had, model\nimport app.data.sets\nfrom helpers import *\nsay(had=had)"
+    }
+    const { said } = await startJob(files, ["--warm=on", "-m", "app.train", "an argument"]).outcome()
+    expect(said.map(({ had }) => had)).toEqual(Array(2).fill(["one", "two"]))
+  })
+
   it("is the first too with --warm on, with the imports at the head of the script", async () => {
     const files = {
       "site-packages/early.py": "import os; pid = os.getpid()",
@@ -141,11 +154,13 @@ say(preloaded=[pid != os.getpid() for pid in (early.pid, late.pid, mine.part)], 
 })
 
 describe.skipIf(lacks("torch"))("warm ranks of PyTorch", () => {
-  it("train together, with the lazy imports done and random streams of their own", async () => {
+  it("train together, with the lazy imports done, the script's number of threads and random streams of their own", async () => {
     const train = `
 from helpers import *
 preloaded = "torch._dynamo" in sys.modules
-import numpy.random, torch, torch.distributed as dist, noise
+import numpy.random
+os.environ["OMP_NUM_THREADS"] = "2"
+import torch, torch.distributed as dist, noise
 drawn = [torch.rand(1).item(), numpy.random.rand(), *(each.random() for each in noise.free)]
 assert noise.fixed.random() == numpy.random.default_rng(2**100).random()
 if rank == 0 and attempt > 0:
@@ -165,7 +180,7 @@ fail_until(2)
     const job = startJob({ "train.py": train, "site-packages/noise.py": noise })
     const { code, notices, said, stderr, warm } = await job.outcome()
     expect({ code, warm, notices }, stderr).toEqual({ code: 0, warm: [false, true, true], notices: [] })
-    expect(said.slice(2)).toMatchObject(Array(4).fill({ preloaded: true, threads: 1 }))
+    expect(said.slice(2)).toMatchObject(Array(4).fill({ preloaded: true, threads: said[0].threads }))
     expect(new Set(said.flatMap(({ drawn }) => drawn)).size).toBe(24)
     expect(said[4].weight).toBe(said[5].weight)
     // Waiting for the store's port leaves no complaint from the store.

@@ -1,6 +1,7 @@
+import { execFileSync, spawnSync } from "node:child_process"
 import { describe, expect, it } from "vitest"
-import { lacks } from "../support/tools.js"
-import { startJob } from "./support.js"
+import { lacks, python } from "../support/tools.js"
+import { project, startJob } from "./support.js"
 
 /** `home` says where the module was imported: in the template, in the rank's spare, or by the rank itself. */
 const module = (text: string) => `import os
@@ -87,6 +88,20 @@ describe.skipIf(lacks("python"))("a warm restart", () => {
       { pkg: `${native}; value = 1`, top: "os.environ['STAMP'] = str(time.time()); import pkg" },
       1
     ],
+    [
+      "one whose name a package that can start programs only mentions",
+      {
+        pkg: "import subprocess; value = start_time = 1; lookup = lambda: os.getenv('START_TIME')",
+        top: "os.environ['START_TIME'] = str(time.time()); import pkg"
+      },
+      1
+    ],
+    ["a walk that looks at every value", { pkg: "value = any(v == 'no such' for v in os.environ.values())" }, false],
+    [
+      "the type of what a package has copied",
+      { pkg: "kept = dict(os.environ)", value: "list({type(s).__name__ for s in (*pkg.kept, *pkg.kept.values())})" },
+      ["str"]
+    ],
     ["a walk for a prefix", { pkg: "value = [k for k, v in os.environ.items() if k.startswith('BAR_')]" }, []],
     ["a list of the names", { pkg: "names = sorted(os.environ); value = 'PATH' in names" }, true],
     [
@@ -121,6 +136,26 @@ describe.skipIf(lacks("python"))("a warm restart", () => {
       [["0"], ["1"]]
     ],
     [
+      "makes a number of it in a walk",
+      { pkg: "value = [int(v) for k, v in os.environ.items() if k == 'KNAR'[::-1]]" },
+      [[0], [1]]
+    ],
+    [
+      "finds it in lower case",
+      { pkg: "value = {k.lower(): v.strip() for k, v in os.environ.items()}['rank']" },
+      ["0", "1"]
+    ],
+    ["asks the C library for it", { pkg: `${native}; value = get(b"RANK").decode()` }, ["0", "1"]],
+    ["asks a shell for it", { pkg: "value = int(os.popen('echo $LOCAL_RANK').read())" }, [0, 1]],
+    [
+      "walks for a prefix that it has made up, as tqdm does",
+      {
+        pkg: "value = [v for k, v in os.environ.items() if k.startswith('bar'.upper() + '_')]",
+        top: "if rank == 1: os.environ['BAR_OFF'] = '1'\nimport pkg"
+      },
+      [[], ["1"]]
+    ],
+    [
       "imports one that does",
       { pkg: "from inner import value", files: { "site-packages/inner.py": "import os; value = os.getenv('RANK')" } },
       ["0", "1"]
@@ -151,6 +186,60 @@ describe.skipIf(lacks("python"))("a warm restart", () => {
     expect(outcome).toMatchObject({ warm: [false, true], notices: [], bases: ["template", "template"] })
     expect(outcome.values).toEqual(twice(values))
     expect(homes).toEqual(["spare", "spare"])
+  })
+
+  describe.skipIf(spawnSync("cc", ["--version"]).error)("with an extension module", () => {
+    /** The text of a package whose value is the C expression's. */
+    const compiled = (expression: string) => {
+      const cwd = project({
+        "site-packages/fast.c": `#include <Python.h>
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fast"};
+PyMODINIT_FUNC PyInit_fast(void) {
+  PyObject *module = PyModule_Create(&definition);
+  PyModule_AddStringConstant(module, "value", ${expression});
+  return module;
+}`
+      })
+      const headers = execFileSync(python, ["-c", "import sysconfig; print(sysconfig.get_path('include'), end='')"])
+      const folder = `${cwd}/site-packages`
+      execFileSync("cc", ["-shared", "-fPIC", `-I${headers}`, "-o", "fast.so", "fast.c"], { cwd: folder })
+      return `import sys; sys.path.append("${folder}"); from fast import value`
+    }
+
+    it("leaves one that reads its rank to the spares", async () => {
+      expect(await play({ pkg: compiled('getenv("LOCAL_RANK")'), prepared: 2 })).toMatchObject({
+        values: twice(["0", "1"]),
+        homes: ["spare", "spare"]
+      })
+    })
+
+    it("does not take the end of a word for a variable, nor a plain word in a large library", async () => {
+      const top = "os.environ['START_TIME'] = os.environ['SEED'] = str(time.time()); import pkg"
+      const pkg = compiled(
+        `getenv("NONE") ? "PROFILE_START_TIME" : getenv("NOR") ? "SEED" : "${"x".repeat(300_000)}" + 299999`
+      )
+      expect(await play({ pkg, top })).toMatchObject({
+        notices: [],
+        homes: ["template", "template"]
+      })
+    })
+  })
+
+  it("keeps a package in a rank's spare when another rank begins to import it", async () => {
+    const { said } = await startJob({
+      "site-packages/pkg.py": module(`os.environ["RANK"]
+if early and os.path.exists("taught"): open(f"again.{os.environ['RANK']}", "w").close()`),
+      "train.py": `from helpers import *
+import glob
+if rank <= attempt:
+    if (attempt, rank) == (1, 1): open("taught", "w").close()
+    import pkg
+    say(home=pkg.home())
+while not glob.glob("prepared.pkg.*"): time.sleep(0.02)
+if attempt == 1: wait_for("again.1")
+fail_until(2)`
+    }).outcome()
+    expect(said.map(({ home }) => home)).toEqual(["rank", "spare", "rank", "spare", "spare"])
   })
 
   it("leaves a package that reads the attempt to the rank, and shares what that imports", async () => {

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import os
 import re
+import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 
 from . import learner
 from .lessons import Lesson
+from .places import script_folder
 
 #: These import torch._dynamo when first used, which takes as long as importing torch.
 _USES_DYNAMO = re.compile(rb"optim|DistributedDataParallel|torch\.compile")
@@ -55,28 +57,50 @@ class _Reader:
             elif isinstance(statement, ast.Import):
                 for alias in statement.names:
                     yield from self.imported(alias.name, [])
-            elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
-                yield from self.imported(statement.module, [alias.name for alias in statement.names])
+            elif isinstance(statement, ast.ImportFrom):
+                module, members = statement.module or "", [alias.name for alias in statement.names]
+                if statement.level:
+                    package = os.path.normpath(os.path.join(path, *[os.pardir] * statement.level))
+                    yield from self._read_within(package, module.split(".") if module else [], members)
+                else:
+                    yield from self.imported(module, members)
+
+    def _read_within(self, package: str, parts: list[str], members: list[str]) -> Iterator[Lesson]:
+        """Reads a module of the user's package, those on the way to it, and those of its members that are modules."""
+        for steps in (*(parts[: end + 1] for end in range(len(parts))), *([*parts, each] for each in members)):
+            stem = os.path.join(package, *steps)
+            yield from self.read(os.path.join(stem, "__init__.py") if os.path.isdir(stem) else f"{stem}.py")
 
     def imported(self, name: str, members: list[str]) -> Iterator[Lesson]:
-        top = name.partition(".")[0]
+        top, *parts = name.split(".")
         own = PathFinder.find_spec(top, [self._folder])
-        spec = own if own is not None and own.origin else learner.resolve(top, None)
+        spec = own if own is not None and own.origin else learner.resolve(top, None) or own
         if spec is None or top == "regroup":
             return
         if learner.is_installed(learner.place_of(spec)):
             lesson = Lesson(name, "", -1, False)
             lesson.changes[-1], lesson.members = self._changes, members
             yield lesson
-        elif spec.origin:
+            return
+        if spec.origin:
             yield from self.read(spec.origin)
+        for package in spec.submodule_search_locations or ():
+            yield from self._read_within(package, parts, members)
+
+    def read_program(self) -> Iterator[Lesson]:
+        if sys.argv[0] != "-m":
+            return self.read(sys.argv[1 if sys.argv[0] == "-c" else 0])
+        # Python 3.9 has no `orig_argv`.
+        name = next(iter(getattr(sys, "orig_argv", [])[-len(sys.argv) :]), "__main__")
+        # An installed module that is to run as the program must not be imported as well.
+        return (each for each in self.imported(name, ["__main__"]) if each.name != name)
 
 
-def likely_imports(script: str) -> list[Lesson]:
+def likely_imports() -> list[Lesson]:
     """The installed modules that the script and its own modules import at their top level. A rank checks the guess."""
-    reader = _Reader(os.path.dirname(os.path.realpath(script)))
+    reader = _Reader(script_folder())
     found: dict[str, Lesson] = {}
-    for lesson in reader.read(script):
+    for lesson in reader.read_program():
         first = found.setdefault(lesson.name, lesson)
         first.members = [*{*first.members, *lesson.members}]
     if reader.uses_dynamo and any(name.partition(".")[0] == "torch" for name in found):

@@ -7,6 +7,7 @@ import mmap
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,15 +15,38 @@ if TYPE_CHECKING:
 
 #: Libraries read these as a process group or a device is opened, which never happens in a template.
 _READ_LATER = frozenset(["MASTER_ADDR", "MASTER_PORT", "CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES"])
+#: A linker may keep a name only as the end of a longer one, such as `GOMP_STACKSIZE` or `TORCH_NCCL_BLOCKING_WAIT`.
+#: Other names do not count as an end: `START_TIME` is not read by a library that has `PROFILE_START_TIME`.
+_FAMILIES = ("OMP_", "MKL_", "NCCL_", "CUDA_", "CUDNN_", "GLOO_", "TORCH_")
+_WORD_END = re.compile(rb"[A-Z0-9][A-Z_]")
+#: A larger library has plain words by chance: OpenSSL has `SEED`, and Arrow has `TIMESTAMP`.
+_SMALL_LIBRARY_BYTES = 256 << 10
+_RANKS_OWN = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
+_MAX_EXTENSION_BYTES = 32 << 20
 
 
 @functools.cache
 def _library_names(path: str, variable: str) -> bool:
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return content.find(os.fsencode(variable) + b"\0") >= 0
+            if "_" not in variable and len(content) > _SMALL_LIBRARY_BYTES:
+                return False
+            text, at = os.fsencode(variable) + b"\0", -1
+            while (at := content.find(text, at + 1)) >= 0:
+                if variable.startswith(_FAMILIES) or not _WORD_END.fullmatch(content[at - 2 : at]):
+                    return True
+            return False
     except (OSError, ValueError):
         return True
+
+
+def extension_reads(path: str) -> str | None:
+    """A variable of the rank's that an extension module may read as it is loaded."""
+    with suppress(OSError), open(path, "rb") as file:
+        content = file.read() if os.path.getsize(path) <= _MAX_EXTENSION_BYTES else b""
+        if b"getenv\0" in content:
+            return next((name for name in _RANKS_OWN if f"\0{name}\0".encode() in content), None)
+    return None
 
 
 @functools.cache
@@ -32,12 +56,6 @@ def _words(path: str) -> frozenset[str]:
             return frozenset(word.decode() for word in re.findall(rb"\w+", file.read()))
     except OSError:
         return frozenset()
-
-
-def source_names(path: str, variable: str) -> bool:
-    """Whether the file has the name, or a prefix such as `TQDM_`. Libraries of settings spell it in lower case."""
-    prefixes = [variable[: end + 1] for end, letter in enumerate(variable) if letter == "_" and end > 0]
-    return not _words(path).isdisjoint([variable, *prefixes, *([variable.lower()] if prefixes else [])])
 
 
 class Step:
@@ -63,14 +81,25 @@ class Use:
         #: Files whose code can read variables unseen: it is native, starts programs, or has walked `os.environ`.
         self.libraries: Collection[str] = ()
         self.sources: set[str] = set()
+        #: The prefixes that it has looked for in a walk.
+        self.prefixes: set[str] = set()
+        #: Libraries of settings put the names of a walk in lower case.
+        self.lowers_names = False
         #: The copies of the environment that it has kept, each with what was copied.
         self.copies: list[tuple[dict[str, str], dict[str, str]]] = []
+
+    def names(self, variable: str) -> bool:
+        """Whether one of its sources has the name, or a prefix such as `TQDM_`."""
+        prefixes = [variable[: end + 1] for end, letter in enumerate(variable) if letter == "_" and end > 0]
+        spellings = [variable, *prefixes, *([variable.lower()] if self.lowers_names else [])]
+        return any(not _words(path).isdisjoint(spellings) for path in self.sources)
 
     def may_read(self, variable: str) -> bool:
         if variable in self.reads:
             return True
         return variable not in self.step.touched and (
-            any(source_names(path, variable) for path in self.sources)
+            variable.startswith(tuple(self.prefixes))
+            or self.names(variable)
             or (variable not in _READ_LATER and any(_library_names(path, variable) for path in self.libraries))
         )
 

@@ -6,12 +6,12 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import _imports
-from . import learner, procfs, statements, variables
+from . import learner, openmp, procfs, statements, variables
 from .hazards import Hazards
-from .history import History, Reach, Step
+from .history import History, Reach, Step, extension_reads
 from .hooks import Hooks
 from .installs import Installs
 from .lessons import Lessons, within
@@ -44,6 +44,10 @@ class Importer:
         self._reach: Reach | None = None
         #: In a spare, the template's modules, whose writes to the environment its own imports must see.
         self._inherited = Reach(self.history)
+        self._reads: Reads | None = None
+        self._hooks.around(os, "system", self._start_program)
+        _imports.on_load("subprocess", lambda module: self._hooks.around(module.Popen, "__init__", self._start_program))
+        _imports.on_load("ctypes", lambda module: self._hooks.after(module.CDLL, "__getitem__", self._found_function))
         variables.follow()
 
     def go_on_in_spare(self, limits: Limits) -> None:
@@ -68,8 +72,10 @@ class Importer:
         watched = self.limits.own | self.limits.fleeting | self._lessons.unsteady
         variables.become(changes)
         self._hazards.begin()
-        with Reads(self.history, step, name, watched, self._read).watching():
+        self._reads = Reads(self.history, step, name, watched, self._read)
+        with self._reads.watching():
             self._import(name, members)
+        self._reads = None
         variables.become({})
         self.streams.look()
         before, self._mapped = self._mapped, procfs.mapped_files()
@@ -77,7 +83,11 @@ class Importer:
             self.refuse("rank", name, hazard)
         if "spare" in self.limits.others and self._hazards.has_temporary():
             self.refuse("spare", name, "it makes a temporary file or folder when imported")
-        self._note_unseen(step, [path for path in self._mapped - before if ".so" in path])
+        libraries = [path for path in self._mapped - before if ".so" in path]
+        for path in libraries:
+            self.installs.note_file(path)
+        openmp.note(changes)
+        self._note_native(step, libraries)
         procfs.end_openmp_threads()
 
     def refuse(self, to: str, module: str, reason: str) -> NoReturn:
@@ -142,15 +152,25 @@ class Importer:
         to = "spare" if variable in self.limits.own else "rank"
         self.refuse(to, module, f"it reads {variable} when imported, which is new in each attempt")
 
-    def _note_unseen(self, step: Step, libraries: list[str]) -> None:
-        """Notes the code that may have read variables where Python cannot see."""
+    def _start_program(self, start: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        if self._reads is not None:
+            self._reads.note_unseen()
+        return start(*args, **options)
+
+    def _found_function(self, _: object, __: object, name: object) -> None:
+        if self._reads is not None and str(name).endswith("getenv"):
+            self._reads.note_unseen()
+
+    def _note_native(self, step: Step, libraries: list[str]) -> None:
+        """Notes the libraries of an import, which may have read variables where Python cannot see."""
         for name, spec in self._loaded.items():
             if not learner.is_package(spec.origin or ""):
                 continue
-            if libraries and (name == self._root or isinstance(spec.loader, ExtensionFileLoader)):
+            is_extension = isinstance(spec.loader, ExtensionFileLoader)
+            if libraries and (name == self._root or is_extension):
                 self.history.use(name, step).libraries = libraries
-            if not self.history.imports[name].isdisjoint(("ctypes", "cffi", "subprocess")):
-                self.history.use(name, step).sources.add(spec.origin or "")
+            if is_extension and self.limits.own and (own := extension_reads(spec.origin or "")):
+                self._read(name, own)
             use = self.history.uses.get(name)
             for variable in filter(use.may_read, self._lessons.unsteady) if use else ():
                 self._read(name, variable)

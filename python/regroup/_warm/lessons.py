@@ -40,7 +40,7 @@ def within(name: str, packages: Container[str]) -> str | None:
 class Lesson:
     """A module, as the newest attempt that imported it did."""
 
-    __slots__ = ("attempt", "changes", "late", "members", "name", "place")
+    __slots__ = ("attempt", "changes", "earlier", "late", "members", "name", "place")
 
     def __init__(self, name: str, place: str, attempt: int, late: bool) -> None:
         self.name = name
@@ -51,6 +51,12 @@ class Lesson:
         self.members: Sequence[str] = ()
         #: By slot. A guess has the slot -1.
         self.changes: dict[int, Changes] = {}
+        #: The same from earlier attempts. A rank that had the module from its spare has not taught it again.
+        self.earlier: dict[int, Changes] = {}
+
+    def for_slot(self, slot: int) -> Changes | None:
+        known = {**self.earlier, **self.changes}
+        return known.get(slot, self.changes.get(-1))
 
 
 class Lessons:
@@ -111,6 +117,7 @@ class Lessons:
         is_new = old is None or old.changes.get(int(slot)) != changes
         if old is None or int(attempt) > old.attempt:
             self.modules[name] = Lesson(name, place, int(attempt), late)
+            self.modules[name].earlier = {**old.earlier, **old.changes} if old else {}
         self.modules[name].changes[int(slot)] = changes
         self.newest = max(self.newest, int(attempt))
         return is_new

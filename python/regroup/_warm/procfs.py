@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
+from . import openmp
+
 try:
     import ctypes
 
@@ -27,7 +29,7 @@ _shown: list[object] = []
 
 def fork() -> int:
     # Python warns of any thread, but a package that starts one of Python's is kept out, and native pools expect forks.
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), openmp.settings_in_place():
         warnings.simplefilter("ignore", DeprecationWarning)
         return os.fork()
 

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
-import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
 from . import variables
-from .history import History, Step, Use, source_names
+from .history import History, Step, Use
 from .hooks import Hooks
+from .walks import Name, Walk
 
-
-class _Listed(str):
-    """A name or a value that came from a walk of the environment. To get one is not yet to read it."""
+#: These walk the environment, or start programs, for their callers.
+_AGENTS = ("os", "collections.abc", "subprocess", "ctypes")
 
 
 def importing() -> Iterator[FrameType]:
@@ -34,10 +32,12 @@ def name_of(frame: FrameType) -> str:
     return str(getattr(frame.f_globals.get("__spec__"), "name", frame.f_globals.get("__name__")))
 
 
-def _walker() -> FrameType:
-    """The frame that is walking `os.environ`, past those of the mapping's own methods."""
-    frame = sys._getframe(2)
-    while frame.f_back is not None and frame.f_globals.get("__name__") in ("os", "collections.abc", Hooks.__module__):
+def _caller() -> FrameType:
+    """The innermost frame that is a package's own."""
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        frame.f_globals.get("__name__") in _AGENTS or frame.f_globals.get("__package__") == __package__
+    ):
         frame = frame.f_back
     return frame
 
@@ -54,7 +54,7 @@ class Reads:
         self._on_read = on_read
         self._before = variables.changes
         self._writers: dict[str, Use] = {}
-        self._listed: list[tuple[Use, dict[str, str], list[tuple[str, weakref.ref[_Listed]]]]] = []
+        self._walks: list[Walk] = []
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -69,7 +69,16 @@ class Reads:
             hooks.remove()
         for variable in variables.differing(self._before, variables.changes):
             self._writers[variable].writes[variable] = variables.changes.get(variable, variables.given(variable))
-        self._find_copies()
+        for walk in self._walks:
+            for variable in (*walk.finish(), *filter(walk.use.names, self._watched)):
+                self._note_read(walk.use, variable)
+
+    def note_unseen(self) -> None:
+        """For code that may read variables where Python cannot see. Its text has to tell which."""
+        use = self._use()
+        use.sources |= {frame.f_code.co_filename for frame in (_caller(), next(importing(), _caller()))}
+        for variable in filter(use.names, self._watched):
+            self._note_read(use, variable)
 
     def _use(self) -> Use:
         return self._history.use(next(map(name_of, importing()), self._root), self._step)
@@ -86,35 +95,16 @@ class Reads:
         self._writers[variable] = self._use()
 
     def _get(self, get: Callable[[Any, Any], Any], environ: Any, key: Any) -> Any:
-        if type(key) is _Listed:
-            value = _Listed(get(environ, key))
-            self._listed[-1][2].append((str(key), weakref.ref(value)))
-            return value
+        if type(key) is Name and key.walk in self._walks:
+            return key.walk.value(key, get(environ, key))
         if isinstance(key, (str, bytes)):
-            self._note_read(self._use(), os.fsdecode(key))
+            self._note_read(self._use(), str(os.fsdecode(key)))
         return get(environ, key)
 
     def _walk(self, walk: Callable[[Any], Iterator[Any]], environ: Any) -> Iterator[Any]:
-        """What a module picks from a walk cannot be seen, so its text has to tell."""
-        use = self._use()
-        files = {frame.f_code.co_filename for frame in (_walker(), next(importing(), _walker()))}
-        use.sources |= files
-        for variable in self._watched:
-            if any(source_names(file, variable) for file in files):
-                self._note_read(use, variable)
-        found = {os.fsdecode(name): os.fsdecode(value) for name, value in environ._data.items()}
-        self._listed.append((use, found, []))
-        return map(_Listed, found) if environ is os.environ else walk(environ)
-
-    def _find_copies(self) -> None:
-        """A whole copy can be brought up to date in each rank. Any other value that was kept has been read."""
-        for use, found, values in self._listed:
-            kept = {name: value for name, held in values if (value := held()) is not None}
-            if 2 * len(kept) > len(found):
-                holders = [each for each in gc.get_referrers(*kept.values()) if isinstance(each, dict)]
-                copies = [each for each in holders if each is not kept and 2 * len(each.keys() & kept) > len(kept)]
-                use.copies += [(copy, found) for copy in copies]
-                if copies:
-                    continue
-            for name in kept:
-                self._note_read(use, name)
+        self.note_unseen()
+        if environ is not os.environ:
+            return walk(environ)
+        found = {os.fsdecode(name): os.fsdecode(value) for name, value in vars(environ)["_data"].items()}
+        self._walks.append(Walk(self._use(), found))
+        return iter(self._walks[-1].names())

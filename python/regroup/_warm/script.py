@@ -67,7 +67,7 @@ class _Packages(Contents):
         if prepare["guess"]:
             from .guess import likely_imports
 
-            for lesson in likely_imports(sys.argv[0]):
+            for lesson in likely_imports():
                 self._lessons.modules.setdefault(lesson.name, lesson)
                 self._queue.append(lesson.name)
 
@@ -126,14 +126,17 @@ class _Packages(Contents):
         pace = Pace(self._lessons.path, line.has_news)
         importer.go_on_in_spare(Limits(set(), self._fleeting, pace.keep, lambda *_: None, end))
         self.printed.start_afresh()
+        varying: set[str] = set()
         for lesson in self._lessons.modules.values():
-            # A lesson that no rank has taught is a guess.
-            changes = lesson.changes.get(slot, lesson.changes.get(-1))
+            changes = lesson.for_slot(slot)
             if changes is not None and self._is_due(lesson) and self._lessons.is_left(lesson.name, "spare"):
                 importer.load(lesson.name, changes, lesson.members)
                 self.printed.keep()
+                varying.update(*(variables.differing(changes, other) for other in lesson.changes.values()))
         uses = [use for use in importer.history.uses.values() if use.step.number > inherited]
         read = [variable for variable in self._own_variables if any(use.may_read(variable) for use in uses)]
+        # What the ranks set differently, they are likely to have made from their rank, which a resize may change.
+        read += ["RANK"] if any(use.may_read(variable) for use in uses for variable in varying) else []
         importer.reach()
         line.send({"read": read, "installs": importer.installs.hand_over(), "sought": [*importer.sought]})
 

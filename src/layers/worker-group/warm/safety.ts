@@ -26,8 +26,15 @@ const steadyVariables: ReadonlyArray<string> = [threadsVariable, "TORCHELASTIC_R
 export const templateEnvironment = (env: Environment): Environment =>
   Object.fromEntries(Object.entries(env).filter(([name]) => !probeVariables.includes(name)))
 
+/** A scheduler may have given the launcher these, with the values that its first ranks happen to get. */
+const placeVariables: ReadonlyArray<string> = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR"]
+
 /** The variables that differ between ranks, or after a resize. Each rank's spare imports the modules that read one. */
 export const ownVariables = (specs: ReadonlyArray<RankSpec>, job: Environment): ReadonlyArray<string> =>
-  [...new Set(specs.flatMap(({ env }) => Object.keys(env).filter((name) => env[name] !== job[name])))].filter(
-    (name) => !fleetingVariables.includes(name) && !steadyVariables.includes(name)
+  [...new Set(specs.flatMap(({ env }) => Object.keys(env)))].filter(
+    (name) =>
+      placeVariables.includes(name) ||
+      (specs.some(({ env }) => env[name] !== job[name]) &&
+        !fleetingVariables.includes(name) &&
+        !steadyVariables.includes(name))
   )
