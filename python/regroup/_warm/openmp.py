@@ -1,4 +1,4 @@
-"""LLVM's and Intel's OpenMP read their variables anew in a fork, which must find them as they were at the first."""
+"""LLVM's and Intel's OpenMP read their variables anew in a fork, which must find them as it first did."""
 
 from __future__ import annotations
 
@@ -21,9 +21,8 @@ def note(changes: Changes) -> None:
     global _settings, _has_started
     if not _has_started:
         _settings = {name: value for name, value in changes.items() if name.startswith(("OMP_", "GOMP_", "KMP_"))}
-        # It starts at its first use, which may be later than its loading, and then makes this file if it can.
-        marker = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
-        _has_started = "torch" in sys.modules or os.path.exists(marker)
+        # NumPy may load it, but it first reads them when it is used, as the import of torch does.
+        _has_started = "torch" in sys.modules
 
 
 @contextmanager
