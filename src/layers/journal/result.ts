@@ -168,6 +168,10 @@ export class ResultBuilder {
       case "RankStarted":
         if (known?.warm === false && entry.warm) this.put({ ...known, warm: true })
         break
+      case "Notice":
+        // These ranks were forked, found a module stale, and have started again as new interpreters.
+        if (known?.warm && entry.topic === "warm" && entry.ranks !== undefined) this.put({ ...known, warm: false })
+        break
       case "RankFailed": {
         const { host, rank, summary } = entry
         const reporters = known?.reporters ?? []
