@@ -6,10 +6,14 @@ Slurm to every process, and a rank whose loader has died cannot reach its save.
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import gc
 import os
 import sys
+import time
 
+from . import _exit_status
 from ._imports import on_load
+from ._stacks import frames_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +23,9 @@ SIGNAL_HANDLING = "torch.utils.data._utils.signal_handling"
 
 #: Newer versions of torch give their workers this name. The supervisor knows them by it.
 _NAME = "pt_data_worker"
+#: Seconds that a loader's workers have to finish their batches, where an exception ends the loop. torch gives each 5.
+_LAST_BATCH = 0.2
+_GENERATOR = 0x20
 
 
 def shield_loaders() -> None:
@@ -38,6 +45,7 @@ def _shield(handling: Any) -> None:
 
     handling._set_worker_signal_handlers = set_and_shield
     on_load("multiprocessing.popen_fork", lambda module: _terminate_by_kill(module.Popen, handling))
+    on_load("multiprocessing.popen_fork", lambda module: _shorten_joins(module.Popen))
     try:
         sys.modules["threading"]._register_atexit(_skip_joins)
     except (KeyError, AttributeError, RuntimeError):
@@ -99,6 +107,36 @@ def _terminate_by_kill(popen: Any, handling: Any) -> None:
             process.kill()
 
     popen.terminate = terminate_or_kill
+
+
+def _shorten_joins(popen: Any) -> None:
+    """An exception frees the iterator of its loop, and is not heard of until that has joined its workers."""
+    wait = popen.wait
+    hurry_until = 0.0
+
+    def wait_unless_failing(process: Any, timeout: float | None = None) -> Any:
+        nonlocal hurry_until
+        joiner = sys._getframe(1).f_back
+        if timeout is None or joiner is None or joiner.f_code.co_name != "_shutdown_workers":
+            return wait(process, timeout)
+        if time.monotonic() < hurry_until:
+            return wait(process, 0)
+        status = wait(process, min(timeout, _LAST_BATCH))
+        if status is not None or not _is_failing():
+            return wait(process, max(timeout - _LAST_BATCH, 0))
+        hurry_until = time.monotonic() + _LAST_BATCH
+        return None
+
+    popen.wait = wait_unless_failing
+
+
+def _is_failing() -> bool:
+    """A finalizer is not shown the exception that is under way, but its traceback holds a frame of the stack."""
+    if _exit_status.failure is not None:
+        return True
+    # `break` ends a generator with an exception too.
+    frames = [frame for frame in frames_of(sys._getframe(1)) if not frame.f_code.co_flags & _GENERATOR]
+    return any(type(each).__name__ == "traceback" for each in gc.get_referrers(*frames))
 
 
 def _skip_joins() -> None:

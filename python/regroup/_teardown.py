@@ -9,8 +9,9 @@ import atexit
 import gc
 import os
 import sys
+from posix import _exit
 
-from . import _probe, _stacks
+from . import _exit_status, _probe, _stacks
 from ._frames import classify
 from ._imports import on_load
 from ._loader import SIGNAL_HANDLING
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 
     Place = list[tuple[object, int]]
 
+#: These are no streams, and are whole only once they are closed.
+_ARCHIVES = (("zipfile", "ZipFile"), ("shelve", "Shelf"))
+
 _followed: Link | None = None
 
 
@@ -37,8 +41,9 @@ def start(is_inert: Callable[[object], bool]) -> None:
         # It frees the ranks' shared memory once they are gone, so a SIGKILL for their group must not reach it.
         os.setpgid(0, 0)
     else:
-        # A wrapper's child becomes the rank when it loads torch.
-        on_load(SIGNAL_HANDLING, lambda _: _follow(activity))
+        # A wrapper's child becomes the rank when it loads torch, or calls the API.
+        for name in (SIGNAL_HANDLING, "regroup._api", "regroup._checkpoint", "regroup._stop"):
+            on_load(name, lambda _: _follow(activity))
 
 
 def _is_resource_tracker() -> bool:
@@ -71,6 +76,25 @@ def _waits_for_work(frame: FrameType) -> bool:
     return frame.f_code.co_filename.endswith(("/threading.py", "/selectors.py", "/futures/thread.py"))
 
 
+def _waits_for_batch(frame: FrameType) -> bool:
+    """A handler that has interrupted such a wait has torch's frames beneath its own, and is not waiting."""
+    waits = ("/threading.py", "/selectors.py", "/queue.py", "/queues.py", "/multiprocessing/connection.py")
+    callers = (each.f_code.co_filename for each in _stacks.frames_of(frame))
+    return next((path for path in callers if not path.endswith(waits)), "").endswith("/utils/data/dataloader.py")
+
+
+def _is_joining_in_vain(main: FrameType, others: dict[int, FrameType]) -> bool:
+    """Whether the script is over, and Python waits for threads that wait without limit, while no thread works."""
+    outermost = _stacks.frames_of(main)[-1].f_code
+    if outermost.co_name != "_shutdown" or not all(map(_waits_for_work, (main, *others.values()))):
+        return False
+    threads = sys.modules["threading"]._active.copy()
+    awaited = [frame for ident, frame in others.items() if ident in threads and not threads[ident].daemon]
+    return bool(awaited) and all(
+        each.f_code.co_name == "wait" and each.f_locals.get("timeout", 0) is None for each in awaited
+    )
+
+
 class _Activity:
     """Compares the threads' places with those of the first look, which comes just before the signal."""
 
@@ -82,8 +106,11 @@ class _Activity:
 
     def look(self) -> dict[str, object]:
         handler = _signal.getsignal(_signal.SIGTERM)
-        kind = "inert" if self._is_inert(handler) else "python" if callable(handler) else "native"
-        return {"handler": kind, "state": self._state()}
+        # An event loop is back in the same call whenever its handler awaits something.
+        visible = callable(handler) and getattr(handler, "__module__", None) != "asyncio.unix_events"
+        kind = "inert" if self._is_inert(handler) else "python" if visible else "native"
+        state = self._state()
+        return {"handler": kind, "state": state, "moved": self._last != (self._first or {}).get(self._main)}
 
     def _state(self) -> str:
         frames = _stacks.current_frames()
@@ -97,12 +124,20 @@ class _Activity:
             return "working"
         if any(thread in moved and not _waits_for_work(frame) for thread, frame in frames.items()):
             return "working"
+        if _is_joining_in_vain(main, frames):
+            return "joining"
         kind = classify(main)[0]
-        if kind in ("call", "meeting", "handle") or (kind == "idle" and _is_in(main, "/utils/data/dataloader.py")):
+        if kind in ("call", "meeting", "handle"):
             return "waiting"
+        if kind == "idle" and _waits_for_batch(main):
+            return "loading"
         if self._main not in moved:
             return "unmoved"
         return "paused" if kind != "idle" and last == self._last else "working"
+
+
+def _subclasses(kind: type) -> list[type]:
+    return [kind, *(each for child in type.__subclasses__(kind) for each in _subclasses(child))]
 
 
 class _LastExitHandler:
@@ -111,22 +146,35 @@ class _LastExitHandler:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._files: list[Any] | None = None
+        self._status: int | None = None
 
     def run(self) -> None:
-        if not self._link.closed and (self._link.ended is not None or hasattr(sys, "last_value")):
-            self._files = [each for each in gc.get_objects() if issubclass(type(each), _io._IOBase)]
+        if self._link.closed:
+            return
+        # Nobody knows of this failure until the process has ended.
+        self._status = _exit_status.failure if self._link.ended is None else None
+        if self._status is not None or self._link.ended is not None or hasattr(sys, "last_value"):
+            archives = (getattr(sys.modules.get(module), name, None) for module, name in _ARCHIVES)
+            kinds = (_io._IOBase, *filter(None, archives))
+            # `isinstance` would run the code of proxies, and of abstract classes.
+            wanted = {id(each) for kind in kinds for each in _subclasses(kind)}
+            self._files = [each for each in gc.get_objects() if id(type(each)) in wanted]
 
     def __del__(self) -> None:
         if self._files is None:
             return
         # The rest of Python's shutdown would do this, after seconds of freeing objects, and may be cut short.
-        compressed = [file for file in self._files if type(file).__module__ in ("gzip", "bz2", "lzma")]
-        for action, files in (("flush", self._files), ("close", compressed), ("flush", self._files)):
+        streams = [file for file in self._files if isinstance(file, _io._IOBase)]
+        packed = [file for file in streams if type(file).__module__ in ("gzip", "bz2", "lzma")]
+        archives = [file for file in self._files if not isinstance(file, _io._IOBase)]
+        for action, files in (("flush", streams), ("close", archives + packed), ("flush", streams)):
             for file in files:
                 try:
-                    if file.writable():
+                    if action == "close" or file.writable():
                         getattr(file, action)()
                 except Exception:
                     pass
         self._link.send("Finalizing")
         self._link.flush(2)
+        if self._status is not None:
+            _exit(self._status)

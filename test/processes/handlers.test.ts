@@ -54,6 +54,88 @@ time.sleep(3600)`
     expect(saves.filter((name) => existsSync(join(cwd, name)))).toEqual(saves)
   })
 
+  it("a handler runs to its end though it awaits, has interrupted a loader, or cannot begin until a peer has saved", async () => {
+    const { cwd } = await run(
+      5,
+      `
+import asyncio, dis, fcntl
+def handle(action): signal.signal(signal.SIGTERM, lambda *_: (action(), os._exit(0)))
+if rank == 0:
+    for other in [*range(1, 5)] * 3:
+        time.sleep(0.01)
+        while not is_asleep(other): time.sleep(0.02)
+    os.kill(os.getpid(), signal.SIGKILL)
+lock, wait = open("lock", "w"), fcntl.flock
+if rank == 1:
+    handle(lambda: save("over a loader"))
+    wait(lock, fcntl.LOCK_EX)
+    ready()
+    exec(compile("time.sleep(3600)", "torch/utils/data/dataloader.py", "exec"))
+if rank in (2, 3):
+    # As in a collective, which rank 1's end breaks for rank 2, and nothing for rank 3.
+    handle(lambda: open(f"released {rank}", "w"))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    while not is_asleep(1): time.sleep(0.02)
+    ready()
+    if rank == 3: wait = lambda *_, wait=time.sleep: wait(3600)
+    wait(lock, fcntl.LOCK_EX)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+async def serve():
+    stop = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    ready()
+    await stop.wait()
+    await asyncio.sleep(2.5)
+    open("awaiting", "w")
+asyncio.run(serve())`
+    )
+    const saves = ["over a loader", "released 2", "awaiting"]
+    expect(saves.filter((name) => existsSync(join(cwd, name)))).toEqual(saves)
+  })
+
+  it("a culprit is not awaited for a thread that nothing will wake", async () => {
+    const { stderr } = await run(1, `threading.Thread(target=threading.Event().wait).start()\nraise ValueError`)
+    expect(stderr).toMatch(/waiting for threads, (?!10 s)/)
+  })
+
+  it("a script on torch that ends by sys.exit keeps its status and files, and its objects are not freed", async () => {
+    const { cwd } = await run(
+      1,
+      `
+import zipfile
+sys.modules["torch"] = type(sys)("torch")
+attempt = int(os.environ["REGROUP_ATTEMPT"])
+class Marker:
+    def __del__(self, mkdir=os.mkdir, name=f"freed {attempt}"): mkdir(name)
+marker, archive = Marker(), zipfile.ZipFile(f"{attempt}.zip", "w")
+print(attempt and zipfile.is_zipfile(f"{attempt - 1}.zip"), file=open("whole", "a"))
+class Feeder:
+    def __init__(self):
+        self.done = threading.Event()
+        threading.Thread(target=self.done.wait).start()
+    def __del__(self): self.done.set()
+def leave():
+    feeder = Feeder()
+    sys.exit(7)
+def change_of_mind():
+    try: sys.exit(5)
+    except SystemExit: raise SystemExit(0)
+try:
+    raise ValueError
+except ValueError:
+    if attempt == 0: leave()
+    if attempt == 1: exit("a message")
+    change_of_mind()
+finally:
+    atexit.register(print, "at exit", file=open("whole", "a"))`,
+      "--max-restarts=2"
+    )
+    const { attempts } = readResult(join(cwd, "run"))
+    expect(attempts).toMatchObject([{ failure: { exitCode: 7 } }, { failure: { exitCode: 1 } }, { failure: null }])
+    expect([0, 1, 2].map((attempt) => existsSync(join(cwd, `freed ${attempt}`)))).toEqual([false, false, true])
+    expect(readFileSync(join(cwd, "whole"), "utf8")).toBe("0\nat exit\nTrue\nat exit\nTrue\nat exit\n")
+  })
+
   it("the culprit's exit handlers run and its files are flushed, but the freeing of its objects is not awaited", async () => {
     const { cwd, stderr } = await run(
       1,
@@ -120,3 +202,30 @@ if __name__ == "__main__":
     expect(stderr).not.toContain("DataLoader")
   })
 })
+
+it.skipIf(lacks("torch"))(
+  "a loader's slow batch is awaited after break, but not while an exception unwinds",
+  async () => {
+    const { stdout } = await run(
+      1,
+      `
+import torch
+torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 3600
+began = torch.multiprocessing.Semaphore(0)
+def batches(seconds):
+    yield 0
+    began.release()
+    time.sleep(seconds)
+    print("slept", seconds)
+class Slow(torch.utils.data.IterableDataset):
+    def __iter__(self): return batches(seconds)
+def bar(loader): yield from loader
+for seconds in (1, 3600):
+    for _ in bar(torch.utils.data.DataLoader(Slow(), num_workers=1)):
+        began.acquire()
+        if seconds == 1: break
+        raise ValueError`
+    )
+    expect(stdout).toBe("slept 1\n")
+  }
+)

@@ -69,7 +69,8 @@ class _Sigterm:
         def notify_later(signals: Any, *args: object) -> None:
             trainer = signals.trainer
             dist = sys.modules["torch"].distributed
-            if not (trainer.training and trainer.world_size > 1 and dist.is_available() and dist.is_initialized()):
+            fitting = trainer.state.fn == "fit"
+            if not (fitting and trainer.world_size > 1 and dist.is_available() and dist.is_initialized()):
                 notify(signals, *args)
             elif not self._pending and not signals.received_sigterm:
                 self._pending = True

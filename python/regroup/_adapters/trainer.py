@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 
 from .._imports import on_load
 from .reports import after, report
@@ -35,11 +36,12 @@ def _follow_steps(module: Any) -> None:
 class _SaveOnSigterm:
     """
     Each rank saves when a timer that the signal started runs out. Ranks that are then on either side of a collective
-    save at different steps, and break each other's save. So the first whose timer runs out names the step in the store.
+    save at different steps, and break each other's save. So the first whose time is up names the step in the store.
+    It does without the timer, whose thread would hold a rank that has lost its peers from exiting.
     """
 
     def __init__(self) -> None:
-        self._signalled = self._due = False
+        self._due_at: float | None = None
         self._saves = 0
 
     def patch(self, module: Any) -> None:
@@ -51,37 +53,32 @@ class _SaveOnSigterm:
         if handle.__module__ == __name__:
             return
 
-        def note_signal(*args: object) -> None:
-            self._signalled = True
-            handle(*args)
-
-        def enable_later(jit: object) -> None:
+        def note_signal(jit: Any, *args: object) -> None:
             if _store() is None:
-                enable(jit)
-            else:
-                self._due = self._signalled
+                handle(jit, *args)
+            elif self._due_at is None:
+                self._due_at = time.monotonic() + getattr(jit, "kill_wait", 0)
 
         def save_if_agreed(jit_callback: Any, args: object, state: Any, *more: object, **options: object) -> Any:
-            if self._signalled and self._is_agreed(state.global_step):
-                self._signalled = self._due = False
+            if self._due_at is not None and self._is_agreed(state.global_step, time.monotonic() >= self._due_at):
+                self._due_at = None
                 self._saves += 1
                 enable(jit_callback.jit_manager)
             return step_end(jit_callback, args, state, *more, **options)
 
-        manager._sigterm_handler, manager._enable_checkpoint = note_signal, enable_later
-        callback.on_step_end = save_if_agreed
+        manager._sigterm_handler, callback.on_step_end = note_signal, save_if_agreed
 
-    def _is_agreed(self, step: int) -> bool:
+    def _is_agreed(self, step: int, due: bool) -> bool:
         store, key = _store(), f"regroup/save-on-sigterm/{self._saves}"
         if store is None:
-            return False
+            return due
         try:
             agreed = store.add(key, 0)
-            if agreed == 0 and self._due:
+            if agreed == 0 and due:
                 # No rank can finish the next step before this one has joined it.
                 agreed = int(store.compare_set(key, "0", str(step + 1)))
         except (RuntimeError, ValueError):
-            return self._due
+            return due
         return bool(0 < agreed <= step)
 
 

@@ -1,6 +1,5 @@
 import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
-import * as Option from "effect/Option"
 import type { Failed } from "../../services/Attempt.js"
 import type { Links } from "./control.js"
 import type { Family } from "./family.js"
@@ -14,9 +13,13 @@ const millis = {
   /** For the answer that comes before the signal. It needs the GIL. */
   firstAnswer: 1000,
   betweenLooks: 50,
-  /** A blocked culprit goes first, since its end releases the others' collectives and lets their handlers run. */
+  /** A short step may yet end, or a thread look at the flag. A culprit has less, since the others wait for its end. */
   blockedCulprit: 1000,
   blockedCasualty: 1500,
+  /** A rank's end breaks the collectives that wait for it, and the handlers of those ranks then run. */
+  release: 400,
+  /** The same where that rank may be a blocked culprit on another machine. */
+  remoteRelease: 1500,
   /** One long computation may yet return, and the handler then runs. */
   computing: 3000,
   /** A small program ends by itself in this time. Freeing the modules of a framework takes seconds. */
@@ -30,6 +33,28 @@ interface Watched {
   readonly culprit: boolean
 }
 
+const ask = (links: Links, { rank }: Rank, python: PythonProcess) =>
+  Effect.suspend(() => {
+    python.answered.unsafeClose()
+    links.send([rank], { _tag: "ActivityRequest" })
+    return python.answered.await
+  })
+
+/** Succeeds if the rank has raised, and is then held only by threads that nothing will wake, as a full queue's. */
+export const untilJoining = Effect.fnUntraced(function* (links: Links, rank: Rank) {
+  const python = rank.raised ? rank.pythons.get(rank.leaving ?? 0) : undefined
+  if (python === undefined) return yield* Effect.never
+  for (
+    let held = 0;
+    held < millis.release;
+    held = python.activity?.state === "joining" ? held + millis.betweenLooks : 0
+  )
+    yield* Effect.zipRight(Effect.sleep(millis.betweenLooks), ask(links, rank, python))
+})
+
+const waitsForRanks = ({ activity, waits }: PythonProcess) =>
+  activity?.state === "waiting" || (waits && activity?.state !== "working")
+
 /**
  * Call it before the ranks are signalled. It kills those whose handler is known to be of no use. It gives the
  * effect that kills each other idle process, given the moment at which the culprits have had their time to exit.
@@ -38,7 +63,7 @@ export const watchIdlers = Effect.fnUntraced(function* (
   family: Family,
   ranks: ReadonlyArray<Rank>,
   links: Links,
-  { casualties }: Failed
+  { casualties, error }: Failed
 ) {
   const look = family.census()
   const all = ranks.flatMap((rank) =>
@@ -46,39 +71,41 @@ export const watchIdlers = Effect.fnUntraced(function* (
       .filter(([pid]) => links.pids(rank.rank).includes(pid))
       .map(([pid, python]): Watched => ({ pid, python, rank, culprit: !casualties.includes(rank.rank) }))
   )
-  let lastKillAt = 0
+  const isLocal = (number: number) => ranks.some(({ rank }) => rank === number)
+  const release = [...error.ranks, ...casualties].every(isLocal) ? millis.release : millis.remoteRelease
   // A worker may name any process in its `Hello`.
-  const kill = ({ pid }: Watched) =>
-    Effect.map(Clock.currentTimeMillis, (now) => {
-      if (look([pid]).length > 0 && signal(pid, "SIGKILL")) lastKillAt = now
-    })
-
-  const ask = ({ python, rank }: Watched) =>
-    Effect.suspend(() => {
-      python.answered.unsafeClose()
-      links.send([rank.rank], { _tag: "ActivityRequest" })
-      return python.answered.await
-    })
+  const kill = ({ pid }: Watched) => Effect.sync(() => void (look([pid]).length > 0 && signal(pid, "SIGKILL")))
 
   /** How long the process may stay as it is, or nothing if it works. */
-  const patienceFor = ({ culprit, pid, python: { activity, waits } }: Watched, seenBeforeSignal: boolean) => {
+  const patienceFor = ({ culprit, pid, python }: Watched, seenBeforeSignal: boolean) => {
     const blocked = culprit ? millis.blockedCulprit : millis.blockedCasualty
-    const state = activity?.state
-    if (state === "waiting" || (waits && state !== "working")) return blocked
-    if (state !== "unmoved" || !seenBeforeSignal) return undefined
-    return processInfo(pid)?.state === "R" ? millis.computing : blocked
+    if (waitsForRanks(python)) return python.activity?.moved ? blocked : millis.release
+    const state = python.activity?.state
+    if (state === "loading" || state === "joining") return blocked
+    if (state !== undefined && (state !== "unmoved" || !seenBeforeSignal)) return undefined
+    return /[RD]/.test(processInfo(pid)?.state ?? "") ? millis.computing : blocked
   }
+
+  /** Whether another rank's end may yet release this one. To wait for that is free, as the restart waits for it too. */
+  const mayBeReleased = (one: Watched) =>
+    ranks.some((other) => {
+      const pythons = all.filter(({ pid, rank }) => rank === other && processInfo(pid) !== undefined)
+      if (one.culprit || other === one.rank || (pythons.length === 0 && !processInfo(other.process.pid))) return false
+      if (!casualties.includes(other.rank)) return true
+      return waitsForRanks(one.python) && !pythons.some(({ python }) => waitsForRanks(python))
+    })
 
   /** A process that has answered once and then falls silent is busy with the GIL, as when it pickles its state. */
   const untilBlocked = Effect.fnUntraced(function* (one: Watched, seenBeforeSignal: boolean) {
-    if (Option.isNone(yield* Effect.timeoutOption(one.python.answered.await, millis.computing))) return
-    for (let since = yield* Clock.currentTimeMillis; ; ) {
+    let since = yield* Clock.currentTimeMillis
+    for (let releasedBy = one.culprit ? 0 : since + release; ; ) {
       yield* Effect.sleep(millis.betweenLooks)
-      yield* ask(one)
+      if (one.python.activity !== undefined) yield* ask(links, one.rank, one.python)
       const now = yield* Clock.currentTimeMillis
       const patience = patienceFor(one, seenBeforeSignal)
       if (patience === undefined) since = now
-      else if (now - Math.max(since, one.culprit ? 0 : lastKillAt) >= patience) return
+      else if (mayBeReleased(one)) releasedBy = now + release
+      else if (now - since >= patience && now >= releasedBy) return
     }
   })
 
@@ -91,7 +118,8 @@ export const watchIdlers = Effect.fnUntraced(function* (
   const catches = ({ pid, rank }: Watched) =>
     rank.trapping !== pid && hasSignal(processInfo(pid)?.caught ?? 0, "SIGTERM")
   const handling = all.filter(catches)
-  const firstLook = (one: Watched) => Effect.raceAll([ask(one), one.python.finalizing.await, one.rank.process.exit])
+  const firstLook = (one: Watched) =>
+    Effect.raceAll([ask(links, one.rank, one.python), one.python.finalizing.await, one.rank.process.exit])
   yield* Effect.timeoutOption(Effect.forEach(handling, firstLook, { concurrency: "unbounded" }), millis.firstAnswer)
   for (const one of handling) if (one.python.activity?.handler === "inert" && !one.python.raised) yield* kill(one)
   const watched = new Map(
@@ -105,7 +133,7 @@ export const watchIdlers = Effect.fnUntraced(function* (
     Effect.forEach(
       all,
       (one) => {
-        const blocked = Effect.zipRight(culpritsDone, watched.get(one) ?? Effect.never)
+        const blocked = Effect.zipRight(one.culprit ? culpritsDone : Effect.void, watched.get(one) ?? Effect.never)
         return Effect.zipRight(Effect.raceFirst(finalized(one), blocked), kill(one))
       },
       { concurrency: "unbounded", discard: true }

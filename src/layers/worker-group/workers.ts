@@ -14,7 +14,7 @@ import type { Control, Links } from "./control.js"
 import { rankFiles } from "./environment.js"
 import { gatherEvidence } from "./evidence.js"
 import type { Family } from "./family.js"
-import { watchIdlers } from "./idlers.js"
+import { untilJoining, watchIdlers } from "./idlers.js"
 import { inspect } from "./inspect.js"
 import type { Launcher, ProcessHost, RankProcess, RankSpec } from "./launcher.js"
 import type { ProcessOptions } from "./options.js"
@@ -106,9 +106,16 @@ const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
   const leaving = doomed.filter(({ leaving, rank }) => leaving && !casualties.has(rank) && signal(leaving, 0))
   const patience = Effect.gen(function* () {
     const most = leaving.some(({ raised }) => raised) ? exitMillis.raised : exitMillis.other
-    const millis = Math.min(most, Duration.toMillis(grace) / 2)
-    yield* Effect.sleep(millis)
-    const late = leaving.filter(({ exited, raised }) => raised && !exited).map(({ rank }) => rank)
+    const stuck = (rank: Rank) =>
+      Effect.raceFirst(links === undefined ? Effect.never : untilJoining(links, rank), rank.process.exit)
+    const [waited] = yield* Effect.forEach(leaving, stuck, { concurrency: "unbounded" }).pipe(
+      Effect.timeoutOption(Math.min(most, Duration.toMillis(grace) / 2)),
+      Effect.timed
+    )
+    const millis = Math.round(Duration.toMillis(waited) / 100) * 100
+    const late = leaving
+      .filter(({ exited, process, raised }) => raised && !exited && signal(process.pid, 0))
+      .map(({ rank }) => rank)
     if (late.length === 0) return
     const state = `${ranksThat(late, "was", "were")} still in exit handlers, or waiting for threads`
     yield* job.warn("teardown", `${state}, ${formatDuration(millis)} after the exception, and must now stop`)

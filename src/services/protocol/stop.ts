@@ -36,10 +36,13 @@ export const Activity = Schema.TaggedStruct("Activity", {
   /** SIGTERM's handler. Stacks show nothing of a `native` one. `inert` is a framework's own, with nothing to save. */
   handler: Schema.Literal("python", "native", "inert"),
   /**
-   * `waiting`: for other ranks, or for a loader. `unmoved`: where it was at the first request. `paused`: elsewhere, in
-   * the same call as at the last request, which may be waiting for a device. `working`: anything else, on any thread.
+   * `waiting`: for other ranks. `loading`: it waits for a batch. `joining`: its script is over, and its threads wait
+   * without limit. `unmoved`: where it was at the first request. `paused`: elsewhere, in the same call as at the last
+   * request, which may be waiting for a device. `working`: anything else, on any thread.
    */
-  state: Schema.Literal("waiting", "unmoved", "paused", "working")
+  state: Schema.Literal("waiting", "loading", "joining", "unmoved", "paused", "working"),
+  /** The main thread has left the place of the first request, so its handler may have run. */
+  moved: Schema.Boolean
 })
 export type Activity = typeof Activity.Type
 
