@@ -7,7 +7,7 @@ import gc
 import os
 import sys
 
-from . import _imports, _uncaught
+from . import _exit_status, _imports, _uncaught
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class Handling:
         self._count_before = 0
         self._told = self._routine = self._exiting = False
         vars(os)["_exit"] = _Exit(lambda: self._on_call(sys.exc_info()[1], exiting=True))
-        _on_system_exit(lambda leaving: self._on_call(leaving.__cause__ or leaving, exiting=True))
+        _on_system_exit(self._on_system_exit)
         link.before_asking = self._on_collective
         _imports.on_load("torch.distributed.distributed_c10d", self._hook_collectives)
         _imports.on_load("torch.distributed._functional_collectives", self._hook_operators)
@@ -121,6 +121,10 @@ class Handling:
         if hasattr(eval_frame, "skip_code"):
             for hook in (_preceded(object, object), Handling._on_collective, Handling._on_call):
                 eval_frame.skip_code(hook.__code__)
+
+    def _on_system_exit(self, leaving: SystemExit) -> None:
+        _exit_status.note(leaving)
+        self._on_call(leaving.__cause__ or leaving, exiting=True)
 
     def _on_collective(self) -> None:
         if sys.exc_info()[1] is not None or self._current and not self._exiting:
