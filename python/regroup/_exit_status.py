@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 #: Once the script has ended: its status, if that is certain and from 1 to 128. A higher one passes a signal on.
 failure: int | None = None
 
-#: The last request to exit, and the outermost frame beneath it.
-_last: tuple[SystemExit, FrameType] | None = None
+#: The last request to exit, the outermost frame beneath it, and that frame's place.
+_last: tuple[SystemExit, FrameType, int] | None = None
 
 
 def note(request: SystemExit) -> None:
@@ -29,7 +29,7 @@ def note(request: SystemExit) -> None:
         try:
             # The request holds the script's frames. They must go before threads are joined, which they may be stopping.
             sys.modules["threading"]._register_atexit(_settle)
-            _last = request, frame
+            _last = request, frame, frame.f_lasti
         except (KeyError, AttributeError, RuntimeError):
             pass
 
@@ -46,12 +46,17 @@ def _settle() -> None:
         failure = _status_of(last[0])
 
 
-def _ended_by(request: SystemExit, script: FrameType) -> bool:
-    """Whether the script has not moved since the request reached it, or only through a block that passed it on."""
+def _ended_by(request: SystemExit, script: FrameType, place: int) -> bool:
+    """Before Python 3.12, a traceback begins at the last frame that had a handler, which may be only `sys.exit`'s."""
+    last = request.__traceback__
+    if last is None or not _passed_on(script, place):
+        return False
+    return last.tb_next is None or _passed_on(last.tb_frame, last.tb_lasti)
+
+
+def _passed_on(frame: FrameType, place: int) -> bool:
+    """Whether the frame ended where the request reached it, or in a block that raised it again."""
     import opcode
 
-    reached, code = request.__traceback__, script.f_code
-    if reached is None or reached.tb_frame is not script:
-        return False
-    passed_on = opcode.opname[code.co_code[script.f_lasti]] == "RERAISE" and "SystemExit" not in code.co_names
-    return script.f_lasti == reached.tb_lasti or passed_on
+    code, end = frame.f_code, frame.f_lasti
+    return end == place or opcode.opname[code.co_code[end]] == "RERAISE" and "SystemExit" not in code.co_names

@@ -11,7 +11,7 @@ import os
 import sys
 from posix import _exit
 
-from . import _exit_status, _probe, _stacks
+from . import _exit_status, _probe, _stacks, _uncaught
 from ._frames import classify
 from ._imports import on_load
 from ._loader import SIGNAL_HANDLING
@@ -151,8 +151,10 @@ class _LastExitHandler:
     def run(self) -> None:
         if self._link.closed:
             return
-        # Nobody knows of this failure until the process has ended.
+        # With torch loaded, the rest of the shutdown takes seconds. A failed rank skips it, if its status is known.
         self._status = _exit_status.failure if self._link.ended is None else None
+        if "torch" in sys.modules and isinstance(_uncaught.find(), Exception):
+            self._status = 1
         if self._status is not None or self._link.ended is not None or hasattr(sys, "last_value"):
             archives = (getattr(sys.modules.get(module), name, None) for module, name in _ARCHIVES)
             kinds = (_io._IOBase, *filter(None, archives))
