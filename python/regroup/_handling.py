@@ -23,6 +23,8 @@ _OPTIONS = "Allreduce AllreduceCoalesced Allgather AllToAll Barrier Broadcast Ga
 #: The operators behind DTensor's collectives, which make none.
 _OPERATORS = "all_reduce all_gather_into_tensor reduce_scatter_tensor all_to_all_single broadcast"
 
+_exit_listeners: list[Callable[[SystemExit], None]] = []
+
 
 class _Exit:
     """Takes the place of `os._exit`. Like a built-in, it does not become a method, and is pickled by its name."""
@@ -40,18 +42,21 @@ class _Exit:
         return self.__name__
 
 
-def _on_system_exit(tell: Callable[[SystemExit], None]) -> None:
+def hook_system_exit() -> None:
     """
-    Calls `tell` with the `SystemExit` that ends the process, however it was raised. Python has no hook for that, but
-    it reads the exception's `code` then, from no frame.
+    Tells `_exit_listeners` of the `SystemExit` that ends the process, however it was raised. Python has no hook for
+    that, but it reads the exception's `code` then, from no frame.
     """
     # A built-in type's attributes can be set only in the dictionary behind its proxy.
     (attributes,) = gc.get_referents(vars(SystemExit))
     code = attributes["code"]
+    if isinstance(code, property):
+        return
 
     def read(leaving: SystemExit) -> object:
         if sys._getframe().f_back is None:
-            tell(leaving)
+            for tell in _exit_listeners:
+                tell(leaving)
         return code.__get__(leaving)
 
     attributes["code"] = property(read, code.__set__, code.__delete__, code.__doc__)
@@ -83,7 +88,8 @@ class Handling:
         self._count_before = 0
         self._told = self._routine = self._exiting = False
         vars(os)["_exit"] = _Exit(lambda: self._on_call(sys.exc_info()[1], exiting=True))
-        _on_system_exit(self._on_system_exit)
+        hook_system_exit()
+        _exit_listeners.append(self._on_system_exit)
         link.before_asking = self._on_collective
         _imports.on_load("torch.distributed.distributed_c10d", self._hook_collectives)
         _imports.on_load("torch.distributed._functional_collectives", self._hook_operators)

@@ -1,7 +1,9 @@
 import { execFileSync } from "node:child_process"
-import { chmodSync } from "node:fs"
+import { chmodSync, existsSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
+import { templatesOf } from "../support/family.js"
+import { until } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
 import { project, startJob } from "./support.js"
 
@@ -117,6 +119,18 @@ def make():
     const job = startJob(changed({ "site-packages/pkg.py": pkg }, "pkg.make()"), undefined, env)
     const { notices, warm } = await job.outcome()
     expect({ notices, warm }).toEqual({ notices: [expect.stringContaining(file)], warm: [false, false] })
+  })
+
+  it("when a file has been edited in place long after the template settled", async () => {
+    const files = { "site-packages/pkg/__init__.py": "from .inner import value", "site-packages/pkg/inner.py": old }
+    const job = startJob(changed(files, `wait_for("settled"); write("site-packages/pkg/inner.py", ${newer})`))
+    await job.waitFor(/@[\s\S]*@/)
+    // The keeper, the template and two spares.
+    await until("the spares", () => existsSync(join(job.cwd, "followed")) && templatesOf(job.pid).length === 4)
+    job.touch("settled")
+    const { said, warm } = await job.outcome()
+    expect(warm).toEqual([false, false])
+    expect(said.at(-1).value).toBe("newer")
   })
 
   it("but not when a package that nothing imports has been installed", async () => {

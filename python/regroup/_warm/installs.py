@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import site
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
 
 from . import learner
+from .folders import Folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,6 +44,9 @@ class Installs:
         #: The folders in which a new file could be found in place of a module, or of none: their stamps and contents.
         self._folders: dict[str, tuple[list[int], list[str]]] = {}
         self._sought: set[str] = set()
+        self.folders = Folders()
+        #: How many of the files are in watched folders, and the first that was found changed.
+        self._watched, self._changed = 0, ""
         # Python leaves it off the path until it exists.
         self._user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
 
@@ -74,8 +78,20 @@ class Installs:
                     # Packages ask for the versions of others, which are in folders such as `name-1.0.dist-info`.
                     if entry.endswith(".pth") or entry.replace("-", ".").partition(".")[0] in self._sought:
                         return os.path.join(folder, entry)
-        paths = self._files if every_file else self._entries
-        return next((path for path in paths if _stamp(path) != self._files[path]), None)
+        if every_file and not (self.folders.are_quiet() and self._watched == len(self._files)):
+            self._look_at(self._files)
+        self._look_at(self._entries)
+        return self._changed or None
+
+    def watch(self) -> None:
+        """Call it at a quiet time."""
+        if self._watched < len(self._files):
+            self._watched = len(self._files)
+            self.folders.watch(map(os.path.dirname, self._files))
+            self._look_at(self._files)
+
+    def _look_at(self, paths: Iterable[str]) -> None:
+        self._changed = self._changed or next((path for path in paths if _stamp(path) != self._files[path]), "")
 
     def hand_over(self) -> Message:
         """What a spare has noted, for its template to `take_over`."""
@@ -86,3 +102,4 @@ class Installs:
         self._folders = {**noted["folders"], **self._folders}
         self._entries.update(noted["entries"])
         self._sought.update(noted["sought"])
+        self.watch()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import PathFinder
 
@@ -44,12 +45,15 @@ class Places:
 
     def hidden(self, sought: set[str]) -> str | None:
         """A module of the user's that a new interpreter would find in place of one that the template has sought."""
-        taken = sought | sys.modules.keys()
-        for name in (self._lessons.own & taken) | self._displaced:
+
+        def taken(names: Iterable[str]) -> set[str]:
+            return {name for name in names if name in sought or name in sys.modules}
+
+        for name in taken(self._lessons.own) | self._displaced:
             return name
         for folder in self._own_folders:
             with suppress(OSError):
-                for name in taken.intersection(entry.partition(".")[0] for entry in os.listdir(folder)):
+                for name in taken(entry.partition(".")[0] for entry in os.listdir(folder)):
                     spec = PathFinder.find_spec(name, [folder]) if name not in _NEVER_HIDDEN else None
                     if spec is not None and spec.origin is not None:
                         return name

@@ -7,19 +7,19 @@ import struct
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from . import openmp
 
 try:
     import ctypes
 
-    _libc = ctypes.CDLL(None)
-    _libc.sbrk.restype = ctypes.c_void_p
-    _libc.sbrk.argtypes = [ctypes.c_long]
-    _libc.prctl.argtypes = [ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong]
-    _HAS_PRCTL = True
+    libc: Any = ctypes.CDLL(None)
+    libc.sbrk.restype = ctypes.c_void_p
+    libc.sbrk.argtypes = [ctypes.c_long]
+    libc.prctl.argtypes = [ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong]
 except (ImportError, AttributeError):
-    _HAS_PRCTL = False
+    libc = None
 
 _PR_SET_MM, _PR_SET_MM_MAP, _PR_SET_CHILD_SUBREAPER = 35, 14, 36
 _OMP_PAUSE_SOFT = 1
@@ -56,7 +56,7 @@ def mapped_files() -> set[str]:
 def end_openmp_threads() -> None:
     """Call it before a fork, in which GNU OpenMP would wait for ever for its threads. It starts new ones as needed."""
     # The list of mappings takes milliseconds to read.
-    if not _HAS_PRCTL or not os.path.exists("/proc/self/task") or len(os.listdir("/proc/self/task")) == 1:
+    if libc is None or not os.path.exists("/proc/self/task") or len(os.listdir("/proc/self/task")) == 1:
         return
     for path in mapped_files():
         if os.path.basename(path).startswith("libgomp"):
@@ -75,13 +75,13 @@ def has_idle_core() -> bool:
 
 
 def adopt_orphans() -> None:
-    if _HAS_PRCTL:
-        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, None, 0, 0)
+    if libc is not None:
+        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, None, 0, 0)
 
 
 def show(command: Iterable[str], variables: Iterable[str]) -> None:
     """Sets `/proc/self/cmdline` and `environ`, which otherwise show those of the template."""
-    if not _HAS_PRCTL:
+    if libc is None:
         return
     with suppress(OSError), open("/proc/self/stat", "rb") as file:
         # Numbered as in proc(5).
@@ -93,5 +93,5 @@ def show(command: Iterable[str], variables: Iterable[str]) -> None:
         middle, last = first + len(line), first + len(line) + len(block)
         kept = [int(stat[field]) for field in (26, 27, 45, 46, 47)]
         # struct prctl_mm_map. Unlike the calls that set one field, this one needs no privilege.
-        layout = struct.pack("12QIi", *kept, _libc.sbrk(0), int(stat[28]), first, middle, middle, last, 0, 0, -1)
-        _libc.prctl(_PR_SET_MM, _PR_SET_MM_MAP, layout, len(layout), 0)
+        layout = struct.pack("12QIi", *kept, libc.sbrk(0), int(stat[28]), first, middle, middle, last, 0, 0, -1)
+        libc.prctl(_PR_SET_MM, _PR_SET_MM_MAP, layout, len(layout), 0)

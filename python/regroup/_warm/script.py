@@ -10,6 +10,7 @@ from collections import deque
 from contextlib import nullcontext
 from typing import NoReturn
 
+from .._handling import hook_system_exit
 from . import learner, variables
 from .check import Check
 from .imports import Importer, Limits
@@ -37,6 +38,8 @@ def hold(address: str) -> Check:
     with never_returning_on_error():
         channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         channel.connect(address)
+        # It empties the cache of types, which in a fork would copy a thousand pages.
+        hook_system_exit()
         packages = _Packages()
         order = Template(channel, packages).serve()
         sys.argv[len(sys.argv) - len(order["args"]) :] = order["args"]
@@ -63,7 +66,7 @@ class _Packages(Contents):
         self._backed_up, self._at_risk = 0, 0.0
         self._has_undone = False
         self._saved = 0.0
-        self._looked_at, self._changed = float("-inf"), self._importer.installs.changed(False)
+        self._looked_at = float("-inf")
         if prepare["guess"]:
             from .guess import likely_imports
 
@@ -89,22 +92,25 @@ class _Packages(Contents):
         return False
 
     def foresee(self) -> None:
-        self._changed = self._changed or self._importer.installs.changed(True)
+        self._importer.installs.changed(True)
         self._looked_at = time.monotonic()
 
     def facts(self) -> Message:
         every_file = time.monotonic() - self._looked_at > _FRESH
         return {
-            "changed": self._changed or self._importer.installs.changed(every_file),
+            "changed": self._importer.installs.changed(every_file),
             "hidden": self._places.hidden(self._importer.sought),
         }
 
     def forking(self) -> None:
         self._importer.reach()
+        if not self._template.hurried:
+            self._importer.installs.watch()
 
     def forked(self, line: Line, slot: int | None) -> None:
         importer = self._importer
         importer.streams.part()
+        importer.installs.folders.close()
         if slot is not None:
             self._import_in_spare(line, slot)
         importer.finish()

@@ -224,8 +224,9 @@ class Template:
         while True:
             tag = self._requests[0]["_tag"] if self._requests else None
             if tag == "Fork":
-                if (line := self._start(self._requests.pop(0)["ranks"])) is not None:
+                if (line := self._start(self._requests[0]["ranks"])) is not None:
                     return line
+                del self._requests[0]
             elif self._contents.work():
                 self.dismiss_spares()
             elif tag is not None:

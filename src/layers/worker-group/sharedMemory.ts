@@ -55,7 +55,7 @@ const parse = (name: string): { readonly key: string; readonly maker?: number } 
 const flood = { events: 100, rest: "250 millis" } as const
 
 /** Claims files as they appear, so that those of a process that dies without warning are known too. */
-const watchFolder = (claim: () => void, isUnknown: (name: string) => boolean) =>
+const watchFolder = (claim: (names?: ReadonlyArray<string>) => void, isUnknown: (name: string) => boolean) =>
   Effect.async<void>((resume) => {
     let events = 0
     const end = () => {
@@ -63,14 +63,14 @@ const watchFolder = (claim: () => void, isUnknown: (name: string) => boolean) =>
       resume(Effect.void)
     }
     const watcher = watch(folder, { persistent: false }, (_, name) => {
-      if (name !== null && isUnknown(name)) claim()
+      if (name !== null && isUnknown(name)) claim([name])
       if (++events === flood.events) end()
     }).on("error", end)
     claim()
     return Effect.sync(() => watcher.close())
   }).pipe(
     // Without inotify, a look after each rest will do.
-    Effect.catchAllDefect(() => Effect.sync(claim)),
+    Effect.catchAllDefect(() => Effect.sync(() => claim())),
     Effect.zipRight(Effect.sleep(flood.rest)),
     Effect.forever
   )
@@ -80,25 +80,27 @@ export const makeSharedMemory = Effect.fnUntraced(function* (
 ): Effect.fn.Return<SharedMemory, never, Scope.Scope> {
   const older = new Set(list())
   const ambiguous = pidsAreAmbiguous()
-  const newFiles = () =>
-    list().flatMap((name) => {
+  const newFiles = (names = list()) =>
+    names.flatMap((name) => {
       const parsed = older.has(name) ? undefined : parse(name)
       return parsed === undefined ? [] : [{ name, ...parsed }]
     })
   /** By key, the job's process that the files belong to. It is undefined for files that are another's. */
   const owners = new Map<string, number | undefined>()
 
-  const claim = () => {
+  /** A shared machine may have thousands of files there, so one that has just appeared is claimed without a listing. */
+  const claim = (names?: ReadonlyArray<string>) => {
     let holders: ReadonlyMap<string, number> | undefined
     const holderOf = (name: string) => {
       holders ??= new Map([...processes.list()].flatMap((pid) => filesOf(pid).map((file) => [file, pid] as const)))
       return holders.get(`${folder}/${name}`)
     }
-    const files = newFiles()
+    const files = newFiles(names)
     for (const { key, maker, name } of files) {
       if (owners.has(key)) continue
       owners.set(key, maker === undefined ? holderOf(name) : !ambiguous && processes.has(maker) ? maker : undefined)
     }
+    if (names !== undefined) return
     // A pid may go to a stranger, so its maker is forgotten with the last of its files.
     const keys = new Set(files.map(({ key }) => key))
     for (const [key, owner] of owners) if (!keys.has(key) && !isAlive(owner)) owners.delete(key)
