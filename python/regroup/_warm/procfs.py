@@ -23,6 +23,8 @@ except (ImportError, AttributeError):
 
 _PR_SET_MM, _PR_SET_MM_MAP, _PR_SET_CHILD_SUBREAPER = 35, 14, 36
 _OMP_PAUSE_SOFT = 1
+_MADV_COLLAPSE = 25
+_PAGE, _HUGE = os.sysconf("SC_PAGE_SIZE"), 2 << 20
 #: The kernel reads from these for as long as the process lives.
 _shown: list[object] = []
 
@@ -51,6 +53,22 @@ def mapped_files() -> set[str]:
             return {os.fsdecode(line[line.index(b"/") : -1]) for line in file if b"/" in line}
     except OSError:
         return set()
+
+
+def use_huge_pages() -> None:
+    """Puts the heap in huge pages, with which a fork is much quicker to make, and to end. It needs Linux 6.1."""
+    if libc is None:
+        return
+    with suppress(OSError), open("/proc/self/maps", "rb") as file, open("/proc/self/pagemap", "rb", 0) as pages:
+        for span, access, *_, name in (line.split(None, 5) for line in file.readlines()):
+            if access != b"rw-p" or name.strip() not in (b"0", b"[heap]"):
+                continue
+            start, end = (int(address, 16) for address in span.split(b"-"))
+            for first in range(start + -start % _HUGE, end - _HUGE + 1, _HUGE):
+                # The last byte of each entry says whether the page is in memory. A huge page would fill the gaps.
+                entries = os.pread(pages.fileno(), _HUGE // _PAGE * 8, first // _PAGE * 8)[7::8]
+                if entries.count(0) < len(entries) // 8:
+                    libc.madvise(ctypes.c_void_p(first), ctypes.c_size_t(_HUGE), _MADV_COLLAPSE)
 
 
 def end_openmp_threads() -> None:

@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from typing import NoReturn
 
 from .._handling import hook_system_exit
-from . import learner, variables
+from . import learner, procfs, variables
 from .check import Check
 from .imports import Importer, Limits
 from .lessons import Lesson, Lessons
@@ -65,6 +65,8 @@ class _Packages(Contents):
         #: The importer's last step that the backup has, and the time of the steps since.
         self._backed_up, self._at_risk = 0, 0.0
         self._has_undone = False
+        #: Its last step before it last made ready for forks.
+        self._tidied = 0
         self._saved = 0.0
         self._looked_at = float("-inf")
         if prepare["guess"]:
@@ -104,8 +106,10 @@ class _Packages(Contents):
 
     def forking(self) -> None:
         self._importer.reach()
-        if not self._template.hurried:
+        if not self._template.hurried and self._tidied < self._importer.steps:
+            self._tidied = self._importer.steps
             self._importer.installs.watch()
+            procfs.use_huge_pages()
 
     def forked(self, line: Line, slot: int | None) -> None:
         importer = self._importer
