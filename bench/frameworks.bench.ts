@@ -28,7 +28,9 @@ export default {
     for (const [name, script] of Object.entries(scripts)) {
       const play = async (launcher: Launcher, pause: number, faults: ReadonlyArray<NodeJS.Signals>) => {
         const saves = mkdtempSync(join(folder, "saves"))
-        const args = [`--nproc-per-node=${ranks}`, "--max-restarts=1000", worker(`frameworks/${script}.py`), saves]
+        // Without --standalone, torch 2.10's torchrun keeps one store, and its restarts often hang.
+        const flags = ["--standalone", `--nproc-per-node=${ranks}`, "--max-restarts=1000"]
+        const args = [...flags, worker(`frameworks/${script}.py`), saves]
         const job = launcher(args, { cwd: folder, env })
         const { times } = await kills(
           job,
