@@ -1,9 +1,9 @@
 // npm run simulate -- [--nodes] [COUNT [FIRST_SEED]]. With a count of 1, the seed's transcript is printed too.
 // Every tenth seed also runs its checkpoint scenario, which takes longer.
 import * as Effect from "effect/Effect"
-import { simulateNodes } from "../src/programs/testing/nodes/simulate.js"
 import { simulate } from "../src/programs/testing/simulate.js"
-import { simulateCheckpoints } from "../src/programs/testing/simulateCheckpoints.js"
+import { simulateCheckpoints } from "../test/simulation/checkpoints/simulate.js"
+import { simulateNodes } from "../test/simulation/nodes/simulate.js"
 
 const acrossNodes = process.argv[2] === "--nodes"
 const [count = acrossNodes ? 1000 : 10_000, first = 0] = process.argv.slice(acrossNodes ? 3 : 2).map(Number)

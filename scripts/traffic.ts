@@ -1,6 +1,6 @@
 // npx tsx scripts/traffic.ts [NODES...]: the messages and store writes of simulated jobs, as docs/cluster.md has them.
 import * as Effect from "effect/Effect"
-import { measureTraffic } from "../src/programs/testing/nodes/traffic.js"
+import { measureTraffic } from "../test/simulation/nodes/traffic.js"
 
 const sizes = process.argv.length > 2 ? process.argv.slice(2).map(Number) : [10, 100, 1000]
 if (!sizes.every((size) => Number.isInteger(size) && size >= 3)) {

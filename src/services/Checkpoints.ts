@@ -3,7 +3,7 @@ import type * as Effect from "effect/Effect"
 import type * as Option from "effect/Option"
 import type { CheckpointReadError, CheckpointWriteError } from "../errors/checkpoint.js"
 import type { CheckpointInfo } from "./protocol/checkpoint.js"
-import type { Metrics } from "./protocol/session.js"
+import type { Metrics } from "./protocol/lifecycle.js"
 
 /** A committed checkpoint. `path` is a real folder, unless the job keeps its checkpoints in memory. */
 export interface Checkpoint extends CheckpointInfo {

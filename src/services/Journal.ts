@@ -5,7 +5,7 @@ import type * as Stream from "effect/Stream"
 import { Rank, Ranks } from "../errors/fields.js"
 import { JobError } from "../errors/job.js"
 import { NodeShare, SharedStack, Verdict } from "./Attempt.js"
-import { Metrics } from "./protocol/session.js"
+import { Metrics } from "./protocol/lifecycle.js"
 
 const attempt = Schema.NonNegativeInt
 const checkpoint = { attempt, step: Schema.Number, path: Schema.String }

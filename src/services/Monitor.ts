@@ -2,7 +2,7 @@ import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { Metrics } from "./protocol/session.js"
+import type { Metrics } from "./protocol/lifecycle.js"
 
 /** What a worker tells its supervisor. No call waits for an answer. */
 export class Monitor extends Context.Tag("effect-regroup/Monitor")<

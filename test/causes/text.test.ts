@@ -2,7 +2,7 @@ import * as FastCheck from "effect/FastCheck"
 import { describe, expect, it } from "vitest"
 import { placeIn } from "../../src/errors/frames.js"
 import { shorten } from "../../src/errors/shorten.js"
-import { ofException } from "../../src/layers/monitor/evidence.js"
+import { ofException } from "../../src/layers/watchdog/rules/blame/evidence.js"
 
 const own = (name: string, line = 7) => `  File "/home/me/train.py", line ${line}, in ${name}\n    ${name}()\n`
 const theirs = (name: string) => `  File "/env/site-packages/package/a.py", line 1, in ${name}\n    ${name}()\n`

@@ -1,6 +1,6 @@
 import { expect, it } from "@effect/vitest"
 import { Effect } from "effect"
-import { simulateCheckpoints } from "../../src/programs/testing/simulateCheckpoints.js"
+import { simulateCheckpoints } from "../simulation/checkpoints/simulate.js"
 
 it.live("simulated kills, full disks and damage lose no commit and return no torn one", () =>
   Effect.gen(function* () {

@@ -11,12 +11,12 @@ import {
 import { dirname, join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Either, FastCheck, Option } from "effect"
-import { type Place, readCatalog, rebuildIndex, verify } from "../../src/layers/checkpoints/catalog.js"
-import { diskStorage } from "../../src/layers/checkpoints/diskStorage.js"
-import { makeMemoryStorage } from "../../src/layers/checkpoints/memoryStorage.js"
-import { resume } from "../../src/layers/checkpoints/resume.js"
-import { type Storage, StorageError } from "../../src/layers/checkpoints/storage.js"
-import { openWriter, type Writer, type WriterOptions, workFolder } from "../../src/layers/checkpoints/writer.js"
+import { type Place, readCatalog, rebuildIndex, verify } from "../../src/layers/checkpoint-store/catalog.js"
+import { diskStorage } from "../../src/layers/checkpoint-store/diskStorage.js"
+import { makeMemoryStorage } from "../../src/layers/checkpoint-store/memoryStorage.js"
+import { resume } from "../../src/layers/checkpoint-store/resume.js"
+import { type Storage, StorageError } from "../../src/layers/checkpoint-store/storage.js"
+import { openWriter, type Writer, type WriterOptions, workFolder } from "../../src/layers/checkpoint-store/writer.js"
 import { workspace } from "../support/job.js"
 
 const inMemory = (): Place => ({ storage: makeMemoryStorage(), directory: "/run/checkpoints" })

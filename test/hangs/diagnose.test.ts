@@ -1,9 +1,9 @@
 import * as fc from "effect/FastCheck"
 import { describe, expect, it } from "vitest"
 import { placeIn } from "../../src/errors/frames.js"
-import type { Facts, RankFacts } from "../../src/layers/monitor/hangs/blockages.js"
-import { describeStall } from "../../src/layers/monitor/hangs/describe.js"
-import { diagnose } from "../../src/layers/monitor/hangs/diagnose.js"
+import type { Facts, RankFacts } from "../../src/layers/watchdog/rules/hangs/blockages.js"
+import { describeStall } from "../../src/layers/watchdog/rules/hangs/describe.js"
+import { diagnose } from "../../src/layers/watchdog/rules/hangs/diagnose.js"
 import type { Wait } from "../../src/services/protocol/probe.js"
 
 const now = 60_000

@@ -1,7 +1,7 @@
 import { Writable } from "node:stream"
 import * as fc from "effect/FastCheck"
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest"
-import { Cursor, Feed, Sink } from "../../src/layers/worker-group/console.js"
+import { Cursor, Feed, Sink } from "../../src/layers/worker-group/output/console.js"
 
 beforeEach(() => void vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "setImmediate", "performance"] }))
 afterEach(() => void vi.useRealTimers())

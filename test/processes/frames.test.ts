@@ -1,7 +1,7 @@
 import * as Either from "effect/Either"
 import * as fc from "effect/FastCheck"
 import { describe, expect, it } from "vitest"
-import { frameCodec, frameParser, maxFrameDepth } from "../../src/layers/worker-group/frames.js"
+import { frameCodec, frameParser, maxFrameDepth } from "../../src/layers/platform/frames.js"
 import { WorkerMessage } from "../../src/services/Protocol.js"
 
 const seeded = { seed: 20240, numRuns: 500 }

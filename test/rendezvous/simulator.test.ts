@@ -1,9 +1,9 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect } from "effect"
-import { nodeViolationsIn } from "../../src/programs/testing/nodes/invariants.js"
-import { type NodeFault, type NodeScenario, nodeTimeout } from "../../src/programs/testing/nodes/scenario.js"
-import { play, simulateNodes } from "../../src/programs/testing/nodes/simulate.js"
-import { measureTraffic } from "../../src/programs/testing/nodes/traffic.js"
+import { nodeViolationsIn } from "../simulation/nodes/invariants.js"
+import { type NodeFault, type NodeScenario, nodeTimeout } from "../simulation/nodes/scenario.js"
+import { play, simulateNodes } from "../simulation/nodes/simulate.js"
+import { measureTraffic } from "../simulation/nodes/traffic.js"
 
 const threeNodes = (store: NodeScenario["store"], ...faults: Array<NodeFault>): NodeScenario => ({
   store,

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { FastCheck as fc } from "effect"
-import { fromPayload, toPayload } from "../../src/layers/collective/reduce.js"
-import { holdingUp, makeRounds, minorityOf, type Rounds } from "../../src/layers/collective/rounds.js"
+import { holdingUp, makeRounds, minorityOf, type Rounds } from "../../src/layers/watchdog/rules/collectives/rounds.js"
+import { fromPayload, toPayload } from "../../src/services/protocol/reduce.js"
 
 const barrier = (rounds: Rounds, rank: number, group = "world", round = 1) =>
   rounds.join(rank, { _tag: "Join", group, round, operation: { _tag: "barrier" } }, 0)

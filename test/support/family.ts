@@ -1,4 +1,4 @@
-import { readText, withDescendants } from "../../src/layers/worker-group/procfs.js"
+import { readText, withDescendants } from "../../src/layers/platform/procfs.js"
 
 /** The processes below `pid`, the nearest first. One that ends meanwhile is left out, and is no error. */
 export const descendantsOf = (pid: number): Array<number> => [...withDescendants([pid])].slice(1)

@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Scope from "effect/Scope"
 import { onTestFailed, onTestFinished } from "vitest"
-import { freePort } from "../../src/layers/rendezvous/freePort.js"
+import { freePort } from "../../src/layers/rendezvous/network/freePort.js"
 import { type Running, readResult, regroup, workspace } from "./job.js"
 
 /** A port that no job and no other test takes until this test ends. */

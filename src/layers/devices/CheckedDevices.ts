@@ -8,7 +8,7 @@ import { WorkerHealthCheckFailedError } from "../../errors/worker.js"
 import { Devices } from "../../services/Devices.js"
 import type { Journal } from "../../services/Journal.js"
 import { defaultSettings } from "../../services/Settings.js"
-import { capture } from "./capture.js"
+import { capture } from "../platform/exec.js"
 import { makeSayOnce } from "./notices.js"
 import { queryGpus } from "./nvidia.js"
 

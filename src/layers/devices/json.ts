@@ -6,7 +6,7 @@ import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { RankTableError } from "../../errors/devices.js"
 import { nearest } from "../../errors/suggest.js"
-import { codeOf, describeCause, readText } from "../journal/files.js"
+import { codeOf, describeCause, readText } from "../platform/files.js"
 
 /* The JSON files that describe devices, which other programs write and people edit. */
 

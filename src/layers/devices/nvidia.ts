@@ -1,7 +1,7 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { formatDuration } from "../../errors/format.js"
-import { type Captured, capture } from "./capture.js"
+import { type Captured, capture } from "../platform/exec.js"
 
 const fields = ["index", "uuid", "pstate", "ecc.errors.uncorrected.volatile.total"]
 

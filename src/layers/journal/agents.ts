@@ -10,7 +10,7 @@ import * as Random from "effect/Random"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import type { RunFolderError } from "../../errors/runFolder.js"
-import { codeOf, formatVersion, namesIn, reading, refusal, replaceFile } from "./files.js"
+import { codeOf, formatVersion, namesIn, reading, refusal, replaceFile } from "../platform/files.js"
 
 /** What an agent keeps in `agents/` for as long as it uses the folder. */
 const Claim = Schema.Struct({

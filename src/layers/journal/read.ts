@@ -7,8 +7,8 @@ import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
 import type { RunFolderError } from "../../errors/runFolder.js"
 import type { JobEvent, JournalEntry } from "../../services/Journal.js"
+import { ifNewer, namesIn, reading } from "../platform/files.js"
 import { decodeEvent } from "./decode.js"
-import { ifNewer, namesIn, reading } from "./files.js"
 
 /** An entry, and the node whose file holds it. */
 export type StoredEntry = JournalEntry & { readonly node: string }

@@ -2,8 +2,8 @@ import { existsSync, statSync } from "node:fs"
 import { dirname, join } from "node:path"
 import * as Effect from "effect/Effect"
 import type { RunFolderError } from "../../errors/runFolder.js"
+import { namesIn, reading, refusal, unlessMissing } from "../platform/files.js"
 import { liveAgents } from "./agents.js"
-import { namesIn, reading, refusal, unlessMissing } from "./files.js"
 
 /** Where runs go unless a folder is named. */
 export const defaultRunsFolder = ".regroup"

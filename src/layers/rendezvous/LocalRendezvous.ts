@@ -5,7 +5,7 @@ import * as Layer from "effect/Layer"
 import type { Attempt, ChargedFailure } from "../../services/Attempt.js"
 import { Journal } from "../../services/Journal.js"
 import { isCharged, type Membership, Rendezvous } from "../../services/Rendezvous.js"
-import { freePort } from "./freePort.js"
+import { freePort } from "./network/freePort.js"
 
 export interface Options {
   /**

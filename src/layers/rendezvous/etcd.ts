@@ -7,11 +7,11 @@ import type { JobError } from "../../errors/job.js"
 import { type Meeting, meet } from "./cluster/cluster.js"
 import { glooInterface, loopbackFor } from "./network/address.js"
 import { formatEndpoint } from "./network/Network.js"
-import { tcpNetwork } from "./network/tcp.js"
 import { type ClusterOptions, finiteMillis, type MeetingOptions, nodeSettings } from "./options.js"
 import { tokenVariable } from "./secret.js"
 import { etcdStore } from "./store/etcd.js"
 import type { GatewayOptions } from "./store/gateway.js"
+import { tcpNetwork } from "./tcpNetwork.js"
 
 export interface EtcdOptions extends ClusterOptions, GatewayOptions {
   /** Where the job's keys go. `/regroup` by default. */

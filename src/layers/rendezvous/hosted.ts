@@ -8,11 +8,11 @@ import { type Meeting, meet } from "./cluster/cluster.js"
 import { glooInterface, isOwnName, loopbackFor, numeric, ownAddress } from "./network/address.js"
 import { wrongSecret } from "./network/handshake.js"
 import { type Endpoint, formatEndpoint, LinkError, type Listener } from "./network/Network.js"
-import { tcpNetwork } from "./network/tcp.js"
 import { type ClusterOptions, type MeetingOptions, nodeSettings } from "./options.js"
 import { findSecret, type Secret } from "./secret.js"
 import { hostedStore, serveStore } from "./store/hosted.js"
 import { makeMemoryStore } from "./store/memory.js"
+import { tcpNetwork } from "./tcpNetwork.js"
 
 export interface HostedOptions extends ClusterOptions {
   /** Where the nodes meet. */

@@ -3,8 +3,8 @@ import type * as Layer from "effect/Layer"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
 import type { Journal } from "../../services/Journal.js"
 import type { WorkerGroup } from "../../services/WorkerGroup.js"
-import type { ProcessOptions as Options, Program } from "./options.js"
-import { processLayer } from "./processes.js"
+import { processLayer } from "./process/processes.js"
+import type { ProcessOptions as Options, Program } from "./spec/options.js"
 
 export type { Options, Program }
 

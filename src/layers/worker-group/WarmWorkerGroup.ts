@@ -2,11 +2,11 @@ import type * as Layer from "effect/Layer"
 import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
 import type { Journal } from "../../services/Journal.js"
 import type { WorkerGroup } from "../../services/WorkerGroup.js"
+import { reuseProcesses } from "./launchers/reuse.js"
+import { warmLauncher } from "./launchers/warm/launcher.js"
 import * as NodeWorkerGroup from "./NodeWorkerGroup.js"
-import type { ProcessOptions } from "./options.js"
-import { processLayer } from "./processes.js"
-import { reuseProcesses } from "./reuse.js"
-import { warmLauncher } from "./warm/launcher.js"
+import { processLayer } from "./process/processes.js"
+import type { ProcessOptions } from "./spec/options.js"
 
 export interface Options extends ProcessOptions {
   /** Whether the first start is warm too. Off unless given. */

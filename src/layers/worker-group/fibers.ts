@@ -11,12 +11,12 @@ import * as Tracer from "effect/Tracer"
 import { formatLimit, ranksThat } from "../../errors/format.js"
 import { type Attempt, hostOf, type Verdict } from "../../services/Attempt.js"
 import { defaultSettings } from "../../services/Settings.js"
+import { type RecoveryMode, survives } from "../../services/survivors.js"
 import type { LocalWorkers, WorkerCommand, WorkerEvent, WorkerGroup } from "../../services/WorkerGroup.js"
 import type { Link } from "../../services/WorkerLink.js"
 import { makeInbox, type OpenInbox } from "../worker/inbox.js"
 import { type Memory, makeMemory } from "../worker/memory.js"
 import { type Readiness, runSession, type Session, type WorkerServices } from "../worker/session.js"
-import { type RecoveryMode, survives } from "./survivors.js"
 
 export interface Options {
   readonly readiness?: Readiness | undefined

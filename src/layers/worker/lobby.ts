@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
-import { frameParser } from "../worker-group/frames.js"
+import { frameParser } from "../platform/frames.js"
 import { openSocket } from "./socket.js"
 
 /*

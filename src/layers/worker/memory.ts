@@ -9,7 +9,7 @@ import * as Scope from "effect/Scope"
 import type { Collective } from "../../services/Collective.js"
 import type { DeviceStream } from "../../services/DeviceStream.js"
 import type { Recovery } from "../../services/Recovery.js"
-import * as ThreadDeviceStream from "../device-stream/ThreadDeviceStream.js"
+import * as ThreadDeviceStream from "./device-stream/ThreadDeviceStream.js"
 
 /** What lasts as long as a rank does. */
 export interface Memory {

@@ -17,11 +17,11 @@ import { protocolVersion, type SupervisorMessage } from "../../services/Protocol
 import { Recovery } from "../../services/Recovery.js"
 import { defaultSettings } from "../../services/Settings.js"
 import { type Link, type Seat, WorkerLink } from "../../services/WorkerLink.js"
-import { makeCheckpoints } from "../checkpoints/client.js"
-import { makeCollective } from "../collective/client.js"
-import { makeMonitor } from "../monitor/client.js"
+import { makeCheckpoints } from "./checkpoints.js"
+import { makeCollective } from "./collective.js"
 import { toJobError } from "./failure.js"
 import type { Memory } from "./memory.js"
+import { makeMonitor } from "./monitor.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
 export type WorkerServices = Checkpoints | Collective | DeviceStream | Monitor | Recovery | Scope.Scope

@@ -1,9 +1,9 @@
 import * as Effect from "effect/Effect"
 import { WorkerGroupStartupFailedError } from "../../errors/worker.js"
-import { CheckpointStorage } from "../../layers/checkpoints/CheckpointStorage.js"
-import { makeMemoryStorage } from "../../layers/checkpoints/memoryStorage.js"
-import type { CheckpointOptions } from "../../layers/checkpoints/options.js"
-import type { Storage } from "../../layers/checkpoints/storage.js"
+import { CheckpointStorage } from "../../layers/checkpoint-store/CheckpointStorage.js"
+import { makeMemoryStorage } from "../../layers/checkpoint-store/memoryStorage.js"
+import type { CheckpointOptions } from "../../layers/checkpoint-store/options.js"
+import type { Storage } from "../../layers/checkpoint-store/storage.js"
 
 /** Without a directory, fibers that are the whole job keep their checkpoints in memory, for as long as it lasts. */
 export const readCheckpoints = (

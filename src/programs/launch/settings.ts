@@ -3,8 +3,8 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { WorkerGroupStartupFailedError } from "../../errors/worker.js"
-import type { RecoveryMode } from "../../layers/worker-group/survivors.js"
 import { defaultSettings, type Settings, type Timeouts } from "../../services/Settings.js"
+import type { RecoveryMode } from "../../services/survivors.js"
 import { readDuration } from "../readDuration.js"
 
 const maxWorldSize = 100_000

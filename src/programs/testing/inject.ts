@@ -3,7 +3,7 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { InsideDevice } from "../../layers/device-stream/synchronizer.js"
+import { InsideDevice } from "../../layers/worker/device-stream/synchronizer.js"
 import type { AroundRank, RankExit } from "../../layers/worker-group/fibers.js"
 import type { WorkerMessage } from "../../services/Protocol.js"
 

@@ -3,11 +3,11 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { RunFolderError } from "../../errors/runFolder.js"
 import { liveAgents } from "../../layers/journal/agents.js"
-import { refusal } from "../../layers/journal/files.js"
 import { type Goodput, goodputOf } from "../../layers/journal/goodput.js"
 import { openJournal } from "../../layers/journal/read.js"
 import { ResultBuilder, type RunResult, readResult } from "../../layers/journal/result.js"
 import { type Phase, type Stretch, Timeline } from "../../layers/journal/timeline.js"
+import { refusal } from "../../layers/platform/files.js"
 import type { JournalEntry } from "../../services/Journal.js"
 
 export type Entry<Tag extends JournalEntry["_tag"]> = Extract<JournalEntry, { _tag: Tag }>

@@ -1,7 +1,7 @@
 import * as Schema from "effect/Schema"
 import { CheckpointWriteError } from "../../errors/checkpoint.js"
 import { Ranks } from "../../errors/fields.js"
-import { Metrics } from "./session.js"
+import { Metrics } from "./lifecycle.js"
 
 /** Chosen by the worker. An answer carries its request's. */
 const id = Schema.Int

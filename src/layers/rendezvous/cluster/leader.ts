@@ -14,8 +14,8 @@ import { canGoOn, type Departures, makingWay, reconsider } from "./departures.js
 import { available, listNames, nameOf, nodesLost } from "./membership.js"
 import { Hello, makePeer, type Peer, type Relayed } from "./peer.js"
 import type { Job, Member } from "./records.js"
+import type { Session } from "./registration.js"
 import { failedCheckIn, type Role } from "./role.js"
-import type { Session } from "./session.js"
 
 /** Where the links of the round that this node leads are handed in. */
 export type Reception = Cell<{ readonly round: number; readonly peers: ReadonlyMap<string, Peer> }>

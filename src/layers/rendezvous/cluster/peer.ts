@@ -9,7 +9,7 @@ import { WorkerCommand, WorkerEvent } from "../../../services/WorkerGroup.js"
 import { drain, type Link } from "../network/Network.js"
 import { Cell } from "./cell.js"
 import type { Member } from "./records.js"
-import type { Session } from "./session.js"
+import type { Session } from "./registration.js"
 
 /* The link between an attempt's leader and one other member. It lasts for one attempt and is never made again. */
 

@@ -9,8 +9,8 @@ import { isCharged, type Judge } from "../../../services/Rendezvous.js"
 import type { LocalWorkers } from "../../../services/WorkerGroup.js"
 import { conclude, fatal, isRunning, nodesLost } from "./membership.js"
 import { type Decision, type Job, stored } from "./records.js"
+import type { Session } from "./registration.js"
 import type { Proposal, Role } from "./role.js"
-import type { Session } from "./session.js"
 import { failureKey, lastCharge } from "./steward.js"
 
 /** etcd refuses a value above 1.5 MB, and every node gets a copy. */

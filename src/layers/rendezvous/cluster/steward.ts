@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import type { ChargedFailure } from "../../../services/Attempt.js"
 import { advance } from "./membership.js"
 import { type Job, stored } from "./records.js"
-import type { Session, View } from "./session.js"
+import type { Session, View } from "./registration.js"
 
 /*
  * One node, the steward, watches the registrations and forms each attempt. That only saves the others the trouble:

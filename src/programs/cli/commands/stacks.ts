@@ -5,10 +5,15 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { formatRanks, ranksThat } from "../../../errors/format.js"
 import { listAgents } from "../../../layers/journal/agents.js"
-import { describeCause, reading, refusal } from "../../../layers/journal/files.js"
 import { findRun } from "../../../layers/journal/runs.js"
-import { shareStacks } from "../../../layers/monitor/ranks.js"
-import { type Answer, type Look, readAnswers, requestStacks } from "../../../layers/worker-group/stackRequests.js"
+import { describeCause, reading, refusal } from "../../../layers/platform/files.js"
+import { shareStacks } from "../../../layers/watchdog/engine/ranks.js"
+import {
+  type Answer,
+  type Look,
+  readAnswers,
+  requestStacks
+} from "../../../layers/worker-group/process/stackRequests.js"
 import { CommandFailed, UsageError } from "../exit.js"
 import { subcommand } from "../subcommand.js"
 import { paintFor, safeLine, safeText } from "../terminal.js"

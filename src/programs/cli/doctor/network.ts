@@ -1,7 +1,7 @@
 import { hostname } from "node:os"
 import * as Effect from "effect/Effect"
-import { checkPort, freePort } from "../../../layers/rendezvous/freePort.js"
 import { isLoopback, ownAddress } from "../../../layers/rendezvous/network/address.js"
+import { checkPort, freePort } from "../../../layers/rendezvous/network/freePort.js"
 import { formatEndpoint } from "../../../layers/rendezvous/network/Network.js"
 import { etcdStore } from "../../../layers/rendezvous/store/etcd.js"
 import type { Flags } from "../run/flags.js"

@@ -1,7 +1,7 @@
 /** A command line, checked and turned into the one value from which a job is wired. */
 import { createHash, randomUUID } from "node:crypto"
 import * as Either from "effect/Either"
-import type { Program } from "../../../layers/worker-group/options.js"
+import type { Program } from "../../../layers/worker-group/spec/options.js"
 import type { Settings } from "../../../services/Settings.js"
 import { UsageError } from "../exit.js"
 import type { Flags } from "./flags.js"

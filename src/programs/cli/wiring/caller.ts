@@ -1,8 +1,8 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import type { ProcessOptions } from "../../../layers/worker-group/options.js"
-import { processLayer } from "../../../layers/worker-group/processes.js"
-import { callerLauncher } from "../../../layers/worker-group/warm/caller.js"
+import { callerLauncher } from "../../../layers/worker-group/launchers/warm/caller.js"
+import { processLayer } from "../../../layers/worker-group/process/processes.js"
+import type { ProcessOptions } from "../../../layers/worker-group/spec/options.js"
 
 /** The caller holds our standard input. Once it is gone nobody wants the job, and a new kernel wants its devices. */
 const followCaller = Effect.gen(function* () {

@@ -1,0 +1,90 @@
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { formatDuration, formatRanks, ranksThat } from "../../../../errors/format.js"
+import { placeIn } from "../../../../errors/frames.js"
+import type { Hold } from "../../../../services/protocol/causes.js"
+import type { Inspected } from "../../../../services/WorkerGroup.js"
+import { living, rankNumbers, shareStacks } from "../../engine/ranks.js"
+import type { MakeRule, RankState } from "../../engine/rule.js"
+import { awaitedDeath, errorOf } from "./deaths.js"
+
+const keyOf = (hold: Hold | undefined) => JSON.stringify(hold)
+
+const lockAdvice = "If no process holds it, one that was stopped has left it behind: delete it"
+
+const describe = (held: ReadonlyArray<RankState>, waited: string, seen: ReadonlyArray<Inspected>) => {
+  const [first] = held
+  const who = ranksThat(rankNumbers(held), "has", "have")
+  if (first?.hold?._tag === "LockFile")
+    return `${who} waited ${waited} for the lock file ${first.hold.path}. ${lockAdvice}`
+  const death = first && awaitedDeath(first)
+  if (first !== undefined && death !== undefined) {
+    const { place, summary } = errorOf(death, first.rank)
+    return `${who} waited ${waited} for a thread that died of ${summary} (${place})`
+  }
+  const place = placeIn(seen.find(({ rank }) => rank === first?.rank)?.stack ?? "")
+  const where = place === undefined ? "" : `, in ${place}`
+  return `${who} finished the script, but a thread or child process that is no daemon has held up the exit for ${waited}${where}`
+}
+
+/** Warns of ranks that wait for something other than a rank, which no deadline on collectives sees. */
+export const holds: MakeRule = (watch) =>
+  Effect.sync(() => {
+    const limit = Duration.toMillis(watch.settings.hangWarn)
+    /** When each rank's hold began, until it is warned of. */
+    const heldAt = new Map<number, number>()
+
+    /** A script may train on a thread of its own, long after its last line. */
+    const sinceOf = (rank: RankState) => Math.max(heldAt.get(rank.rank) ?? watch.now(), watch.progressAt(rank))
+
+    const check = (rank: RankState): Effect.Effect<void> =>
+      Effect.suspend(() => {
+        const { hold } = rank
+        if (hold === undefined || !heldAt.has(rank.rank)) return Effect.void
+        const since = sinceOf(rank)
+        if (watch.now() < since + limit) return checkAt(rank, since + limit)
+        const isAlike = (other: RankState) => keyOf(other.hold) === keyOf(hold) && sinceOf(other) <= since + limit / 2
+        const alike = watch.ranks.filter((other) => heldAt.has(other.rank) && isAlike(other))
+        for (const other of alike) heldAt.delete(other.rank)
+        return watch.inspect(rankNumbers(alike), (seen) => {
+          const held = alike.filter((other) => keyOf(other.hold) === keyOf(hold))
+          if (held.length === 0) return Effect.void
+          return watch.record({
+            _tag: "Notice",
+            level: "warning",
+            topic: "hang",
+            message: describe(held, formatDuration(watch.now() - since), seen),
+            attempt: watch.attempt.number,
+            ranks: rankNumbers(held),
+            stacks: shareStacks(seen)
+          })
+        })
+      })
+
+    const checkAt = (rank: RankState, at: number) =>
+      Effect.sync(() => watch.alarm(`hold ${rank.rank}`, at, check(rank)))
+
+    /** The verdict on a hang names the lock too. */
+    const lockNotes = (blamed: ReadonlyArray<number>) => {
+      const waiting = living(watch.ranks).filter(({ hold, rank }) => hold?._tag === "LockFile" && blamed.includes(rank))
+      const hold = waiting[0]?.hold
+      if (hold?._tag !== "LockFile") return []
+      const ranks = rankNumbers(waiting.filter((other) => keyOf(other.hold) === keyOf(hold)))
+      return [`The lock file ${hold.path} held up ${formatRanks(ranks)}. ${lockAdvice}.`]
+    }
+
+    return {
+      said: {
+        Held: (_, from) => {
+          heldAt.set(from.rank, watch.now())
+          return checkAt(from, watch.now() + limit)
+        }
+      },
+      conclude: (outcome) =>
+        Effect.succeed(
+          outcome._tag === "Failed"
+            ? { ...outcome, notes: [...outcome.notes, ...lockNotes(outcome.error.ranks)] }
+            : outcome
+        )
+    }
+  })

@@ -1,0 +1,105 @@
+import * as Effect from "effect/Effect"
+import type { JobError } from "../../../../errors/job.js"
+import type { Outcome } from "../../../../services/Attempt.js"
+import { unusable } from "../../../checkpoint-store/catalog.js"
+import { asideFolder, type Entry, stepOf } from "../../../checkpoint-store/format.js"
+import { type Resumed, resume, writeStreak } from "../../../checkpoint-store/resume.js"
+import type { Rule } from "../../engine/rule.js"
+import { asideOrEnd, type Session } from "./folder.js"
+
+/** These say nothing about the checkpoint that the attempt began from. */
+const blameless: ReadonlyArray<JobError["_tag"]> = [
+  "NodeLostError",
+  "StoreLostError",
+  "CheckpointWriteError",
+  "CheckpointManagerInitializationError"
+]
+
+/** A folder that has stopped answering must not hold up the verdict. */
+const countingLimit = "5 seconds"
+
+/** Tells each rank where to resume, and counts the attempts that fail from there. */
+export const resuming = (session: Session): Rule & Required<Pick<Rule, "conclude">> => {
+  const { options, place, watch } = session
+  const attempt = watch.attempt.number
+  const asked = new Set<number>()
+  let waiting: Array<{ readonly rank: number; readonly id: number }> | undefined
+  let found: { readonly resumed: Resumed | undefined } | undefined
+
+  // A lone writer can commit before a slow rank has learnt where to resume.
+  session.spared = () => {
+    const slow = watch.ranks.some(({ exit, rank }) => !asked.has(rank) && !session.committers.has(rank) && !exit)
+    return slow ? found?.resumed?.entry.name : undefined
+  }
+
+  const about = (name: string, folder = place.directory) => ({ attempt, step: stepOf(name), path: `${folder}/${name}` })
+
+  const look = resume(place, {
+    rollbackAfter: options.rollbackAfter,
+    onSkip: (name, reason) => {
+      session.damaged.set(name, reason)
+      return watch.record({ _tag: "CheckpointSkipped", ...about(name), reason })
+    },
+    onSetAside: (name, failures) =>
+      watch.record({ _tag: "CheckpointSetAside", ...about(name, `${place.directory}/${asideFolder}`), failures })
+  }).pipe(session.exclusive, Effect.zipLeft(session.showWitness))
+
+  const answer = (rank: number, id: number) => {
+    const first = !asked.has(rank) && !session.committers.has(rank)
+    const entry: Entry | undefined = (first ? undefined : session.latest) ?? found?.resumed?.entry
+    const checkpoint = entry === undefined ? null : session.infoOf(entry)
+    asked.add(rank)
+    return watch.send([rank], { _tag: "CheckpointFound", id, checkpoint, witness: session.witnessFor(rank) })
+  }
+
+  const begin = Effect.fnUntraced(function* (resumed: Resumed | undefined) {
+    found = { resumed }
+    if (resumed !== undefined && session.latest === undefined) {
+      yield* watch.record({ _tag: "CheckpointResumed", ...about(resumed.entry.name) })
+    }
+    for (const { id, rank } of waiting ?? []) yield* answer(rank, id)
+  })
+
+  const count = (name: string, failures: number) =>
+    writeStreak(place, name, failures).pipe(
+      Effect.interruptible,
+      Effect.timeout(countingLimit),
+      Effect.catchAll((error) => session.warn(`the count of failures from ${name} was not stored: ${error.message}`))
+    )
+
+  const conclude = Effect.fnUntraced(function* (outcome: Outcome) {
+    const resumed = found?.resumed
+    if (resumed === undefined) return outcome
+    const { name } = resumed.entry
+    if (session.latest !== undefined || outcome._tag === "Succeeded") {
+      if (resumed.failures > 0) yield* count(name, 0)
+      return outcome
+    }
+    if (outcome._tag !== "Failed" || outcome.retry === "free") return outcome
+    // On a full disk every attempt fails at its first save, and good checkpoints would be set aside one by one.
+    if (session.lastFailure !== undefined || blameless.includes(outcome.error._tag)) return outcome
+    const failures = resumed.failures + 1
+    yield* count(name, failures)
+    if (failures < 2 || options.rollbackAfter !== undefined) return outcome
+    const note = `${failures} attempts in a row have failed from the checkpoint of step ${stepOf(name)} (${name}) without saving a newer one. If it is at fault, --rollback-after ${failures} (rollbackAfter) sets it aside.`
+    return { ...outcome, notes: [...outcome.notes, note] }
+  })
+
+  return {
+    said: {
+      FindCheckpoint: ({ id }, { rank }) => {
+        if (found !== undefined) return answer(rank, id)
+        if (waiting !== undefined) return Effect.succeed(waiting.push({ rank, id }))
+        waiting = [{ rank, id }]
+        return asideOrEnd(session, look, begin)
+      },
+      FolderUnseen: (_, { host, rank }) => {
+        const leader = watch.attempt.nodes[watch.attempt.nodeRank]?.host
+        const reason = `the nodes do not share the folder: rank ${rank} on ${host} cannot see what ${leader} wrote there`
+        const remedy = "Point --checkpoint-dir at a file system that every node mounts under the same path."
+        return watch.fail(unusable(place, reason, remedy), { retry: "never" })
+      }
+    },
+    conclude
+  }
+}

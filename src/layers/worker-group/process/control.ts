@@ -1,0 +1,232 @@
+import { createServer, type Server, type Socket } from "node:net"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import type * as Scope from "effect/Scope"
+import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import {
+  maxFrameBytes,
+  protocolVersion,
+  type SupervisorMessage,
+  type WorkerMessage
+} from "../../../services/Protocol.js"
+import { frameParser, fromWorker, toWorker } from "../../platform/frames.js"
+import { startupFailure } from "../output/pipes.js"
+
+/** Workers are read no further while this much awaits the watchdog. */
+const maxQueued = { events: 4096, bytes: 16 * 1024 * 1024 }
+/** A worker that leaves this much unread loses its connection. */
+const maxUnsent = { frames: 100_000, bytes: 2 * maxFrameBytes }
+/** More than a socket holds. What comes beyond it after a rank's exit is from some other process. */
+const maxLastWordsBytes = 4 * 1024 * 1024
+
+export interface Listener {
+  readonly attempt: number
+  readonly ranks: ReadonlySet<number>
+  /** `pid` is the one in the connection's `Hello`. */
+  readonly said: (rank: number, message: WorkerMessage, pid: number | undefined) => void
+  readonly disconnected: (rank: number) => void
+  readonly refused: (rank: number | undefined, reason: string) => void
+  /** How many events await the watchdog. */
+  readonly queued: () => number
+}
+
+/** The connections of one attempt. */
+export interface Links {
+  readonly send: (ranks: Iterable<number>, message: SupervisorMessage) => void
+  /** The process behind each of the rank's connections, the oldest first. */
+  readonly pids: (rank: number) => ReadonlyArray<number | undefined>
+  /** Hears out a rank that has exited, then closes its connections and admits no more. */
+  readonly finish: (rank: number) => Effect.Effect<void>
+  /** Nobody reads the events any more, so that waiting for room would only block the workers' exit. */
+  readonly stopWaiting: () => void
+}
+
+interface Connection {
+  readonly socket: Socket
+  rank: number | undefined
+  pid: number | undefined
+  welcomed: boolean
+  unsent: number
+}
+
+const nextTurn = Effect.async<void>((resume) => void setImmediate(() => resume(Effect.void)))
+
+/** Node closes a socket at a failed write, and with it would go the last words of a worker that has just died. */
+const outliveFailedWrites = (socket: Socket) => {
+  const { _write, _writev } = socket
+  socket._write = (chunk, encoding, done) => _write.call(socket, chunk, encoding, () => done())
+  if (_writev) socket._writev = (chunks, done) => _writev.call(socket, chunks, () => done())
+}
+
+const makeLinks = (listener: Listener) => {
+  const nameless = new Set<Connection>()
+  const byRank = new Map([...listener.ranks].map((rank) => [rank, new Set<Connection>()]))
+  const finishing = new Set<number | undefined>()
+  const paused = new Set<Socket>()
+  let arrivals = 0
+  let queuedBytes = 0
+  let waits = true
+  let retry: NodeJS.Timeout | undefined
+
+  const isFull = () => {
+    const events = listener.queued()
+    if (events === 0) queuedBytes = 0
+    return events > maxQueued.events || queuedBytes > maxQueued.bytes
+  }
+  const resumeAll = () => {
+    for (const socket of paused) socket.resume()
+    paused.clear()
+  }
+  // A mailbox does not say when it has room. The timer runs only during a flood.
+  const pause = (socket: Socket) => {
+    paused.add(socket.pause())
+    retry ??= setInterval(() => {
+      if (waits && isFull()) return
+      clearInterval(retry)
+      retry = undefined
+      resumeAll()
+    }, 2)
+  }
+
+  const close = (connection: Connection, reason?: string) => {
+    const { rank, socket } = connection
+    if (reason !== undefined) listener.refused(rank, reason)
+    socket.destroy()
+    if (rank === undefined) nameless.delete(connection)
+    else if (byRank.get(rank)?.delete(connection) && byRank.get(rank)?.size === 0) listener.disconnected(rank)
+  }
+
+  const receive = (connection: Connection, frame: unknown): string | undefined => {
+    if (connection.socket.destroyed) return undefined
+    const decoded = fromWorker.decode(frame)
+    if (Either.isLeft(decoded)) return decoded.left
+    const { attempt, message } = decoded.right
+    if (connection.rank === undefined) {
+      if (message._tag !== "Hello") return `its first message is ${message._tag}, not Hello`
+      if (message.version !== protocolVersion) return `it speaks protocol ${message.version}, not ${protocolVersion}`
+      const peers = attempt === listener.attempt ? byRank.get(message.rank) : undefined
+      // A leftover of an earlier attempt, or of a rank that has ended, is no fault of this attempt.
+      if (peers === undefined) {
+        if (attempt === listener.attempt && !listener.ranks.has(message.rank)) return `rank ${message.rank} is not here`
+        close(connection)
+        return undefined
+      }
+      nameless.delete(connection)
+      peers.add(connection)
+      arrivals++
+      connection.rank = message.rank
+      connection.pid = message.pid
+    }
+    if (attempt === listener.attempt && (waits || !isFull())) listener.said(connection.rank, message, connection.pid)
+    return undefined
+  }
+
+  const accept = (socket: Socket) => {
+    const connection: Connection = { socket, rank: undefined, pid: undefined, welcomed: false, unsent: 0 }
+    const parse = frameParser((frame) => receive(connection, frame))
+    nameless.add(connection)
+    arrivals++
+    socket.on("close", () => close(connection))
+    socket.on("data", (chunk) => {
+      if (listener.queued() === 0) queuedBytes = 0
+      queuedBytes += chunk.length
+      const fault = parse(chunk)
+      if (fault !== undefined) close(connection, fault)
+      else if (waits && isFull() && !finishing.has(connection.rank)) pause(socket)
+    })
+    socket.resume()
+  }
+
+  const write = (connection: Connection, line: string) => {
+    const { socket } = connection
+    connection.unsent = socket.writableLength === 0 ? 0 : connection.unsent + 1
+    if (connection.unsent > maxUnsent.frames || socket.writableLength > maxUnsent.bytes) {
+      close(connection, "it does not read its messages")
+    } else if (socket.writable) socket.write(line)
+  }
+
+  const links: Links = {
+    send: (ranks, message) => {
+      const line = toWorker.encode(message, listener.attempt)
+      for (const rank of ranks) {
+        for (const connection of byRank.get(rank) ?? []) {
+          if (message._tag === "Welcome") {
+            if (connection.welcomed) continue
+            connection.welcomed = true
+          }
+          write(connection, line)
+        }
+      }
+    },
+    pids: (rank) => [...(byRank.get(rank) ?? [])].map(({ pid }) => pid),
+    // All that the rank wrote is in the kernel by now, perhaps on a connection not yet accepted. The end of the stream
+    // may never come, as a child can hold it open; so read until a whole turn of the event loop brings nothing.
+    finish: Effect.fnUntraced(function* (rank) {
+      const own = byRank.get(rank) ?? new Set()
+      const bytesRead = () => [...own].reduce((sum, { socket }) => sum + socket.bytesRead, 0)
+      const limit = bytesRead() + maxLastWordsBytes
+      finishing.add(rank)
+      for (const { socket } of [...own, ...nameless]) if (paused.delete(socket)) socket.resume()
+      yield* nextTurn
+      for (let seen = "", turns = 0; turns < 10_000 && bytesRead() < limit; turns++) {
+        const now = `${arrivals} ${own.size} ${bytesRead()}`
+        if (now === seen) break
+        seen = now
+        yield* nextTurn
+      }
+      for (const connection of own) close(connection)
+      byRank.delete(rank)
+    }),
+    stopWaiting: () => {
+      waits = false
+      resumeAll()
+    }
+  }
+
+  const closeAll = () => {
+    clearInterval(retry)
+    for (const { socket } of [...nameless, ...[...byRank.values()].flatMap((own) => [...own])]) socket.destroy()
+    byRank.clear()
+  }
+  return { links, accept, closeAll }
+}
+
+/** Lends the job's socket to an attempt. Connections end with the scope. */
+export type Control = (listener: Listener) => Effect.Effect<Links, never, Scope.Scope>
+
+export const makeControl = Effect.fnUntraced(function* (path: string) {
+  // A warm rank may connect before its attempt listens.
+  const early: Array<Socket> = []
+  let accept: ((socket: Socket) => void) | undefined
+  yield* Effect.acquireRelease(
+    Effect.async<Server, WorkerGroupStartupFailedError>((resume) => {
+      const server = createServer({ pauseOnConnect: true }, (socket) => {
+        outliveFailedWrites(socket.on("error", () => {}))
+        if (accept) accept(socket)
+        else early.push(socket)
+      })
+      server.on("error", (error) => resume(Effect.fail(startupFailure(error))))
+      server.listen({ path, backlog: 4096, exclusive: true }, () => resume(Effect.succeed(server)))
+    }),
+    (server) =>
+      Effect.sync(() => {
+        server.close()
+        for (const socket of early) socket.destroy()
+      })
+  )
+  const control: Control = (listener) =>
+    Effect.acquireRelease(
+      Effect.sync(() => {
+        const made = makeLinks(listener)
+        accept = made.accept
+        for (const socket of early.splice(0)) made.accept(socket)
+        return made
+      }),
+      ({ closeAll }) =>
+        Effect.sync(() => {
+          accept = undefined
+          closeAll()
+        })
+    ).pipe(Effect.map(({ links }) => links))
+  return control
+})

@@ -1,0 +1,71 @@
+import { randomBytes } from "node:crypto"
+import { mkdirSync, unwatchFile, watchFile } from "node:fs"
+import { join } from "node:path"
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
+import * as Schema from "effect/Schema"
+import type * as Scope from "effect/Scope"
+import type { Attempt } from "../../../services/Attempt.js"
+import { Inspected } from "../../../services/WorkerGroup.js"
+import { formatVersion, namesIn, replaceFile } from "../../platform/files.js"
+import { readText } from "../../platform/procfs.js"
+
+/*
+ * `regroup stacks` and a job's nodes talk through the run folder, so that it works from any machine that shares the
+ * folder, such as a cluster's login node, and is open to exactly those who may write there.
+ */
+
+const folderIn = (runDir: string) => join(runDir, "stacks")
+const requestIn = (runDir: string) => join(folderIn(runDir), "request.json")
+
+/** A file system sends no events for another machine's writes. libuv does this polling without waking JavaScript. */
+const pollMillis = 500
+
+const version = Schema.Literal(formatVersion)
+const Request = Schema.parseJson(Schema.Struct({ version, id: Schema.String }))
+
+const Look = Schema.Struct({ inspected: Inspected, threads: Schema.optional(Schema.String) })
+export type Look = typeof Look.Type
+
+/** One node's ranks. */
+const Answer = Schema.parseJson(
+  Schema.Struct({ version, id: Schema.String, attempt: Schema.Int, worldSize: Schema.Int, looks: Schema.Array(Look) })
+)
+export type Answer = typeof Answer.Type
+
+/** Until the scope closes, answers each new request with a look at this node's ranks. */
+export const answerStackRequests = Effect.fnUntraced(function* (
+  runDir: string,
+  attempt: Attempt,
+  look: Effect.Effect<ReadonlyArray<Look>>
+): Effect.fn.Return<never, never, Scope.Scope> {
+  const file = requestIn(runDir)
+  const asked = yield* Effect.makeLatch()
+  const onChange = () => asked.unsafeOpen()
+  yield* Effect.acquireRelease(
+    Effect.sync(() => watchFile(file, { interval: pollMillis, persistent: false }, onChange)),
+    () => Effect.sync(() => unwatchFile(file, onChange))
+  )
+  for (;;) {
+    yield* Effect.zipRight(asked.await, asked.close)
+    const request = Schema.decodeUnknownOption(Request)(readText(file))
+    if (Option.isNone(request)) continue
+    const answer = { ...request.value, attempt: attempt.number, worldSize: attempt.worldSize, looks: yield* look }
+    const path = join(folderIn(runDir), `node_${attempt.nodeRank}.json`)
+    // On a full disk the command says that this node did not answer.
+    yield* Effect.ignore(Effect.try(() => replaceFile(path, Schema.encodeSync(Answer)(answer))))
+  }
+})
+
+/** Throws if the folder cannot be written. */
+export const requestStacks = (runDir: string): void => {
+  mkdirSync(folderIn(runDir), { recursive: true })
+  const id = randomBytes(8).toString("hex")
+  replaceFile(requestIn(runDir), Schema.encodeSync(Request)({ version: formatVersion, id }))
+}
+
+/** Each node's latest answer, to whichever request. */
+export const readAnswers = (runDir: string): ReadonlyArray<Answer> =>
+  namesIn(folderIn(runDir))
+    .filter((name) => /^node_\d+\.json$/.test(name))
+    .flatMap((name) => Option.toArray(Schema.decodeUnknownOption(Answer)(readText(join(folderIn(runDir), name)))))

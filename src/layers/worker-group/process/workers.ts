@@ -1,0 +1,253 @@
+import { rmSync } from "node:fs"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import * as Mailbox from "effect/Mailbox"
+import * as Option from "effect/Option"
+import * as Stream from "effect/Stream"
+import { formatDuration, ranksThat } from "../../../errors/format.js"
+import type { Attempt, Verdict } from "../../../services/Attempt.js"
+import { defaultSettings } from "../../../services/Settings.js"
+import type { Requests } from "../../../services/Shutdown.js"
+import type { LocalWorkers, WorkerEvent } from "../../../services/WorkerGroup.js"
+import { isSignal, outOfMemoryKills, signal } from "../../platform/procfs.js"
+import { captureOutput, endOpenLine, type WarnOnce } from "../output/capture.js"
+import { startupFailure } from "../output/pipes.js"
+import { rankFiles } from "../spec/environment.js"
+import type { Launcher, ProcessHost, RankProcess, RankSpec } from "../spec/launcher.js"
+import type { ProcessOptions } from "../spec/options.js"
+import type { Control, Links } from "./control.js"
+import { gatherEvidence } from "./evidence.js"
+import type { Family } from "./family.js"
+import { untilJoining, watchIdlers } from "./idlers.js"
+import { inspect } from "./inspect.js"
+import { notePython } from "./pythonProcess.js"
+import { type Rank, saveStack } from "./rank.js"
+import { answerStackRequests } from "./stackRequests.js"
+import { describeSurvivors, tearDown } from "./teardown.js"
+
+/** What outlives an attempt. */
+export interface Job {
+  readonly options: ProcessOptions
+  readonly host: ProcessHost
+  readonly family: Family
+  readonly control: Control
+  readonly launcher: Launcher
+  readonly shutdown: Requests
+  readonly warn: (topic: string, message: string) => Effect.Effect<void>
+  readonly warnOnce: WarnOnce
+}
+
+const printedMillis = 250
+
+/**
+ * How long a rank that is on its way out may take before it is signalled. After an uncaught exception, exit handlers
+ * may be saving or uploading. It is at most half the grace period, as a stray thread keeps Python alive for ever.
+ */
+const exitMillis = { raised: 10_000, other: 2000 }
+
+/** Calls `action` at once, and then at most once in each `millis`, never leaving a call unanswered. */
+const throttled = (millis: number, action: () => void) => {
+  let state: "idle" | "resting" | "due" = "idle"
+  const act = () => {
+    state = "resting"
+    action()
+    setTimeout(() => {
+      if (state === "due") act()
+      else state = "idle"
+    }, millis).unref()
+  }
+  return () => {
+    if (state === "idle") act()
+    else state = "due"
+  }
+}
+
+const reasonOf = (outcome: Verdict["outcome"] | undefined): string => {
+  switch (outcome?._tag) {
+    case "Failed":
+      return outcome.error.message
+    case "Resized":
+      return outcome.reason
+    case "Interrupted":
+      return `the job was stopped by ${outcome.signal}`
+    default:
+      return "the job has ended"
+  }
+}
+
+const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
+  job: Job,
+  ranks: ReadonlyArray<Rank>,
+  links: Links | undefined,
+  verdict: Verdict | undefined,
+  grace: Duration.DurationInput
+) {
+  const outcome = verdict?.outcome
+  const graceOver = yield* Effect.fork(Effect.raceFirst(Effect.sleep(grace), job.shutdown.hurried))
+  links?.stopWaiting()
+  links?.send(
+    ranks.map(({ rank }) => rank),
+    { _tag: "Teardown", reason: reasonOf(outcome) }
+  )
+  if (verdict && job.launcher.decided) yield* job.launcher.decided(verdict)
+
+  const kept = new Set<Rank>()
+  const candidates = verdict?.restartAfter ? ranks.filter(({ exited, process }) => !exited && process.survives) : []
+  if (verdict && candidates.length > 0) {
+    const ask = (rank: Rank) =>
+      Effect.map(rank.process.survives?.(verdict) ?? Effect.succeed(false), (stays) => stays && kept.add(rank))
+    yield* Effect.raceFirst(Effect.forEach(candidates, ask, { concurrency: "unbounded" }), Fiber.await(graceOver))
+  }
+
+  const doomed = ranks.filter((rank) => !kept.has(rank))
+  // A casualty that has noticed the failure is stopped like one that has not: the restart does not wait for it.
+  const casualties = new Set(outcome?._tag === "Failed" ? outcome.casualties : [])
+  const leaving = doomed.filter(({ leaving, rank }) => leaving && !casualties.has(rank) && signal(leaving, 0))
+  const patience = Effect.gen(function* () {
+    const most = leaving.some(({ raised }) => raised) ? exitMillis.raised : exitMillis.other
+    const stuck = (rank: Rank) =>
+      Effect.raceFirst(links === undefined ? Effect.never : untilJoining(links, rank), rank.process.exit)
+    const [waited] = yield* Effect.forEach(leaving, stuck, { concurrency: "unbounded" }).pipe(
+      Effect.timeoutOption(Math.min(most, Duration.toMillis(grace) / 2)),
+      Effect.timed
+    )
+    const millis = Math.round(Duration.toMillis(waited) / 100) * 100
+    const late = leaving
+      .filter(({ exited, process, raised }) => raised && !exited && signal(process.pid, 0))
+      .map(({ rank }) => rank)
+    if (late.length === 0) return
+    const state = `${ranksThat(late, "was", "were")} still in exit handlers, or waiting for threads`
+    yield* job.warn("teardown", `${state}, ${formatDuration(millis)} after the exception, and must now stop`)
+  })
+  const idlers =
+    outcome?._tag === "Failed" && links !== undefined
+      ? Effect.raceFirst(watchIdlers(job.family, doomed, links, outcome), Effect.as(Fiber.await(graceOver), undefined))
+      : Effect.succeed(undefined)
+  const survivors = yield* tearDown(job.family, {
+    signal: outcome?._tag === "Interrupted" && isSignal(outcome.signal) ? outcome.signal : "SIGTERM",
+    graceOver: Effect.asVoid(Fiber.await(graceOver)),
+    ranks: doomed.map(({ process }) => process),
+    trapping: new Set(doomed.flatMap(({ trapping }) => trapping ?? [])),
+    leaving: leaving.map(({ process }) => process),
+    patience,
+    killIdlers: yield* idlers
+  })
+
+  for (const { output } of ranks) output.drain()
+  for (const { output } of ranks) output.close()
+  endOpenLine()
+  if (survivors.length > 0) yield* job.warn("teardown", describeSurvivors(survivors))
+  else for (const { process } of doomed) job.host.takeBack(process.outlet)
+})
+
+/** Starts this node's ranks for one attempt, and turns what they do into events. */
+export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Attempt, specs: ReadonlyArray<RankSpec>) {
+  const { options } = job
+  const scope = yield* Effect.scope
+  const events = yield* Mailbox.make<WorkerEvent>()
+  const emit = (event: WorkerEvent) => void events.unsafeOffer(event)
+  const aside = (effect: Effect.Effect<unknown>) => Effect.forkIn(Effect.interruptible(effect), scope)
+  const ranks = new Map<number, Rank>()
+  const killsBefore = outOfMemoryKills()
+  let links: Links | undefined
+
+  // Teardown has a fiber of its own, so that an interrupt cannot cut it short and a second call waits for the first.
+  let stopping: Fiber.Fiber<void> | undefined
+  const stop = (verdict: Verdict | undefined, grace: Duration.DurationInput) =>
+    Effect.gen(function* () {
+      const teardown = Effect.interruptible(stopRanks(job, [...ranks.values()], links, verdict, grace))
+      stopping ??= yield* Effect.forkDaemon(teardown)
+      yield* Fiber.join(stopping)
+    }).pipe(Effect.uninterruptible)
+  const stopUnasked = stop(undefined, options.grace ?? defaultSettings.shutdownTimeout)
+
+  const enrol = (spec: RankSpec, process: RankProcess) => {
+    const { rank } = spec
+    const { onTrial, pid, warm } = process
+    const files = rankFiles(options, job.host.folder, attempt.number, rank)
+    const onOutput = throttled(printedMillis, () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank }))
+    const output = captureOutput(process.outlet, { options, spec, folder: files.folder, warn: job.warnOnce, onOutput })
+    job.family.adopt(process)
+    const unheard = { listeners: new Set<never>(), pythons: new Map(), leaving: undefined, exited: false }
+    ranks.set(rank, { rank, process, files, output, ...unheard })
+    emit({ _tag: "Started", rank, pid, mustBeReady: options.mustBeReady ?? false, warm, onTrial })
+  }
+
+  const launch = Effect.tryMap(job.launcher.start(attempt, specs), {
+    try: (processes) => {
+      for (const [index, process] of processes.entries()) if (specs[index]) enrol(specs[index], process)
+    },
+    catch: startupFailure
+  })
+  const listen = job.control({
+    attempt: attempt.number,
+    ranks: new Set(attempt.ranks),
+    said: (from, message, pid) => {
+      const rank = ranks.get(from)
+      if (rank === undefined) return
+      if (message._tag === "Raised" || message._tag === "Fail" || message._tag === "Done") {
+        rank.leaving = pid ?? rank.process.pid
+        rank.raised = message._tag === "Raised"
+      }
+      if (message._tag === "Ready") job.launcher.ready?.()
+      if (message._tag === "SigtermTrapped") rank.trapping = message.fatal ? message.pid : undefined
+      if (pid !== undefined) notePython(rank.pythons, pid, message)
+      for (const listener of rank.listeners) listener(message, pid)
+      emit({ _tag: "Said", rank: from, message })
+    },
+    disconnected: (rank) => emit({ _tag: "Disconnected", rank }),
+    refused: (rank, reason) =>
+      job.warnOnce("protocol", `a connection${rank === undefined ? "" : ` of rank ${rank}`} was closed: ${reason}`),
+    queued: () => Option.getOrElse(events.unsafeSize(), () => 0)
+  })
+  const connections = yield* Effect.uninterruptibleMask((restore) =>
+    Effect.gen(function* () {
+      yield* Effect.onError(restore(launch), () => stopUnasked)
+      links = yield* listen
+      yield* Effect.addFinalizer(() => stopUnasked)
+      return links
+    })
+  )
+
+  const reportExit = Effect.fnUntraced(function* (rank: Rank) {
+    const status = yield* rank.process.exit
+    rank.exited = true
+    yield* connections.finish(rank.rank)
+    const evidence = gatherEvidence(status, rank.files, rank.output.drain())
+    if (evidence.stack !== undefined) saveStack(rank, evidence.stack, job.warnOnce)
+    yield* Effect.ignore(Effect.try(() => rmSync(rank.files.fault, { force: true })))
+    // A shell passes SIGKILL on as 137, and Python as -9, which is 247.
+    const killed = status.signal === "SIGKILL" || status.code === 137 || status.code === 247
+    const outOfMemory = killed && killsBefore !== undefined && (outOfMemoryKills() ?? 0) > killsBefore
+    emit({ _tag: "Exited", rank: rank.rank, ...status, ...evidence, outOfMemory })
+  })
+  for (const rank of ranks.values()) yield* aside(reportExit(rank))
+
+  const forward = (name: NodeJS.Signals) => {
+    for (const { exited, process } of ranks.values()) if (!exited) signal(process.pid, name)
+  }
+  yield* aside(Stream.runForEach(job.shutdown.forwarded, (name) => Effect.sync(() => forward(name))))
+
+  const look = (rank: Rank, last: boolean) =>
+    Effect.tap(inspect(rank, connections, last), ({ threads }) => threads && saveStack(rank, threads, job.warnOnce))
+  const report = (rank: Rank, last: boolean) => Effect.map(look(rank, last), ({ inspected }) => emit(inspected))
+  if (options.runDir !== undefined) {
+    const lookAtAll = Effect.forEach([...ranks.values()], (rank) => look(rank, false), { concurrency: "unbounded" })
+    yield* aside(Effect.scoped(answerStackRequests(options.runDir, attempt, lookAtAll)))
+  }
+
+  const workers: LocalWorkers = {
+    events,
+    command: (command) =>
+      command._tag === "Send"
+        ? Effect.sync(() => connections.send(command.ranks, command.message))
+        : Effect.forEach(
+            command.ranks.flatMap((rank) => ranks.get(rank) ?? []),
+            (rank) => aside(report(rank, command.last)),
+            { discard: true }
+          ),
+    stop
+  }
+  return workers
+})

@@ -1,0 +1,97 @@
+import type * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import type { Attempt, Verdict } from "../../../services/Attempt.js"
+
+/*
+ * How a rank's process comes to be: spawned, forked from a template, or kept from the last attempt. All else (its
+ * messages, output, inspection and teardown) is the same for each, and is NodeWorkerGroup's.
+ */
+
+export type Environment = Readonly<Record<string, string>>
+
+export interface Command {
+  readonly command: string
+  readonly args: ReadonlyArray<string>
+  /** The whole environment. */
+  readonly env: Environment
+}
+
+/** A rank to start, with the command that starts it cold. */
+export interface RankSpec extends Command {
+  readonly rank: number
+  readonly localRank: number
+  /** The program's own arguments: the end of `args`. */
+  readonly programArgs: ReadonlyArray<string>
+  /** The CPUs that `command` binds the rank to, if any. */
+  readonly cpus: ReadonlyArray<number> | undefined
+}
+
+/** The paths of two named pipes, which a process opens for writing as its standard streams. */
+export interface Outlet {
+  readonly stdout: string
+  readonly stderr: string
+}
+
+export interface ExitStatus {
+  readonly code: number | null
+  readonly signal: string | null
+}
+
+export interface HostedProcess {
+  /** It leads a session of its own. */
+  readonly pid: number
+  /** It is read while the process is a rank, and taken back when the rank has been stopped. */
+  readonly outlet: Outlet
+  /** Succeeds once the process has ended, and at once ever after. */
+  readonly exit: Effect.Effect<ExitStatus>
+}
+
+export interface RankProcess extends HostedProcess {
+  readonly warm: boolean
+  readonly onTrial: boolean
+  /**
+   * Asked of a living rank after `Teardown` is sent, when a restart follows. True leaves the process running, for the
+   * launcher to hand out again: it must be spared by then, and must connect anew. Teardown waits for the answer, for
+   * the grace period at most.
+   */
+  readonly survives?: ((verdict: Verdict) => Effect.Effect<boolean>) | undefined
+}
+
+/** What a launcher has to work with. It lasts as long as the job. */
+export interface ProcessHost {
+  /** A private folder, removed with the job. */
+  readonly folder: string
+  /** What all the job's processes share. A process started with it cannot outlive the job. */
+  readonly env: Environment
+  readonly outlets: (count: number) => Effect.Effect<ReadonlyArray<Outlet>, WorkerGroupStartupFailedError>
+  /** Returns an outlet whose process has ended without ever being a rank. */
+  readonly takeBack: (outlet: Outlet) => void
+  /** Starts a process in its own session, with the supervisor's standard input. */
+  readonly spawn: (command: Command, outlet: Outlet) => Effect.Effect<HostedProcess, WorkerGroupStartupFailedError>
+  /**
+   * Teardown ends every process of the job, except the sessions that are spared: a template's, a standby's, a
+   * survivor's. The function returned takes that back. The end of the job spares none.
+   */
+  readonly spare: (pid: number) => () => void
+}
+
+export interface Launcher {
+  /** One process for each spec, in order. The scope is the attempt's, and closes after teardown. */
+  readonly start: (
+    attempt: Attempt,
+    specs: ReadonlyArray<RankSpec>
+  ) => Effect.Effect<ReadonlyArray<RankProcess>, WorkerGroupStartupFailedError, Scope.Scope>
+  /** Gets ready for a first start of ranks much like these, on a node that joins a running job. */
+  readonly prepare?: ((specs: ReadonlyArray<RankSpec>) => Effect.Effect<void>) | undefined
+  /** Hears that a rank of the running attempt has said `Ready`. */
+  readonly ready?: (() => void) | undefined
+  /** Hears the verdict before teardown, which waits for it. */
+  readonly decided?: ((verdict: Verdict) => Effect.Effect<void>) | undefined
+}
+
+/** Makes a job's launcher, given the plain one to fall back on. */
+export type MakeLauncher<R = never> = (
+  host: ProcessHost,
+  cold: Launcher
+) => Effect.Effect<Launcher, never, R | Scope.Scope>
