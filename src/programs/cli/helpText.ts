@@ -1,7 +1,7 @@
 import type * as HelpDoc from "@effect/cli/HelpDoc"
 import type * as Span from "@effect/cli/HelpDoc/Span"
 import * as Usage from "@effect/cli/Usage"
-import { helpRow } from "./terminal.js"
+import { helpRow } from "../views/terminal.js"
 
 const spanText = (span: Span.Span): string => {
   if (span._tag === "Sequence") return spanText(span.left) + spanText(span.right)

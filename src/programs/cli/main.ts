@@ -1,9 +1,9 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
+import { safeText } from "../views/terminal.js"
 import * as Run from "./commands/run.js"
 import { commands } from "./commands.js"
 import { flushed, flushedOrStalled } from "./flush.js"
-import { safeText } from "./terminal.js"
 
 const complain = (message: string, status: number) =>
   Effect.sync(() => {

@@ -10,11 +10,11 @@ import * as Effect from "effect/Effect"
 import * as HashMap from "effect/HashMap"
 import * as Option from "effect/Option"
 import { didYouMean } from "../../errors/suggest.js"
+import { safeLine } from "../views/terminal.js"
 import type { Main } from "./commands.js"
 import { type CommandError, UsageError } from "./exit.js"
 import { helpText } from "./helpText.js"
 import { untilSignalled } from "./signals.js"
-import { safeLine } from "./terminal.js"
 import { version } from "./version.js"
 
 /** What followed `--`, untouched, in a command that asks for it. */

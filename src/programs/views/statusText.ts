@@ -5,10 +5,10 @@ import { foldRows } from "../../layers/watchdog/rules/progressRows.js"
 import { describeStraggler } from "../../layers/watchdog/rules/stragglers/stragglers.js"
 import { hostOf } from "../../services/Attempt.js"
 import type { ProgressRow } from "../../services/Journal.js"
-import { type Paint, safeLine } from "../cli/terminal.js"
 import { fit, widthOf, wrap } from "./columns.js"
 import type { Run } from "./run.js"
 import { rankRows } from "./statusJson.js"
+import { type Paint, safeLine } from "./terminal.js"
 import { lengthOf, outcomeOf, standing, tally } from "./words.js"
 
 type Lines = ReadonlyArray<string>

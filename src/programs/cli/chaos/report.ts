@@ -1,6 +1,6 @@
 import { formatDuration, formatRanges } from "../../../errors/format.js"
-import { type Paint, safeLine } from "../terminal.js"
-import { displayPath } from "../verdict.js"
+import { type Paint, safeLine } from "../../views/terminal.js"
+import { displayPath } from "../../views/verdict.js"
 import type { JobReport } from "./campaign.js"
 import { faultKinds, type Problem } from "./faults.js"
 import type { Trial } from "./trial.js"

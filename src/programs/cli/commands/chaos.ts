@@ -10,6 +10,8 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import { defaultRunsFolder } from "../../../layers/journal/runs.js"
+import { paintFor, safeLine } from "../../views/terminal.js"
+import { displayPath } from "../../views/verdict.js"
 import { runCampaign } from "../chaos/campaign.js"
 import { placeholder, readCommand } from "../chaos/command.js"
 import { drawFaults, faultKinds } from "../chaos/faults.js"
@@ -18,8 +20,6 @@ import { CommandFailed, UsageError } from "../exit.js"
 import { flagName } from "../run/flags.js"
 import * as Values from "../run/values.js"
 import { subcommand, TrailingArguments } from "../subcommand.js"
-import { paintFor, safeLine } from "../terminal.js"
-import { displayPath } from "../verdict.js"
 
 const seeds = 2 ** 31
 

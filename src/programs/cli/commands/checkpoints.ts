@@ -10,9 +10,9 @@ import { type Place, readCatalog, rebuildIndex, verify } from "../../../layers/c
 import { diskStorage as storage } from "../../../layers/checkpoint-store/diskStorage.js"
 import { asideFolder, indexFile, isName, stepOf } from "../../../layers/checkpoint-store/format.js"
 import { Metrics } from "../../../services/protocol/lifecycle.js"
+import { safeLine } from "../../views/terminal.js"
 import { UsageError } from "../exit.js"
 import { subcommand } from "../subcommand.js"
-import { safeLine } from "../terminal.js"
 
 const Row = Schema.Struct({
   name: Schema.String,

@@ -1,5 +1,6 @@
 import * as Console from "effect/Console"
 import * as Effect from "effect/Effect"
+import { type Paint, paintFor, safeLine } from "../../views/terminal.js"
 import type { Main } from "../commands.js"
 import { examineDevices } from "../doctor/devices.js"
 import { about, type Finding } from "../doctor/finding.js"
@@ -10,7 +11,6 @@ import { chooseFlags } from "../run/sources.js"
 import { split } from "../run/split.js"
 import { chooseTopology, readConf } from "../run/topology.js"
 import { untilSignalled } from "../signals.js"
-import { type Paint, paintFor, safeLine } from "../terminal.js"
 import { version } from "../version.js"
 
 const usage = `Usage: regroup doctor [options]

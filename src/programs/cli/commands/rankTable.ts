@@ -12,11 +12,11 @@ import { formatJson } from "../../../layers/devices/json.js"
 import { survey } from "../../../layers/devices/survey.js"
 import { fit } from "../../../layers/devices/table/fit.js"
 import { describeCause, replaceFile } from "../../../layers/platform/files.js"
+import { paintFor, safeLine } from "../../views/terminal.js"
 import { CommandFailed, UsageError } from "../exit.js"
 import { warning } from "../run/console.js"
 import * as Values from "../run/values.js"
 import { subcommand } from "../subcommand.js"
-import { paintFor, safeLine } from "../terminal.js"
 
 const file = Args.text({ name: "FILE" }).pipe(Args.withDescription("An Ascend HCCL rank table"))
 

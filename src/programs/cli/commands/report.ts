@@ -12,10 +12,10 @@ import { describeCause, refusal } from "../../../layers/platform/files.js"
 import { Details } from "../../views/report/details.js"
 import { renderPage } from "../../views/report/page.js"
 import { openRun } from "../../views/run.js"
+import { safeLine } from "../../views/terminal.js"
+import { displayPath } from "../../views/verdict.js"
 import { UsageError } from "../exit.js"
 import { subcommand } from "../subcommand.js"
-import { safeLine } from "../terminal.js"
-import { displayPath } from "../verdict.js"
 
 /** The build bundles the page's script with its chart library. */
 const assets = Effect.gen(function* () {

@@ -14,9 +14,9 @@ import {
   readAnswers,
   requestStacks
 } from "../../../layers/worker-group/process/stackRequests.js"
+import { paintFor, safeLine, safeText } from "../../views/terminal.js"
 import { CommandFailed, UsageError } from "../exit.js"
 import { subcommand } from "../subcommand.js"
-import { paintFor, safeLine, safeText } from "../terminal.js"
 
 const pace = { look: 100, askAgain: 3000, giveUp: 10_000 }
 

@@ -8,10 +8,10 @@ import { findRun } from "../../../layers/journal/runs.js"
 import { openRun, type Run } from "../../views/run.js"
 import { statusJson } from "../../views/statusJson.js"
 import { statusText } from "../../views/statusText.js"
+import { paintFor, safeLine } from "../../views/terminal.js"
+import { displayPath } from "../../views/verdict.js"
 import { UsageError } from "../exit.js"
 import { subcommand } from "../subcommand.js"
-import { paintFor, safeLine } from "../terminal.js"
-import { displayPath } from "../verdict.js"
 
 const clearScreen = "\x1b[H\x1b[2J"
 

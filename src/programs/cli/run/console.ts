@@ -6,8 +6,8 @@ import { describeGoodput, goodputOf } from "../../../layers/journal/goodput.js"
 import { Timeline } from "../../../layers/journal/timeline.js"
 import type { Verdict } from "../../../services/Attempt.js"
 import type { JournalEntry } from "../../../services/Journal.js"
-import { type Paint, safeLine, safeText } from "../terminal.js"
-import { displayPath, logsOf, renderCause, renderFailure, renderStacks } from "../verdict.js"
+import { type Paint, safeLine, safeText } from "../../views/terminal.js"
+import { displayPath, logsOf, renderCause, renderFailure, renderStacks } from "../../views/verdict.js"
 import type { Job } from "./plan.js"
 
 type Entry<Tag> = Extract<JournalEntry, { _tag: Tag }>

@@ -1,5 +1,5 @@
+import { helpRow } from "../../views/terminal.js"
 import { commands } from "../commands.js"
-import { helpRow } from "../terminal.js"
 import { type Described, flagName, regroupFlags, shortFlags, torchrunFlags } from "./flags.js"
 
 const rows = (flags: Record<string, Described>) =>

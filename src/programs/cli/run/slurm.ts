@@ -1,7 +1,7 @@
 /** What Slurm's variables say about a job, so that `srun regroup train.py` needs no flags. */
 import * as Either from "effect/Either"
+import { clip } from "../../views/terminal.js"
 import { UsageError } from "../exit.js"
-import { clip } from "../terminal.js"
 import type { FlagKey } from "./flags.js"
 import { expandHostlist } from "./hostlist.js"
 

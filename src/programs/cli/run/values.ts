@@ -6,8 +6,8 @@ import * as Schema from "effect/Schema"
 import { isSignal } from "../../../layers/platform/procfs.js"
 import type { StreamsByRank } from "../../../layers/worker-group/spec/options.js"
 import { readDuration } from "../../readDuration.js"
+import { clip } from "../../views/terminal.js"
 import { UsageError } from "../exit.js"
-import { clip } from "../terminal.js"
 
 export type Value<A> = Schema.Schema<A, string>
 

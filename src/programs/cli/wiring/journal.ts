@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import * as FileJournal from "../../../layers/journal/FileJournal.js"
+import * as FileJournal from "../../../layers/journal/writer.js"
 import { Journal } from "../../../services/Journal.js"
 import { type CommandError, UsageError } from "../exit.js"
 import type { Job } from "../run/plan.js"

@@ -1,8 +1,8 @@
 import { formatDuration } from "../../../errors/format.js"
 import { phaseNames } from "../../../layers/journal/goodput.js"
 import type { JournalEntry } from "../../../services/Journal.js"
-import { safeLine } from "../../cli/terminal.js"
 import type { Entry, Run } from "../run.js"
+import { safeLine } from "../terminal.js"
 import type { Lane, Mark, PageData } from "./data.js"
 import { Series } from "./series.js"
 

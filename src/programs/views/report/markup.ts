@@ -1,4 +1,4 @@
-import { safeText } from "../../cli/terminal.js"
+import { safeText } from "../terminal.js"
 
 /** Text that is HTML already. Nothing else gets into a page unescaped. */
 export class Markup {
