@@ -6,7 +6,8 @@ import type { JobError } from "../errors/job.js"
 import { CheckpointStorage } from "../layers/checkpoint-store/CheckpointStorage.js"
 import type { CheckpointOptions } from "../layers/checkpoint-store/options.js"
 import * as FixedDevices from "../layers/devices/FixedDevices.js"
-import { makeJournal } from "../layers/journal/recorder.js"
+import { follow, type Subscriber } from "../layers/journal/feed.js"
+import { borrowJournal, makeJournal } from "../layers/journal/recorder.js"
 import * as LocalRendezvous from "../layers/rendezvous/LocalRendezvous.js"
 import * as RuleWatchdog from "../layers/watchdog/RuleWatchdog.js"
 import type { Readiness, WorkerServices } from "../layers/worker/session.js"
@@ -17,7 +18,6 @@ import type { RecoveryMode } from "../services/survivors.js"
 import { apart } from "./apart.js"
 import { readCheckpoints } from "./launch/checkpoints.js"
 import { fiberGroup } from "./launch/fibers.js"
-import { type Observer, observed } from "./launch/observe.js"
 import { decodeFailure, decodeResult, type LaunchError, type Schemas } from "./launch/outcomes.js"
 import { processGroup, type WorkerProgram } from "./launch/processes.js"
 import { readMaxRestarts, readRecovery, readSettings, readWorldSize } from "./launch/settings.js"
@@ -37,7 +37,7 @@ export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, 
   /** How this node meets the others. By default it is the only one. */
   readonly rendezvous?: Layer.Layer<Rendezvous, EZ, RZ> | undefined
   /** Runs beside the job with its events. The stream ends with the job, and `launch` lets the observer finish. */
-  readonly observe?: Observer<RO> | undefined
+  readonly observe?: Subscriber<RO> | undefined
 }
 
 /** Fibers need the Schemas only with a `rendezvous`, for results and failures that come from other nodes. */
@@ -82,8 +82,9 @@ export function launch<R, RS, RO, EZ, RZ>(
     const oneProcess = inFibers && options.rendezvous === undefined
     const typed = (error: JobError) => asLaunchError(oneProcess ? error : decodeFailure(error, options.error))
 
-    const base = Option.getOrUndefined(yield* Effect.serviceOption(Journal)) ?? (yield* makeJournal())
-    const journal = options.observe === undefined ? base : yield* observed(base, options.observe)
+    const given = yield* Effect.serviceOption(Journal)
+    const journal = yield* Option.match(given, { onNone: () => makeJournal(), onSome: borrowJournal })
+    if (options.observe !== undefined) yield* Effect.provide(follow(options.observe), journal)
 
     const { readiness } = options
     const recovery = yield* readRecovery(options.recovery)
@@ -104,7 +105,7 @@ export function launch<R, RS, RO, EZ, RZ>(
       Effect.mapError(typed),
       Effect.provide(Layer.mergeAll(group, rendezvous, watchdog, FixedDevices.layer(worldSize))),
       Effect.provideService(CheckpointStorage, storage),
-      Effect.provideService(Journal, journal)
+      Effect.provide(journal)
     )
     if (oneProcess) return results
     return yield* Effect.forEach(results, (result, rank) => decodeResult(result, options.success, rank))

@@ -95,7 +95,7 @@ export class Journal extends Context.Tag("effect-regroup/Journal")<
     readonly firstAttempt: number
     /** Never fails: a journal that cannot write warns, and the job goes on. */
     readonly record: (event: JobEvent) => Effect.Effect<void>
-    /** The latest entries, and then each new one. A slow reader loses the oldest rather than holding up the job. */
+    /** The latest entries, then each new one. A slow reader loses old `Reported` and `Progress` entries, no others. */
     readonly events: Stream.Stream<JournalEntry>
   }
 >() {}

@@ -1,8 +1,8 @@
 import { expect, it } from "@effect/vitest"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
+import * as FileJournal from "../../src/layers/journal/FileJournal.js"
 import { LostSteps } from "../../src/layers/journal/lostSteps.js"
-import * as FileJournal from "../../src/layers/journal/writer.js"
 import { type JobEvent, Journal } from "../../src/services/Journal.js"
 import { workspace } from "../support/job.js"
 

@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type { JobError } from "../../src/errors/job.js"
 import { UserExceptionWithTraceback } from "../../src/errors/worker.js"
-import * as FileJournal from "../../src/layers/journal/writer.js"
+import * as FileJournal from "../../src/layers/journal/FileJournal.js"
 import { type JobEvent, Journal } from "../../src/services/Journal.js"
 
 export const raised = (rank: number, summary = "ValueError: bad batch", traceback = `Traceback:\n${summary}`) =>

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Exit, FastCheck as fc, Random } from "effect"
-import { Collective, Journal, type JournalEntry, launch, Monitor } from "effect-regroup"
-import { makeJournal } from "../../src/layers/journal/recorder.js"
+import { Collective, type JournalEntry, launch, Monitor } from "effect-regroup"
+import * as MemoryJournal from "../../src/layers/journal/MemoryJournal.js"
 import { foldRows } from "../../src/layers/watchdog/rules/progressRows.js"
 import { aboveTheOthers, LatenessLedger } from "../../src/layers/watchdog/rules/stragglers/lateness.js"
 import { runVirtually } from "../../src/programs/testing/virtualTime.js"
@@ -19,11 +19,8 @@ const entriesOf = (
       const group = yield* Collective
       for (let step = 1; step <= steps; step++) yield* Effect.zipRight(work(group.rank, step), group.barrier)
     })
-    const journal = makeJournal({ write: (entry) => Effect.sync(() => void entries.push(entry)) })
-    const { exit } = yield* runVirtually(
-      Effect.provideServiceEffect(launch(worker, { worldSize }), Journal, journal),
-      1
-    )
+    const journal = MemoryJournal.layer({ write: (entry) => Effect.sync(() => void entries.push(entry)) })
+    const { exit } = yield* runVirtually(Effect.provide(launch(worker, { worldSize }), journal), 1)
     expect(exit && Exit.isSuccess(exit)).toBe(true)
     return entries
   })

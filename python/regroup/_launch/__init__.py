@@ -96,7 +96,6 @@ def launch(
             raise ValueError(last_words.strip())
         from .failure import ChildFailedError
 
-        # The verdict is from an earlier attempt if a signal ended the job.
         verdict = folder / "verdict.json"
         cause = json.loads(verdict.read_text("utf-8")) if status == 1 and verdict.exists() else None
         raise ChildFailedError(name, cause or {"message": last_words.strip() or f"the supervisor exited with {status}"})

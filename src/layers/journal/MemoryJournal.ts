@@ -1,8 +1,8 @@
 import * as Layer from "effect/Layer"
-import { Journal } from "../../services/Journal.js"
+import type { Journal } from "../../services/Journal.js"
 import { makeJournal, type Options } from "./recorder.js"
 
 export type { Options }
 
 /** A journal that writes no files. */
-export const layer = (options?: Options): Layer.Layer<Journal> => Layer.effect(Journal, makeJournal(options))
+export const layer = (options?: Options): Layer.Layer<Journal> => Layer.effectContext(makeJournal(options))

@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import * as PubSub from "effect/PubSub"
 import * as Stream from "effect/Stream"
 import { type JobEvent, Journal, type JournalEntry } from "../../services/Journal.js"
+import { Feed, makeFeed } from "./feed.js"
 import { LostSteps } from "./lostSteps.js"
 import { makeTelemetry } from "./telemetry.js"
 
@@ -26,18 +27,29 @@ export const makeJournal = Effect.fnUntraced(function* (
   const write = options.write ?? logWarnings
   const measure = makeTelemetry()
   const lostSteps = new LostSteps()
-  const entries = yield* PubSub.sliding<JournalEntry>({ capacity: 4096, replay: 1024 })
+  const feed = makeFeed()
   const record = (event: JobEvent): Effect.Effect<void> =>
     Effect.suspend(() => {
       const entry = { ...event, at: clock.unsafeCurrentTimeMillis() }
       const recorded = write(entry).pipe(
         Effect.zipRight(measure(entry)),
-        Effect.zipLeft(PubSub.publish(entries, entry))
+        Effect.map(() => feed.publish(entry))
       )
       const unseen = lostSteps.startsOver(event) && !lostSteps.knowsAttemptBefore(event.attempt)
       const warning = lostSteps.apply(event)
       if (unseen && recheck !== undefined) return Effect.zipRight(recorded, recheck(event))
       return warning === undefined ? recorded : Effect.zipRight(recorded, record(warning))
     })
-  return Journal.of({ runId: options.runId ?? randomUUID(), firstAttempt, record, events: Stream.fromPubSub(entries) })
+  const events = Stream.unwrapScoped(feed.subscribe)
+  const journal = Journal.of({ runId: options.runId ?? randomUUID(), firstAttempt, record, events })
+  return Context.make(Journal, journal).pipe(Context.add(Feed, feed))
 })
+
+/** An application's journal may serve many jobs, and need not be Regroup's. The feed has this job's events alone. */
+export const borrowJournal = (journal: Journal["Type"]): Effect.Effect<Context.Context<Journal | Feed>> =>
+  Effect.clockWith((clock) => {
+    const feed = makeFeed()
+    const record = (event: JobEvent) =>
+      Effect.map(journal.record(event), () => feed.publish({ ...event, at: clock.unsafeCurrentTimeMillis() }))
+    return Effect.succeed(Context.make(Journal, { ...journal, record }).pipe(Context.add(Feed, feed)))
+  })

@@ -1,12 +1,11 @@
 import { randomUUID } from "node:crypto"
 import { closeSync, fstatSync, mkdirSync, openSync, readSync, writeSync } from "node:fs"
 import { join } from "node:path"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
-import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
-import type { RunFolderError } from "../../errors/runFolder.js"
 import { JobEvent, Journal, type JournalEntry } from "../../services/Journal.js"
 import { codeOf, describeCause, formatVersion, namesIn, reading, refusal, replaceFile } from "../platform/files.js"
 import { takeSeat } from "./agents.js"
@@ -70,7 +69,8 @@ const recall = Effect.fnUntraced(function* ({ directory, runId }: Options) {
   return { builder, firstAttempt, runId: stored?.runId ?? builder.result.runId }
 })
 
-const make = Effect.fn("FileJournal.open")(function* (options: Options) {
+/** A journal that writes to a run folder. */
+export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: Options) {
   const { directory } = options
   const tolerate = (write: () => void) =>
     Effect.try({ try: write, catch: (cause) => cause }).pipe(
@@ -162,11 +162,12 @@ const make = Effect.fn("FileJournal.open")(function* (options: Options) {
       if (warning !== undefined) yield* journal.record(warning)
     }).pipe(Effect.ignore, Effect.interruptible, Effect.forkIn(scope), Effect.asVoid)
 
-  const journal: Journal["Type"] = yield* makeJournal(
+  const services = yield* makeJournal(
     { runId, write: (entry) => Effect.uninterruptible(store(entry)) },
     firstAttempt,
     recheck
   )
+  const journal: Journal["Type"] = Context.get(services, Journal)
   yield* stale.await.pipe(
     Effect.zipRight(Effect.sleep(lazyWriteDelay)),
     Effect.zipRight(stale.whenOpen(saveResult("middle"))),
@@ -174,8 +175,5 @@ const make = Effect.fn("FileJournal.open")(function* (options: Options) {
     Effect.interruptible,
     Effect.forkScoped
   )
-  return journal
+  return services
 })
-
-/** Keeps the job's record in a run folder: `events/<node>.jsonl` and `result.json`. */
-export const layer = (options: Options): Layer.Layer<Journal, RunFolderError> => Layer.scoped(Journal, make(options))

@@ -2,8 +2,21 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import { safeText } from "../views/terminal.js"
 import * as Run from "./commands/run.js"
-import { commands } from "./commands.js"
+import { type CommandName, isCommandName, type Main } from "./commands.js"
 import { flushed, flushedOrStalled } from "./flush.js"
+
+/** Each command is loaded when it is named, so that none adds to the start-up time or memory of another. */
+const loaders: Record<CommandName, () => Promise<{ readonly main: Main }>> = {
+  run: () => import("./commands/run.js"),
+  demo: () => import("./commands/demo.js"),
+  stacks: () => import("./commands/stacks.js"),
+  status: () => import("./commands/status.js"),
+  report: () => import("./commands/report.js"),
+  checkpoints: () => import("./commands/checkpoints.js"),
+  chaos: () => import("./commands/chaos.js"),
+  "rank-table": () => import("./commands/rankTable.js"),
+  doctor: () => import("./commands/doctor.js")
+}
 
 const complain = (message: string, status: number) =>
   Effect.sync(() => {
@@ -13,12 +26,13 @@ const complain = (message: string, status: number) =>
 
 /** Runs a command line until its output is written, and succeeds with the exit status. */
 export const main = (args: ReadonlyArray<string>): Effect.Effect<number> => {
-  const named = commands.get(args[0] ?? "")
-  const command = named ? Effect.flatMap(Effect.promise(named.load), ({ main }) => main(args.slice(1))) : Run.main(args)
+  const [word = "", ...rest] = args
+  const named = isCommandName(word)
+  const command = named ? Effect.flatMap(Effect.promise(loaders[word]), ({ main }) => main(rest)) : Run.main(args)
   return command.pipe(
     Effect.as(0),
     Effect.catchAll((error) => complain(error.message ?? "", error._tag === "UsageError" ? 2 : error.status)),
     Effect.catchAllCause((cause) => complain(`this is a bug in Regroup: ${Cause.pretty(cause)}`, 1)),
-    Effect.tap(named === undefined || args[0] === "run" ? flushedOrStalled : flushed)
+    Effect.tap(!named || word === "run" ? flushedOrStalled : flushed)
   )
 }

@@ -3,6 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Metric from "effect/Metric"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
+import { type Feed, follow } from "../../layers/journal/feed.js"
 import { Journal, type JournalEntry } from "../../services/Journal.js"
 import { renderPrometheus } from "./prometheus.js"
 
@@ -28,14 +29,14 @@ const maxConnections = 64
 export const serveMetrics = Effect.fnUntraced(function* (address: {
   readonly host: string
   readonly port: number
-}): Effect.fn.Return<number, Error, Journal | Scope.Scope> {
-  const { events, runId } = yield* Journal
+}): Effect.fn.Return<number, Error, Journal | Feed | Scope.Scope> {
+  const { runId } = yield* Journal
   let health: Health = { state: "waiting", attempt: null }
-  const follow = (entry: JournalEntry) =>
+  const note = (entry: JournalEntry) =>
     Effect.sync(() => {
       health = next(health, entry)
     })
-  yield* Effect.forkScoped(Stream.runForEach(events, follow))
+  yield* follow(Stream.runForEach(note))
 
   const answer = ({ method, url = "" }: IncomingMessage, response: ServerResponse) => {
     const send = (status: number, type: string, body: string, headers = {}) =>

@@ -21,7 +21,7 @@ import * as Restart from "../../../src/programs/Restart.js"
 import { supervise } from "../../../src/programs/supervise.js"
 import { Collective } from "../../../src/services/Collective.js"
 import { Devices } from "../../../src/services/Devices.js"
-import { Journal, type JournalEntry } from "../../../src/services/Journal.js"
+import type { JournalEntry } from "../../../src/services/Journal.js"
 import { defaultSettings } from "../../../src/services/Settings.js"
 import { Shutdown } from "../../../src/services/Shutdown.js"
 import { Watchdog } from "../../../src/services/Watchdog.js"
@@ -164,9 +164,8 @@ export const runNodes = (
           (next, entry) => ("attempt" in entry ? Math.max(next, (entry.attempt ?? 0) + 1) : next),
           0
         )
-        const fresh = makeJournal({ runId: instance, write: (entry) => note({ ...entry, node }) })
-        const resumed = Effect.map(fresh, (journal) => ({ ...journal, firstAttempt }))
-        return Layer.provideMerge(layer, Layer.effect(Journal, resumed))
+        const resumed = makeJournal({ runId: instance, write: (entry) => note({ ...entry, node }) }, firstAttempt)
+        return Layer.provideMerge(layer, Layer.effectContext(resumed))
       })
       const fiber = yield* supervise({ restart: Restart.budget(scenario.maxRestarts) }).pipe(
         Effect.provide(

@@ -4,23 +4,14 @@ import { type OnReadOpts, Socket, type SocketConstructorOpts } from "node:net"
 import { join } from "node:path"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
 import type { Outlet } from "../spec/launcher.js"
+import { startupFailure } from "../spec/startupFailure.js"
 
 /*
  * Ranks write to named pipes. Node's own "pipes" are sockets, on which `> /dev/stderr` fails, and a process that is not
  * our child could not be given one.
  */
-
-const describe = (cause: unknown): string => {
-  if (!(cause instanceof Error)) return String(cause)
-  return "code" in cause && cause.code === "EMFILE"
-    ? "too many open files. Each rank takes seven: raise the limit that `ulimit -Hn` shows"
-    : cause.message
-}
-
-export const startupFailure = (cause: unknown, ranks: ReadonlyArray<number> = []): WorkerGroupStartupFailedError =>
-  new WorkerGroupStartupFailedError({ ranks, cause: describe(cause) })
 
 export interface Outlets {
   readonly take: (count: number) => Effect.Effect<ReadonlyArray<Outlet>, WorkerGroupStartupFailedError>

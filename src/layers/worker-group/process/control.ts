@@ -10,7 +10,7 @@ import {
   type WorkerMessage
 } from "../../../services/Protocol.js"
 import { frameParser, fromWorker, toWorker } from "../../platform/frames.js"
-import { startupFailure } from "../output/pipes.js"
+import { startupFailure } from "../spec/startupFailure.js"
 
 /** Workers are read no further while this much awaits the watchdog. */
 const maxQueued = { events: 4096, bytes: 16 * 1024 * 1024 }

@@ -15,8 +15,8 @@ import {
   withDescendants,
   writesInto
 } from "../../platform/procfs.js"
-import { startupFailure } from "../output/pipes.js"
 import type { Environment, HostedProcess } from "../spec/launcher.js"
+import { startupFailure } from "../spec/startupFailure.js"
 import { makeReaper } from "./reaper.js"
 import { makeSharedMemory, type SharedMemory } from "./sharedMemory.js"
 import { killAll } from "./teardown.js"

@@ -6,9 +6,9 @@ import * as Effect from "effect/Effect"
 import type { Attempt, TorchStore } from "../../../services/Attempt.js"
 import type { Placement } from "../../../services/Devices.js"
 import { workerVariables } from "../../../services/Protocol.js"
-import { startupFailure } from "../output/pipes.js"
 import type { Command, Environment, RankSpec } from "./launcher.js"
 import type { ProcessOptions, Program } from "./options.js"
+import { startupFailure } from "./startupFailure.js"
 
 // This module runs from src/, from dist/ and from the command's bundle, each at its own depth in the package.
 const findPython = (folder: string): string =>

@@ -4,9 +4,9 @@ import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
 import { readText } from "../../platform/procfs.js"
-import { startupFailure } from "../output/pipes.js"
 import type { Environment } from "./launcher.js"
 import type { NumaBinding } from "./options.js"
+import { startupFailure } from "./startupFailure.js"
 
 /** A CPU that we may use. `core` and `cache` are the same for CPUs that share one. */
 export interface Cpu {

@@ -17,7 +17,7 @@ export const help = (): string =>
     "       regroup COMMAND [--help]",
     "",
     "Commands:",
-    ...[...commands].map(([name, { summary }]) => helpRow(name, summary)),
+    ...Object.entries(commands).map(([name, summary]) => helpRow(name, summary)),
     "",
     "torchrun's options (also with underscores, as a unique prefix, or as PET_<NAME>):",
     ...rows(torchrunFlags),

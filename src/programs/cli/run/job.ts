@@ -9,6 +9,7 @@ import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
 import { formatDuration } from "../../../errors/format.js"
 import { isJobError, type JobError, JobInterruptedError } from "../../../errors/job.js"
+import { Feed } from "../../../layers/journal/feed.js"
 import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
 import { Journal } from "../../../services/Journal.js"
 import { Shutdown } from "../../../services/Shutdown.js"
@@ -60,7 +61,7 @@ const announceSlowTeardown = Effect.fnUntraced(function* (view: ConsoleView) {
 
 const superviseOnConsole = (job: Job, meeting: Meeting, view: ConsoleView) =>
   Effect.gen(function* () {
-    const { events } = yield* Journal
+    const events = yield* (yield* Feed).subscribe
     const shown = yield* events.pipe(
       Stream.takeUntil((entry) => entry._tag === "JobEnded"),
       Stream.filter((entry) => entry._tag !== "Reported"),

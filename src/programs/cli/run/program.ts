@@ -58,7 +58,9 @@ const checkScript = (script: string, env: Environment): Either.Either<void, Usag
   // With the rank macro in it, the name differs by rank.
   if (allows(script, constants.R_OK) || /\$\{?local_rank/.test(script)) return Either.void
   if (existsSync(script)) return refuse(`the script ${script} cannot be read.`)
-  const command = /^[\w-]+$/.test(script) ? nearest(script, [...commands.keys(), "--help", "--version"]) : undefined
+  const command = /^[\w-]+$/.test(script)
+    ? nearest(script, [...Object.keys(commands), "--help", "--version"])
+    : undefined
   if (findExecutable(script, env)) return refuse(`the script ${script} does not exist. For a command, add --no-python.`)
   return refuse(`the script ${script} does not exist.${command ? ` Did you mean regroup ${command}?` : ""}`)
 }

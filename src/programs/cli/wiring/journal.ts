@@ -1,20 +1,23 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import * as FileJournal from "../../../layers/journal/writer.js"
+import type { Feed } from "../../../layers/journal/feed.js"
+import { openRunFolder } from "../../../layers/journal/writer.js"
 import { Journal } from "../../../services/Journal.js"
 import { type CommandError, UsageError } from "../exit.js"
 import type { Job } from "../run/plan.js"
 import type { Meeting } from "./rendezvous.js"
 
-export const journalLayer = (job: Job, meeting: Meeting): Layer.Layer<Journal, CommandError> =>
+export const journalLayer = (job: Job, meeting: Meeting): Layer.Layer<Journal | Feed, CommandError> =>
   Layer.mapError(
-    FileJournal.layer({ directory: job.runDir, runId: job.runId, job: meeting.instance }),
+    Layer.scopedContext(openRunFolder({ directory: job.runDir, runId: job.runId, job: meeting.instance })),
     ({ message }) => new UsageError({ message })
   )
 
 /** Starts what follows the journal besides the console. It runs before the first attempt. */
-export const observe = ({ flags: { metricsPort } }: Job): Effect.Effect<void, CommandError, Journal | Scope.Scope> =>
+export const observe = ({
+  flags: { metricsPort }
+}: Job): Effect.Effect<void, CommandError, Journal | Feed | Scope.Scope> =>
   Effect.gen(function* () {
     if (metricsPort === "off") return
     const { serveMetrics } = yield* Effect.promise(() => import("../../views/metricsServer.js"))

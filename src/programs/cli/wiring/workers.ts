@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type { JobError } from "../../../errors/job.js"
+import type { Feed } from "../../../layers/journal/feed.js"
 import * as NodeWorkerGroup from "../../../layers/worker-group/NodeWorkerGroup.js"
 import type { ProcessOptions } from "../../../layers/worker-group/spec/options.js"
 import type { Journal } from "../../../services/Journal.js"
@@ -27,7 +28,7 @@ const processOptions = ({ args, flags, program, runDir }: Job): ProcessOptions =
   prefixTemplate: process.env.TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE || undefined
 })
 
-export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | JobError, Journal> => {
+export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | JobError, Journal | Feed> => {
   const options = processOptions(job)
   const caller = process.env.REGROUP_CALLER
   if (caller !== undefined) {

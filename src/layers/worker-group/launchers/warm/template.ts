@@ -8,8 +8,8 @@ import * as Schema from "effect/Schema"
 import type { WorkerGroupStartupFailedError } from "../../../../errors/worker.js"
 import { frameParser } from "../../../platform/frames.js"
 import { processInfo, signal } from "../../../platform/procfs.js"
-import { startupFailure } from "../../output/pipes.js"
 import type { ExitStatus, HostedProcess, ProcessHost, RankSpec } from "../../spec/launcher.js"
+import { startupFailure } from "../../spec/startupFailure.js"
 import { type LeftOut, type Prepare, Report, type Request, type Settled, type Spoiled } from "./messages.js"
 
 /** Why a template is of no more use. */
