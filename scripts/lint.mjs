@@ -1,4 +1,4 @@
-// `npm run lint`: Biome and ruff on all code; tsc and mypy on the source.
+// `npm run lint`: Biome and ruff on all code; tsc, mypy and dependency-cruiser on the source.
 import { step, tell } from "./support/setup.mjs"
 import { provide } from "./support/tools.mjs"
 
@@ -9,6 +9,7 @@ const checks = [
   ["node_modules/.bin/biome", "ci", "--error-on-warnings", "."],
   ["node_modules/.bin/tsc", "--noEmit"],
   ["node_modules/.bin/tsc", "-p", "src/page"],
+  ["node_modules/.bin/depcruise", "src"],
   [".tools/python/bin/ruff", "check", "."],
   [".tools/python/bin/ruff", "format", "--check", "."],
   [".tools/python/bin/mypy", "--strict", "--config-file", "python/pyproject.toml", "python/regroup"]
