@@ -1,8 +1,8 @@
 import type * as Effect from "effect/Effect"
+import { innermost } from "../../../errors/innermost.js"
 import type { Attempt } from "../../../services/Attempt.js"
 import type { JobEvent } from "../../../services/Journal.js"
 import type { WorkerEvent } from "../../../services/WorkerGroup.js"
-import { innermost } from "../tracebacks/innermost.js"
 import type { RankState } from "./rule.js"
 
 /**

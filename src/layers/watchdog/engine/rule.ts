@@ -1,13 +1,13 @@
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { JobError } from "../../../errors/job.js"
+import type { Exception } from "../../../errors/signatures.js"
 import type { Attempt, Failed, Outcome } from "../../../services/Attempt.js"
 import type { JobEvent } from "../../../services/Journal.js"
 import type { SupervisorMessage, WorkerMessage } from "../../../services/Protocol.js"
 import type { Died, Hold } from "../../../services/protocol/causes.js"
 import type { Settings } from "../../../services/Settings.js"
 import type { Exited, Inspected, StopRequested, WorkerEvent } from "../../../services/WorkerGroup.js"
-import type { Exception } from "../tracebacks/signatures.js"
 
 /** A thread or child of a rank that died, and when. */
 export type Death = Died & { readonly at: number }

@@ -1,8 +1,8 @@
 import * as Effect from "effect/Effect"
 import type { JobError } from "../../../../errors/job.js"
+import { type Exception, isLoadFailure } from "../../../../errors/signatures.js"
 import { living, rankNumbers } from "../../engine/ranks.js"
 import type { FailOptions, MakeRule } from "../../engine/rule.js"
-import { type Exception, isLoadFailure } from "../../tracebacks/signatures.js"
 import { type Evidence, exitCodeOf, leftEarly, mergeAlike, ofExit, ofUncaught } from "./evidence.js"
 import { makeStranded } from "./stranded.js"
 

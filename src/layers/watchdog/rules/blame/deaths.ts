@@ -1,8 +1,8 @@
 /* Which of a rank's dead threads and children lies behind its failure. Many die unmissed, so it takes a sign. */
 
+import { type Innermost, innermost, isAboutChild } from "../../../../errors/innermost.js"
+import { type Exception, finalWords, isCasualtyText } from "../../../../errors/signatures.js"
 import type { Death, RankState } from "../../engine/rule.js"
-import { type Innermost, innermost, isAboutChild } from "../../tracebacks/innermost.js"
-import { type Exception, finalWords, isCasualtyText } from "../../tracebacks/signatures.js"
 
 /** A launcher may give its other children half a minute to stop, before it fails itself. */
 const childMillis = 60_000

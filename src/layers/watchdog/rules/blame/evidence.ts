@@ -1,8 +1,5 @@
+import { innermost } from "../../../../errors/innermost.js"
 import type { JobError } from "../../../../errors/job.js"
-import { UserExceptionWithTraceback, WorkerExitedError } from "../../../../errors/worker.js"
-import type { Exited } from "../../../../services/WorkerGroup.js"
-import type { Casualties, RankState } from "../../engine/rule.js"
-import { innermost } from "../../tracebacks/innermost.js"
 import {
   type Exception,
   earlierWords,
@@ -11,7 +8,10 @@ import {
   hintFor,
   isCasualtyText,
   timeoutIn
-} from "../../tracebacks/signatures.js"
+} from "../../../../errors/signatures.js"
+import { UserExceptionWithTraceback, WorkerExitedError } from "../../../../errors/worker.js"
+import type { Exited } from "../../../../services/WorkerGroup.js"
+import type { Casualties, RankState } from "../../engine/rule.js"
 import { deathBehind, originOf } from "./deaths.js"
 
 /** One rank's failure, before it is known whether it is the cause. */

@@ -1,6 +1,6 @@
+import { finalWords, isCasualtyText, timeoutIn } from "../../../../errors/signatures.js"
 import type { Position } from "../../../../services/protocol/probe.js"
 import type { RankState } from "../../engine/rule.js"
-import { finalWords, isCasualtyText, timeoutIn } from "../../tracebacks/signatures.js"
 import type { Evidence } from "./evidence.js"
 
 const placeOf = ({ groups }: Position) => groups.map(({ count, group }) => `${group}:${count}`).join()

@@ -1,9 +1,9 @@
 import * as Effect from "effect/Effect"
 import { formatRanks } from "../../../../errors/format.js"
+import { caught, type Innermost, innermost } from "../../../../errors/innermost.js"
+import { exceptionIn, finalWords, isCasualtyText, isControlFlow, timeoutIn } from "../../../../errors/signatures.js"
 import { rankNumbers } from "../../engine/ranks.js"
 import type { MakeRule, RankState } from "../../engine/rule.js"
-import { caught, type Innermost, innermost } from "../../tracebacks/innermost.js"
-import { exceptionIn, finalWords, isCasualtyText, isControlFlow, timeoutIn } from "../../tracebacks/signatures.js"
 import { errorOf, recentDeath } from "./deaths.js"
 
 const lastLinesOf = ({ exit }: RankState) => (exit?.lastOutput ?? "").split("\n")

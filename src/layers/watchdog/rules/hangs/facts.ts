@@ -1,6 +1,6 @@
 import type { Position } from "../../../../services/protocol/probe.js"
 import type { Casualties, RankState, Watch } from "../../engine/rule.js"
-import { heartbeatOf } from "../deadlines/deadlines.js"
+import { heartbeatOf } from "../deadlines/liveness.js"
 import type { Facts, RankFacts, Wait } from "./blockages.js"
 
 interface Waited {

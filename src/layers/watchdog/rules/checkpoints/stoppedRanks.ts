@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
-import type { WorkerEvent } from "../../../services/WorkerGroup.js"
-import { ofExit } from "../rules/blame/evidence.js"
-import type { RankState, Watch } from "./rule.js"
+import type { WorkerEvent } from "../../../../services/WorkerGroup.js"
+import type { RankState, Watch } from "../../engine/rule.js"
+import { ofExit } from "../blame/evidence.js"
 
 /**
  * A rank that `should_stop` has told to stop is finished, however it ends. Scripts exit with 143 there, and to take that

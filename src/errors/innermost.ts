@@ -1,5 +1,5 @@
 /* Finds the real error in a Python traceback whose last exception only carries it from elsewhere. */
-import { framesIn, isUsers, placeIn } from "../../../errors/frames.js"
+import { framesIn, isUsers, placeIn } from "./frames.js"
 import { type Exception, finalWords, isCasualtyText } from "./signatures.js"
 
 export interface Innermost extends Exception {
