@@ -13,7 +13,7 @@ const casualtySigns = [
   /CollectiveAbortedError|RegroupError: the collective was aborted/
 ]
 
-/** Whether the rank failed only because a peer was gone or late. A lost download's "Connection reset" is no such case. */
+/** Whether the rank failed only because a peer was gone or late. A download's "Connection reset" does not count. */
 export const isCasualtyText = (text: string): boolean => casualtySigns.some((sign) => sign.test(text))
 
 const timeoutSigns =
@@ -28,19 +28,28 @@ export const timeoutIn = (text: string): { readonly millis: number | undefined }
   return { millis: millis !== undefined ? Number(millis) : seconds === undefined ? undefined : 1000 * Number(seconds) }
 }
 
-export const unequalSizes = "the ranks passed tensors of different sizes to one collective"
+/** The causes that an error's `hint` can name. */
+export const hints = {
+  outOfMemory: { text: "out of memory", category: "out-of-memory" },
+  killedForMemory: { text: "out of memory: the kernel's count of such kills rose", category: "out-of-memory" },
+  unequalSizes: { text: "the ranks passed tensors of different sizes to one collective", category: "user-code" },
+  hardware: { text: "a hardware fault", category: "hardware" }
+} as const
 
-const hints: ReadonlyArray<readonly [RegExp, string]> = [
+type Hint = (typeof hints)[keyof typeof hints]
+
+const signatures: ReadonlyArray<readonly [RegExp, Hint]> = [
   [
     /CUDA out of memory|CUBLAS_STATUS_ALLOC_FAILED|DefaultCPUAllocator: can't allocate memory|^MemoryError/m,
-    "out of memory"
+    hints.outOfMemory
   ],
-  [/JavaScript heap out of memory/, "out of memory"],
-  [/op\.preamble\.length <= op\.nbytes/, unequalSizes],
-  [/uncorrectable ECC error/, "a hardware fault"]
+  [/JavaScript heap out of memory/, hints.outOfMemory],
+  [/op\.preamble\.length <= op\.nbytes/, hints.unequalSizes],
+  [/uncorrectable ECC error/, hints.hardware]
 ]
 
-export const hintFor = (text: string): string | undefined => hints.find(([sign]) => sign.test(text))?.[1]
+/** The known cause that the text points to, if any. */
+export const signatureIn = (text: string): Hint | undefined => signatures.find(([sign]) => sign.test(text))?.[1]
 
 /** Errors in the program's own loading, which every rank is about to hit. */
 export const isLoadFailure = (summary: string): boolean =>
@@ -101,6 +110,10 @@ export const finalWords = ({ summary, traceback }: Exception): string => {
   const start = traceback.lastIndexOf(summary)
   return (start < 0 ? summary : traceback.slice(start)).slice(0, 4000)
 }
+
+/** The end of a rank's output. SIGKILL gives no time to print, so what came before it says nothing of its cause. */
+export const lastWords = (exit: { readonly lastOutput: string; readonly signal: string | null }): string =>
+  exit.signal === "SIGKILL" ? "" : exit.lastOutput.slice(-4000)
 
 /** The words of each exception that led to the last, without their frames. */
 export const earlierWords = ({ traceback }: Exception): ReadonlyArray<string> =>

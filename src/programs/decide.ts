@@ -4,17 +4,8 @@ import type * as Schedule from "effect/Schedule"
 import * as ScheduleDecision from "effect/ScheduleDecision"
 import * as ScheduleIntervals from "effect/ScheduleIntervals"
 import type { JobError } from "../errors/job.js"
+import { traitsOf } from "../errors/traits.js"
 import { isCharged, type Judge } from "../services/Rendezvous.js"
-
-/** No restart can mend these, whatever the schedule says. */
-const hopeless: ReadonlySet<JobError["_tag"]> = new Set([
-  "InsufficientClusterResourcesError",
-  "CheckpointManagerInitializationError",
-  "RankTableError",
-  "RendezvousRefusedError",
-  "StoreLostError",
-  "JobInterruptedError"
-] as const)
 
 /**
  * Turns outcomes into verdicts. Any node may have to decide, so the schedule's state comes from the job's history.
@@ -28,13 +19,13 @@ export const makeDecide = <R>(
     // This node's last decision. Another node's may have entered the history instead.
     let proposed: { readonly at: number; readonly tag: string; readonly state: unknown } | undefined
 
-    return Effect.fnUntraced(function* (outcome, untold, now) {
-      for (const { at, error } of untold) {
+    return Effect.fnUntraced(function* (outcome, newFailures, now) {
+      for (const { at, error } of newFailures) {
         if (proposed?.at === at && proposed.tag === error._tag) state = proposed.state
         else [state] = yield* schedule.step(at, error, state)
         proposed = undefined
       }
-      if (outcome._tag === "Failed" && hopeless.has(outcome.error._tag)) return { outcome, restartAfter: null }
+      if (outcome._tag === "Failed" && traitsOf(outcome.error).retry === "never") return { outcome, restartAfter: null }
       if (!isCharged(outcome)) {
         const free = outcome._tag === "Resized" || (outcome._tag === "Failed" && outcome.retry === "free")
         return { outcome, restartAfter: free ? Duration.zero : null }

@@ -6,15 +6,15 @@ import type { Attempt, ChargedFailure, Failed, Outcome, Verdict } from "./Attemp
 import type { Placement } from "./Devices.js"
 import type { LocalWorkers, Workers } from "./WorkerGroup.js"
 
-/** What the supervisor lends to whichever node has to reach the verdict. */
+/** How to reach an attempt's verdict. Every node has one, and the node that leads the attempt uses it. */
 export interface Judge {
   /** Watches the workers of every node until the attempt has an outcome. */
   readonly watch: (workers: Workers) => Effect.Effect<Outcome, never, Scope.Scope>
   /**
-   * Puts an outcome to the restart schedule. `untold` holds the job's charged failures that no earlier call was given, in
-   * order, and `now` is on the same clock as they are.
+   * Puts an outcome to the restart schedule. `newFailures` holds, in order, the job's charged failures that no earlier
+   * call was given, and `now` is on the same clock as they are.
    */
-  readonly decide: (outcome: Outcome, untold: ReadonlyArray<ChargedFailure>, now: number) => Effect.Effect<Verdict>
+  readonly decide: (outcome: Outcome, newFailures: ReadonlyArray<ChargedFailure>, now: number) => Effect.Effect<Verdict>
 }
 
 /** This node's place in one attempt. */

@@ -7,13 +7,23 @@ import * as Schema from "effect/Schema"
 import { Rank, Ranks } from "../../errors/fields.js"
 import { JobError } from "../../errors/job.js"
 import type { RunFolderError } from "../../errors/runFolder.js"
+import { type Category, categoryOf } from "../../errors/traits.js"
 import type { JobEvent, JournalEntry } from "../../services/Journal.js"
 import { formatVersion, ifNewer, reading, readText, refusal, unlessMissing } from "../platform/files.js"
 
 /** Fields that a later release added are kept as they are. */
 const more = Schema.Record({ key: Schema.String, value: Schema.Unknown })
 
-const StoredFailure = Schema.Struct({ _tag: Schema.String, ranks: Ranks, message: Schema.String }, more)
+const StoredFailure = Schema.Struct(
+  {
+    _tag: Schema.String,
+    ranks: Ranks,
+    message: Schema.String,
+    /** An earlier release stored none, and a later one may store a category that this one does not know. */
+    category: Schema.optional(Schema.String)
+  },
+  more
+)
 type StoredFailure = typeof StoredFailure.Type
 
 const Reporter = Schema.Struct({ rank: Rank, host: Schema.String, summary: Schema.String })
@@ -88,15 +98,17 @@ const storedFailure = (error: JobError): StoredFailure => ({
   ...Either.getOrUndefined(encodeError(error)),
   _tag: error._tag,
   ranks: error.ranks,
-  message: error.message
+  message: error.message,
+  category: categoryOf(error)
 })
 
 const failureOf = ({ error, refusal, status }: JobEnded): StoredFailure | null => {
-  if (refusal !== undefined) return { _tag: "UsageError", ranks: [], message: refusal }
+  if (refusal !== undefined)
+    return { _tag: "UsageError", ranks: [], message: refusal, category: "user-code" satisfies Category }
   return error === undefined || status !== "failed" ? null : storedFailure(error)
 }
 
-/** So many of the latest attempts keep their tracebacks and every reporter. For the others, see the journal. */
+/** This many of the latest attempts keep their tracebacks and every reporter. For the others, see the journal. */
 const fullAttempts = 32
 const maxReporters = 4096
 const maxOldReporters = 4
@@ -107,7 +119,12 @@ const shorten = (text: string) =>
 
 const abridge = ({ failure, reporters, ...rest }: AttemptResult): AttemptResult => ({
   ...rest,
-  failure: failure && { _tag: failure._tag, ranks: failure.ranks, message: shorten(failure.message) },
+  failure: failure && {
+    _tag: failure._tag,
+    ranks: failure.ranks,
+    message: shorten(failure.message),
+    category: failure.category
+  },
   reporters: reporters?.slice(0, maxOldReporters)
 })
 
@@ -139,7 +156,7 @@ export class ResultBuilder {
     this.head = { version: formatVersion, runId, status: "running", exitCode: null, failure: null }
   }
 
-  /** Takes in what a stored file knows of the attempts, and this does not. */
+  /** Merges in the attempts of a stored file, which an earlier job or another node wrote. */
   absorb(stored: RunResult): void {
     for (const theirs of stored.attempts) {
       const ours = this.attempts.get(theirs.attempt)

@@ -1,3 +1,4 @@
+import { traitsOf } from "../../../errors/traits.js"
 import type { Failed, Outcome, Resized } from "../../../services/Attempt.js"
 import { listNames, nameOf, nodesLost, ranksOf, sharesOf } from "./membership.js"
 import type { Job } from "./records.js"
@@ -9,7 +10,7 @@ export interface Departures {
   readonly lost: ReadonlyMap<string, string>
   /** The signal that asked each to stop. */
   readonly signalled: ReadonlyMap<string, string>
-  /** Their devices failed the check. */
+  /** The members whose devices failed the check. */
   readonly unfit: ReadonlySet<string>
   /** How many nodes wait for a place. */
   readonly spares: number
@@ -22,6 +23,7 @@ export const canGoOn = (job: Job, { lost, signalled, spares, unfit }: Departures
   return !losesStore && staying.length + spares >= job.terms.minNodes
 }
 
+/** The outcome of an attempt that is stopped so that the signalled nodes can leave. */
 export const makingWay = (job: Job, signalled: Departures["signalled"]): typeof Resized.Type => {
   const names = job.members.flatMap((member) => (signalled.has(member.id) ? [nameOf(member, job.members)] : []))
   return {
@@ -35,7 +37,7 @@ const blameLoss = (job: Job, outcome: Failed, lost: Departures["lost"]): Failed 
   const [reason] = lost.values()
   if (reason === undefined || outcome.retry === "never") return outcome
   const loss = nodesLost(job, [...lost.keys()], reason)
-  if (outcome.error._tag === "NodeLostError") return loss
+  if (traitsOf(outcome.error).node === "lost") return loss
   return { ...loss, notes: [...loss.notes, `Before that, ${outcome.error.message}`] }
 }
 
@@ -56,9 +58,9 @@ export const reconsider = (job: Job, watched: Outcome, departures: Departures): 
   // A failure that leaves with its node cannot come again, so it spends no restart.
   const shares = sharesOf(job.members).filter((_, place) => leaving.includes(job.members[place]?.id ?? ""))
   const departing = new Set(shares.flatMap(ranksOf))
-  const { _tag, ranks } = outcome.error
+  const { ranks } = outcome.error
   const leavesWithNode =
-    (_tag === "WorkerHealthCheckFailedError" && unfit.size > 0) ||
+    (traitsOf(outcome.error).node === "unfit" && unfit.size > 0) ||
     (ranks.length > 0 && ranks.every((rank) => departing.has(rank)))
   return { outcome: leavesWithNode ? { ...outcome, retry: "free" } : outcome, leaving }
 }

@@ -4,6 +4,7 @@ import * as Effect from "effect/Effect"
 import * as FiberSet from "effect/FiberSet"
 import type * as Scope from "effect/Scope"
 import type { JobError } from "../../../errors/job.js"
+import { traitsOf } from "../../../errors/traits.js"
 import type { Attempt, Outcome, SharedStack } from "../../../services/Attempt.js"
 import type { JobEvent } from "../../../services/Journal.js"
 import type { Settings } from "../../../services/Settings.js"
@@ -71,7 +72,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
         conclude({ _tag: "Failed", error, casualties, retry, stacks, notes })
       const excused = () =>
         retry !== "never" &&
-        error._tag !== "NodeLostError" &&
+        traitsOf(error).node !== "lost" &&
         ranks.some((rank) => rank.started?.onTrial) &&
         !ranks.some((rank) => rank.ready)
       if (!excused()) return failed(retry ?? "policy")

@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import type { JobError } from "../../../../errors/job.js"
 import { type Exception, isLoadFailure } from "../../../../errors/signatures.js"
+import { traitsOf } from "../../../../errors/traits.js"
 import { living, rankNumbers } from "../../engine/ranks.js"
 import type { FailOptions, MakeRule } from "../../engine/rule.js"
 import { type Evidence, exitCodeOf, leftEarly, mergeAlike, ofExit, ofUncaught } from "./evidence.js"
@@ -68,7 +69,7 @@ export const blame: MakeRule = (watch) =>
         return Effect.sync(() => watch.alarm("blame", until, conclude))
       }
       const finished = watch.ranks.find(({ exit, rank }) => exit?.code === 0 && !failures.has(rank))
-      if (finished !== undefined && first.error._tag !== "CollectiveAbortedError") return fail(leftEarly(finished))
+      if (finished !== undefined && !traitsOf(first.error).isCasualty) return fail(leftEarly(finished))
       const notes = ["This error follows from a peer that was gone or late, but no peer reported a cause."]
       return fail(first.error, { notes, withStacks: () => first.error })
     }
@@ -107,7 +108,7 @@ export const blame: MakeRule = (watch) =>
     return {
       said: {
         Fail: ({ error, retry }, { rank }) =>
-          error._tag === "CollectiveAbortedError"
+          traitsOf(error).isCasualty
             ? weigh({ rank, error, casualty: true })
             : cause === undefined
               ? watch.fail(error, { retry: retry ? "policy" : "never" })

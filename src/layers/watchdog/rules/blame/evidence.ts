@@ -5,8 +5,10 @@ import {
   earlierWords,
   exceptionIn,
   finalWords,
-  hintFor,
+  hints,
   isCasualtyText,
+  lastWords,
+  signatureIn,
   timeoutIn
 } from "../../../../errors/signatures.js"
 import { UserExceptionWithTraceback, WorkerExitedError } from "../../../../errors/worker.js"
@@ -38,7 +40,7 @@ export const ofException = ({ host, rank }: Place, raised: Exception, exitCode: 
   const exception = innermost(raised, rank, origin)
   const { place, relayed, summary } = exception
   const words = finalWords(exception)
-  const hint = hintFor(words)
+  const hint = signatureIn(words)?.text
   // A script may turn the loss of a peer into an exception of its own.
   const lost = [words, ...(hint === undefined ? earlierWords(exception) : [])].find(isCasualtyText)
   const error = new UserExceptionWithTraceback({
@@ -67,8 +69,8 @@ export const ofExit = (place: RankState, exit: Exited, raised: Exception | undef
   // An uncaught exception ends Python and Node with code 1. After any other, a traceback in the output was handled.
   const exception = exit.recorded ?? raised ?? (code === 1 ? exceptionIn(lastOutput) : undefined)
   if (exception !== undefined && code !== null) return ofUncaught(place, exception, code)
-  const words = signal === "SIGKILL" ? "" : lastOutput.slice(-4000)
-  const hint = exit.outOfMemory ? "out of memory: the kernel's count of such kills rose" : hintFor(words)
+  const words = lastWords(exit)
+  const hint = (exit.outOfMemory ? hints.killedForMemory : signatureIn(words))?.text
   const error = new WorkerExitedError({
     ranks: [place.rank],
     host: place.host,

@@ -3,7 +3,8 @@ import { formatRanks } from "../../../../errors/format.js"
 import { framesIn, isUsers } from "../../../../errors/frames.js"
 import { caught, innermost } from "../../../../errors/innermost.js"
 import type { JobError } from "../../../../errors/job.js"
-import { exceptionIn, finalWords, isCasualtyText, isControlFlow, unequalSizes } from "../../../../errors/signatures.js"
+import { exceptionIn, finalWords, hints, isCasualtyText, isControlFlow } from "../../../../errors/signatures.js"
+import { isOwnExit, traitsOf } from "../../../../errors/traits.js"
 import { UserExceptionWithTraceback } from "../../../../errors/worker.js"
 import type { Failed } from "../../../../services/Attempt.js"
 import type { MakeRule, RankState } from "../../engine/rule.js"
@@ -17,28 +18,17 @@ import { type Evidence, exitCodeOf, ofException } from "./evidence.js"
 type Symptom = "collective" | "hang" | "exit"
 
 const symptomOf = (error: JobError): Symptom | undefined => {
-  switch (error._tag) {
-    case "CollectiveMismatchError":
-      return "collective"
-    case "CollectiveTimeoutError":
-    case "BroadcastCollectiveTimeoutError":
-      return error.ranks.length === 0 ? "collective" : "hang"
-    case "WorkerGroupStartupTimeoutError":
-    case "WorkerHealthCheckTimeoutError":
-    case "SectionTimeoutError":
-      return "hang"
-    case "WorkerExitedError":
-      if (error.hint === unequalSizes) return "collective"
-      // Codes above 128 pass a signal on, and a signal finds a rank wherever it happens to be.
-      return error.signal === null && (error.code ?? 0) <= 128 ? "exit" : undefined
-    case "UserExceptionWithTraceback": {
-      const last = error.traceback.slice(error.traceback.lastIndexOf("Traceback (most recent call last)"))
-      const inCollective = framesIn(last).some(({ file }) => file.endsWith("/distributed_c10d.py"))
-      return inCollective || error.hint === unequalSizes || isCasualtyText(finalWords(error)) ? "collective" : undefined
-    }
-    default:
-      return undefined
+  if ("hint" in error && error.hint === hints.unequalSizes.text) return "collective"
+  // A signal finds a rank wherever it happens to be, so what the rank was handling then means nothing.
+  if (error._tag === "WorkerExitedError") return isOwnExit(error) ? "exit" : undefined
+  if (error._tag === "UserExceptionWithTraceback") {
+    const last = error.traceback.slice(error.traceback.lastIndexOf("Traceback (most recent call last)"))
+    const inCollective = framesIn(last).some(({ file }) => file.endsWith("/distributed_c10d.py"))
+    return inCollective || isCasualtyText(finalWords(error)) ? "collective" : undefined
   }
+  const { symptom } = traitsOf(error)
+  if (symptom !== "late") return symptom
+  return error.ranks.length === 0 ? "collective" : "hang"
 }
 
 interface Cause {

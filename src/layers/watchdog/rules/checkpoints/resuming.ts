@@ -1,19 +1,11 @@
 import * as Effect from "effect/Effect"
-import type { JobError } from "../../../../errors/job.js"
+import { traitsOf } from "../../../../errors/traits.js"
 import type { Outcome } from "../../../../services/Attempt.js"
 import { unusable } from "../../../checkpoint-store/catalog.js"
 import { asideFolder, type Entry, stepOf } from "../../../checkpoint-store/format.js"
 import { type Resumed, resume, writeStreak } from "../../../checkpoint-store/resume.js"
 import type { Rule } from "../../engine/rule.js"
 import { asideOrEnd, type Session } from "./folder.js"
-
-/** These say nothing about the checkpoint that the attempt began from. */
-const blameless: ReadonlyArray<JobError["_tag"]> = [
-  "NodeLostError",
-  "StoreLostError",
-  "CheckpointWriteError",
-  "CheckpointManagerInitializationError"
-]
 
 /** A folder that has stopped answering must not hold up the verdict. */
 const countingLimit = "5 seconds"
@@ -77,7 +69,7 @@ export const resuming = (session: Session): Rule & Required<Pick<Rule, "conclude
     }
     if (outcome._tag !== "Failed" || outcome.retry === "free") return outcome
     // On a full disk every attempt fails at its first save, and good checkpoints would be set aside one by one.
-    if (session.lastFailure !== undefined || blameless.includes(outcome.error._tag)) return outcome
+    if (session.lastFailure !== undefined || traitsOf(outcome.error).sparesCheckpoint) return outcome
     const failures = resumed.failures + 1
     yield* count(name, failures)
     if (failures < 2 || options.rollbackAfter !== undefined) return outcome

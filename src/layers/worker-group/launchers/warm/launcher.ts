@@ -2,6 +2,7 @@ import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { formatDuration } from "../../../../errors/format.js"
+import { traitsOf } from "../../../../errors/traits.js"
 import type { Attempt, Outcome } from "../../../../services/Attempt.js"
 import { Journal } from "../../../../services/Journal.js"
 import { Shutdown } from "../../../../services/Shutdown.js"
@@ -23,13 +24,9 @@ interface Running {
   ready: boolean
 }
 
-/** A restart is also free when a node leaves the job, or a warm rank has found a module stale. */
+/** Whether the restart is free because the warm start may have caused the failure. */
 const isFreeRetry = (outcome: Outcome): boolean =>
-  outcome._tag === "Failed" &&
-  outcome.retry === "free" &&
-  outcome.error._tag !== "NodeLostError" &&
-  outcome.error._tag !== "WorkerGroupStartupFailedError" &&
-  outcome.error._tag !== "WorkerHealthCheckFailedError"
+  outcome._tag === "Failed" && outcome.retry === "free" && !traitsOf(outcome.error).mayBeFree
 
 /** Forks a Python program's ranks from a template: on restarts, or with `first` from the first start on. */
 export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, first: boolean): MakeLauncher<Journal> =>
@@ -85,7 +82,7 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
 
     const launcher: Launcher = {
       start: launch,
-      // For the job, this node's first start is a restart.
+      // This node joins a running job, so even its first start should be as quick as the other nodes' restart.
       prepare: (specs) =>
         Effect.suspend(() => {
           startsWarm = true
