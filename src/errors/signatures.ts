@@ -111,6 +111,12 @@ export const finalWords = ({ summary, traceback }: Exception): string => {
   return (start < 0 ? summary : traceback.slice(start)).slice(0, 4000)
 }
 
+/** The exception's words, if they say that a peer was gone or late. */
+export const peerLossIn = (exception: Exception | undefined): string | undefined => {
+  const words = exception && finalWords(exception)
+  return words !== undefined && isCasualtyText(words) ? words : undefined
+}
+
 /** The end of a rank's output. SIGKILL gives no time to print, so what came before it says nothing of its cause. */
 export const lastWords = (exit: { readonly lastOutput: string; readonly signal: string | null }): string =>
   exit.signal === "SIGKILL" ? "" : exit.lastOutput.slice(-4000)

@@ -36,7 +36,7 @@ const init = at(0, { groups: [], waits: [{ _tag: "Meeting", operation: "init_pro
 const first = (...facts: Facts) => {
   const [one] = diagnose(facts, now)
   if (one === undefined) return "nothing"
-  const words = one._tag === "Stall" ? describeStall(one, { facts, now, seen: [], positionOf: () => undefined }) : ""
+  const words = one._tag === "Stall" ? describeStall(one, { facts, now, seen: [], ranks: [] }) : ""
   return `${one._tag} [${one.ranks}] since ${one.since}: ${words}`
 }
 

@@ -217,7 +217,7 @@ describe("FileJournal", () => {
         ...attempts[499],
         attempt: 0,
         endedAt: expect.any(String),
-        failure: { _tag: error._tag, ranks: [1], message: error.message }
+        failure: { _tag: error._tag, ranks: [1], message: error.message, category: "user-code" }
       })
       expect(attempts[499].failure.traceback).toBe(error.traceback)
       expect(statSync(join(directory, "result.json")).size).toBeLessThan(500_000)

@@ -3,37 +3,52 @@ import { Journal } from "../../services/Journal.js"
 import type { Settings } from "../../services/Settings.js"
 import { Watchdog } from "../../services/Watchdog.js"
 import type { CheckpointOptions } from "../checkpoint-store/options.js"
-import type { MakeRule } from "./engine/rule.js"
+import type { JobRule, MakeRule } from "./engine/rule.js"
 import { watchAttempt } from "./engine/watch.js"
 import { blame } from "./rules/blame/blame.js"
 import { holds } from "./rules/blame/holds.js"
 import { swallowed } from "./rules/blame/swallowed.js"
 import { underlying } from "./rules/blame/underlying.js"
-import { checkpoints } from "./rules/checkpoints/checkpointing.js"
+import { checkpointing } from "./rules/checkpoints/checkpointing.js"
+import { stoppedRanks } from "./rules/checkpoints/stoppedRanks.js"
 import { stopping } from "./rules/checkpoints/stopping.js"
 import { collectives } from "./rules/collectives/collectives.js"
-import { liveness, output, progress, sections, startup } from "./rules/deadlines/liveness.js"
+import { liveness } from "./rules/deadlines/liveness.js"
+import { output } from "./rules/deadlines/output.js"
+import { progress } from "./rules/deadlines/progress.js"
+import { sections } from "./rules/deadlines/sections.js"
+import { startup } from "./rules/deadlines/startup.js"
+import { degradedProbe } from "./rules/degradedProbe.js"
 import { ending } from "./rules/ending.js"
-import { makeHangs } from "./rules/hangs/hangs.js"
-import { positions } from "./rules/progressRows.js"
+import { handshake } from "./rules/handshake.js"
+import { hangs } from "./rules/hangs/hangs.js"
+import { progressRows } from "./rules/progressRows.js"
 import { staleRanks } from "./rules/staleRanks.js"
 import { stragglers } from "./rules/stragglers/stragglers.js"
+import { warmTrial } from "./rules/warmTrial.js"
 
-/** `ending` comes last, so that every other rule has heard of a request to stop before it acts on it. */
-const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
+/**
+ * Rules hear events, and conclude, in this order. `warmTrial` comes first, so that the others know whether a restart is
+ * free. `ending` comes last, so that the others have heard of a request to stop before it acts on it.
+ */
+const rulesWith = (extra: ReadonlyArray<JobRule>): ReadonlyArray<JobRule> => [
+  warmTrial,
+  stoppedRanks,
   blame,
   startup,
   staleRanks,
   liveness,
+  handshake,
   progress,
   output,
   sections,
   collectives,
-  makeHangs(),
+  hangs,
+  degradedProbe,
   holds,
   underlying,
   swallowed,
-  positions,
+  progressRows,
   stragglers,
   stopping,
   ...extra,
@@ -43,10 +58,10 @@ const rulesWith = (extra: ReadonlyArray<MakeRule>) => [
 /** `extra` is for the simulator's own rules. */
 export const makeWatchdog = Effect.fnUntraced(function* (
   settings: Settings,
-  saving: CheckpointOptions | undefined,
+  checkpoints: CheckpointOptions | undefined,
   extra: ReadonlyArray<MakeRule> = []
 ) {
   const { record } = yield* Journal
-  const rules = rulesWith([checkpoints(saving), ...extra])
+  const rules = yield* Effect.all(rulesWith([checkpointing(checkpoints), ...extra.map(Effect.succeed)]))
   return Watchdog.of({ watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record }) })
 })

@@ -17,8 +17,8 @@ const slackMillis = 250
 const longestSleep = 2 ** 30
 
 /**
- * Any number of deadlines on one timer. Setting one is a map write, and moves the timer only if it is the earliest,
- * so a deadline on every collective costs next to nothing.
+ * Any number of alarms on one timer. Setting one is a map write, and moves the timer only if it is the earliest,
+ * so an alarm for every collective costs next to nothing.
  */
 export const makeAlarms = (
   inTurn: (effect: Effect.Effect<void>) => Effect.Effect<void>

@@ -1,12 +1,65 @@
 import type * as Types from "effect/Types"
+import { type Exception, peerLossIn } from "../../../errors/signatures.js"
 import { type Attempt, hostOf, type SharedStack } from "../../../services/Attempt.js"
 import type { WorkerMessage } from "../../../services/Protocol.js"
-import type { Inspected, WorkerEvent } from "../../../services/WorkerGroup.js"
-import type { RankState } from "./rule.js"
+import type { Died, Hold } from "../../../services/protocol/causes.js"
+import type { Position } from "../../../services/protocol/probe.js"
+import type { Exited, Inspected, WorkerEvent } from "../../../services/WorkerGroup.js"
 
-export type MutableRank = Types.Mutable<RankState> & { readonly openSections: Set<number> }
+/** A thread or child of a rank that died, and when. */
+export type Death = Died & { readonly at: number }
 
-export const initialRanks = (attempt: Attempt): ReadonlyArray<MutableRank> =>
+/** What a rank has said, in `Handling` and in `Position`, of the exception in whose handler it is. */
+interface Handling {
+  /** It may be the cause of a failure. A rank that trains on inside the handler withdraws it. */
+  readonly suspect?: Exception | undefined
+  /** What it was handling at its last position, however harmless. */
+  readonly seen?: Exception | undefined
+  /** The error with which a missing peer threw it out of an operation. It is kept until the rank enters another. */
+  readonly peerLoss?: { readonly words: string; readonly counters: string } | undefined
+}
+
+/** The rank's last `Position`, and what follows from it and the earlier ones. */
+interface LastPosition extends Omit<Position, "handling"> {
+  /** Counts the rank's positions, from 1. */
+  readonly number: number
+  /** The operations that the rank has entered, in all its open groups. */
+  readonly operations: number
+  /** When it last entered or left an operation. */
+  readonly movedAt: number
+  /** A later process of the rank has connected since, and has sent no position yet. */
+  readonly outdated: boolean
+}
+
+/** What the watchdog knows of a rank. It is up to date before any rule hears of an event. */
+export interface RankState {
+  readonly rank: number
+  readonly host: string
+  readonly started: Extract<WorkerEvent, { _tag: "Started" }> | undefined
+  /** The client's name, while the rank has a connection. */
+  readonly client: string | undefined
+  readonly ready: boolean
+  /** When the rank last said anything. */
+  readonly heardAt: number
+  /** How many declared sections the rank is in, and when it last left one. */
+  readonly sections: number
+  readonly leftSectionAt: number
+  /** It no longer changes once the attempt has its outcome, so that the verdict describes that moment. */
+  readonly position: LastPosition | undefined
+  readonly handling: Handling
+  /** The most recent ones, from the oldest to the newest. */
+  readonly deaths: ReadonlyArray<Death>
+  /** What the rank waits for, where that is no other rank. */
+  readonly hold: Hold | undefined
+  /** Set once the worker's function has returned. */
+  readonly done: { readonly result: unknown } | undefined
+  /** Set once the rank has ended. The attempt has succeeded when every rank has ended with code 0. */
+  readonly exit: Exited | undefined
+}
+
+type MutableRank = Types.Mutable<RankState> & { readonly openSections: Set<number> }
+
+export const initialRanks = (attempt: Pick<Attempt, "nodes" | "worldSize">): ReadonlyArray<MutableRank> =>
   Array.from({ length: attempt.worldSize }, (_, rank) => ({
     rank,
     host: hostOf(attempt, rank),
@@ -17,7 +70,8 @@ export const initialRanks = (attempt: Attempt): ReadonlyArray<MutableRank> =>
     openSections: new Set(),
     sections: 0,
     leftSectionAt: 0,
-    handling: undefined,
+    position: undefined,
+    handling: {},
     deaths: [],
     hold: undefined,
     done: undefined,
@@ -31,8 +85,10 @@ const hear = (state: MutableRank, message: WorkerMessage, now: number): void => 
   if (message._tag === "Hello") {
     state.client = message.client
     // A wrapper has started another program, so it carried on after the last one.
-    state.handling = state.hold = undefined
-  } else if (message._tag === "Handling") state.handling = message.exception
+    state.handling = { seen: state.handling.seen }
+    state.hold = undefined
+    state.position &&= { ...state.position, outdated: true }
+  } else if (message._tag === "Handling") state.handling = { ...state.handling, suspect: message.exception }
   else if (message._tag === "Held") state.hold = message.by
   else if (message._tag === "Died")
     state.deaths = [...state.deaths, { ...message, at: now - message.age }].slice(-maxDeaths)
@@ -43,7 +99,7 @@ const hear = (state: MutableRank, message: WorkerMessage, now: number): void => 
   state.sections = state.openSections.size
 }
 
-/** Brings a rank's state up to date with one of its events. */
+/** Brings a rank's state up to date with one of its events, other than a `Position`. */
 export const track = (state: MutableRank, event: WorkerEvent, now: number): void => {
   if (event._tag === "Said") hear(state, event.message, now)
   else if (event._tag === "Started") state.started = event
@@ -54,6 +110,19 @@ export const track = (state: MutableRank, event: WorkerEvent, now: number): void
     state.openSections.clear()
     state.sections = 0
   }
+}
+
+export const trackPosition = (state: MutableRank, { handling: seen, ...position }: Position, now: number): void => {
+  const operations = position.groups.reduce((sum, { count }) => sum + count, 0)
+  const movedAt = Math.max(state.position?.movedAt ?? 0, now - position.still)
+  state.position = { ...position, number: (state.position?.number ?? 0) + 1, operations, movedAt, outdated: false }
+
+  const { peerLoss: earlier, suspect } = state.handling
+  const counters = position.groups.map(({ count, group }) => `${group}:${count}`).join()
+  const words = peerLossIn(seen)
+  // A rank that has closed its groups has no counters, and has entered no other operation.
+  const kept = counters === "" || counters === earlier?.counters ? earlier : undefined
+  state.handling = { suspect, seen, peerLoss: words === undefined ? kept : { words, counters } }
 }
 
 export const rankNumbers = (states: ReadonlyArray<RankState>): ReadonlyArray<number> => states.map(({ rank }) => rank)

@@ -3,11 +3,11 @@ import { innermost } from "../../../errors/innermost.js"
 import type { Attempt } from "../../../services/Attempt.js"
 import type { JobEvent } from "../../../services/Journal.js"
 import type { WorkerEvent } from "../../../services/WorkerGroup.js"
-import type { RankState } from "./rule.js"
+import type { RankState } from "./ranks.js"
 
 /**
- * What goes into the journal as it is. Unlike a rule, this goes on during teardown, so that every rank which reports a
- * failure is kept.
+ * Copies the ranks' events into the journal. Unlike a rule, this goes on during teardown, so that every rank which
+ * reports a failure is recorded.
  */
 export const recordEvents = (
   { number: attempt }: Attempt,

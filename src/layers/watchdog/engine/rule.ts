@@ -1,71 +1,56 @@
-import type * as Effect from "effect/Effect"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { JobError } from "../../../errors/job.js"
-import type { Exception } from "../../../errors/signatures.js"
-import type { Attempt, Failed, Outcome } from "../../../services/Attempt.js"
+import type { Attempt, Failed, Outcome, SharedStack } from "../../../services/Attempt.js"
 import type { JobEvent } from "../../../services/Journal.js"
 import type { SupervisorMessage, WorkerMessage } from "../../../services/Protocol.js"
-import type { Died, Hold } from "../../../services/protocol/causes.js"
 import type { Settings } from "../../../services/Settings.js"
-import type { Exited, Inspected, StopRequested, WorkerEvent } from "../../../services/WorkerGroup.js"
-
-/** A thread or child of a rank that died, and when. */
-export type Death = Died & { readonly at: number }
-
-/** What the watchdog knows of a rank. It is up to date before any rule hears of an event. */
-export interface RankState {
-  readonly rank: number
-  readonly host: string
-  readonly started: Extract<WorkerEvent, { _tag: "Started" }> | undefined
-  /** The client's name, while the rank has a connection. */
-  readonly client: string | undefined
-  readonly ready: boolean
-  /** When the rank last said anything. */
-  readonly heardAt: number
-  /** How many declared sections the rank is in, and when it last left one. */
-  readonly sections: number
-  readonly leftSectionAt: number
-  /** The exception in whose handler the rank is, or from which it exited. */
-  readonly handling: Exception | undefined
-  /** The latest, the oldest first. */
-  readonly deaths: ReadonlyArray<Death>
-  readonly hold: Hold | undefined
-  /** Set once the worker's function has returned. */
-  readonly done: { readonly result: unknown } | undefined
-  /** Set once the rank has ended. The attempt has succeeded when every rank has ended with code 0. */
-  readonly exit: Exited | undefined
-}
+import type { Inspected, StopRequested, WorkerEvent } from "../../../services/WorkerGroup.js"
+import type { Deadlines } from "./deadlines.js"
+import type { RankState } from "./ranks.js"
 
 export interface FailOptions {
   /** `policy` unless given. */
   readonly retry?: Failed["retry"]
   readonly notes?: ReadonlyArray<string>
   /**
-   * For hangs: every living rank's stack is taken first, and this gives the error again in their light. No other
-   * cause can overtake it meanwhile.
+   * For hangs: every living rank's stack is taken first, and this makes the final error from them. No other cause can
+   * replace it meanwhile.
    */
   readonly withStacks?: (inspections: ReadonlyArray<Inspected>) => JobError
 }
 
-/** What a rule can see and do. Handlers, alarms and continuations run one at a time. */
-export interface Watch {
+/** What a rule can see and do. Handlers, deadlines, alarms and continuations run one at a time. */
+export interface Watch extends Deadlines {
   readonly attempt: Attempt
   readonly settings: Settings
   /** Every node's ranks, by global rank. */
   readonly ranks: ReadonlyArray<RankState>
   /** Milliseconds since the watch began, less any time during which the supervisor was suspended. */
   readonly now: () => number
+  /** The time from `since` until now, in whole milliseconds. */
+  readonly elapsed: (since: number) => Duration.Duration
   /** The request to stop, once one has come. */
   readonly stopping: () => StopRequested["reason"] | undefined
   /** Acts as if the request had come from outside. */
   readonly requestStop: (reason: StopRequested["reason"]) => Effect.Effect<void>
   readonly send: (ranks: ReadonlyArray<number>, message: SupervisorMessage) => Effect.Effect<void>
   readonly record: (event: JobEvent) => Effect.Effect<void>
-  /** Runs `ring` at `at` on the scale of `now`, in place of any alarm with that key. Infinity cancels. Cheap. */
+  /** Records a warning about this attempt. */
+  readonly warn: (
+    topic: string,
+    message: string,
+    about?: { readonly ranks: ReadonlyArray<number>; readonly stacks?: ReadonlyArray<SharedStack> }
+  ) => Effect.Effect<void>
+  /**
+   * Runs `ring` at the time `at`, in place of any alarm or deadline with that key. It is for polls and short pauses: a
+   * limit on a wait is a `deadline`.
+   */
   readonly alarm: (key: string, at: number, ring: Effect.Effect<void>) => void
   readonly cancel: (key: string) => void
-  /** Does slow work aside, then takes its turn to continue, unless the attempt has its outcome by then. */
-  readonly aside: <A>(work: Effect.Effect<A>, then: (result: A) => Effect.Effect<void>) => Effect.Effect<void>
+  /** Runs slow work while events go on. `then` gets its result, unless the attempt has its outcome by then. */
+  readonly background: <A>(work: Effect.Effect<A>, then: (result: A) => Effect.Effect<void>) => Effect.Effect<void>
   /** Looks at ranks without disturbing them, and continues with those that answered. */
   readonly inspect: (
     ranks: ReadonlyArray<number>,
@@ -105,7 +90,7 @@ export interface Casualties {
 
 export interface Explanation extends FailOptions {
   readonly error: JobError
-  /** How long after the first casualty the peer may still speak for itself, which would be better evidence. */
+  /** How long after the first casualty to wait for the peer's own report, which would be better evidence. */
   readonly patience?: number
 }
 
@@ -113,8 +98,10 @@ type Handlers<Union extends { readonly _tag: string }, Rest extends ReadonlyArra
   readonly [Tag in Union["_tag"]]?: (value: Extract<Union, { _tag: Tag }>, ...rest: Rest) => Effect.Effect<void>
 }
 
-/** One concern of the watchdog. It hears nothing more once the attempt has its outcome. */
+/** One concern of the watchdog, in one attempt. It hears nothing more once the attempt has its outcome. */
 export interface Rule {
+  /** Sees a rank's event before any handler. To replace or drop it, it returns an Effect of what they are to hear. */
+  readonly intercept?: (event: WorkerEvent, from: RankState) => Effect.Effect<WorkerEvent | undefined> | undefined
   readonly said?: Handlers<WorkerMessage, [from: RankState]>
   readonly on?: Handlers<Exclude<WorkerEvent, { _tag: "Said" }>, []>
   /** These ranks failed only because they were waiting for a peer. Names that peer, if the rule knows it. */
@@ -122,13 +109,22 @@ export interface Rule {
   /** When the rule last saw this rank get on with its work; `now` while the rank waits for others. */
   readonly progressAt?: (rank: RankState) => number
   readonly served?: () => ReadonlyArray<Served>
-  /** Whether the rank waits in an engine of its own. This rule then answers for any `served` that it holds up. */
+  /** Whether the rank waits inside PyTorch or the like. This rule then reports any `served` that the rank holds up. */
   readonly isBlocked?: (rank: number) => boolean
   /** Whether the workers will stop by themselves, so that the grace period should be spent waiting for them. */
   readonly savesOnStop?: (reason: StopRequested["reason"]) => boolean
-  /** The last word on the outcome, as to add a note. It must be quick: the restart waits for it. */
+  /** For how many milliseconds to go on updating `ranks` before any rule concludes. The restart waits for this. */
+  readonly concludeAfter?: (outcome: Outcome) => number
+  /** Amends the outcome, as by adding a note. It must be quick: the restart waits for it. */
   readonly conclude?: (outcome: Outcome) => Effect.Effect<Outcome>
 }
 
-/** Makes a rule for one attempt. */
+/** A rule's second stage, which runs for each attempt. */
 export type MakeRule = (watch: Watch) => Effect.Effect<Rule, never, Scope.Scope>
+
+/** A rule's first stage, which runs once for the job. What it keeps lasts across the attempts that this node leads. */
+export type JobRule = Effect.Effect<MakeRule>
+
+/** A rule that keeps nothing from one attempt to the next. */
+export const perAttempt = (make: (watch: Watch) => Rule): JobRule =>
+  Effect.succeed((watch) => Effect.sync(() => make(watch)))

@@ -4,17 +4,17 @@ import * as Effect from "effect/Effect"
 import * as FiberSet from "effect/FiberSet"
 import type * as Scope from "effect/Scope"
 import type { JobError } from "../../../errors/job.js"
-import { traitsOf } from "../../../errors/traits.js"
 import type { Attempt, Outcome, SharedStack } from "../../../services/Attempt.js"
 import type { JobEvent } from "../../../services/Journal.js"
 import type { Settings } from "../../../services/Settings.js"
 import type { StopRequested, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
-import { excuseLeavers } from "../rules/checkpoints/stoppedRanks.js"
 import { makeAlarms } from "./alarms.js"
+import { makeDeadlines } from "./deadlines.js"
 import { makeInspections } from "./inspections.js"
-import { initialRanks, living, rankNumbers, shareStacks, track } from "./ranks.js"
+import { suspensionTickOf } from "./intervals.js"
+import { initialRanks, living, type RankState, rankNumbers, shareStacks, track, trackPosition } from "./ranks.js"
 import { recordEvents } from "./recording.js"
-import type { FailOptions, MakeRule, RankState, Rule, Watch } from "./rule.js"
+import type { FailOptions, MakeRule, Rule, Watch } from "./rule.js"
 
 export interface WatchOptions {
   readonly attempt: Attempt
@@ -24,20 +24,17 @@ export interface WatchOptions {
   readonly record: (event: JobEvent) => Effect.Effect<void>
 }
 
-/** A warm rank that died just after its first collective: the survivors' `Ready` may still be on its way. */
-const readyLagMillis = 250
-
 /** Feeds an attempt's events to the rules, until one of them ends it. */
 export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, never, Scope.Scope> =>
   Effect.gen(function* () {
     const { attempt, record, settings, workers } = options
     const outcome = yield* Deferred.make<Outcome>()
     const turn = Effect.unsafeMakeSemaphore(1).withPermits(1)
-    // A defect in a rule must end the job, not leave it unwatched.
-    const loudly = Effect.catchAllDefect((defect) => Effect.asVoid(Deferred.die(outcome, defect)))
-    const inTurn = (effect: Effect.Effect<void>) => loudly(turn(effect))
+    // Otherwise a defect in a rule would leave the job running unwatched.
+    const endJobOnDefect = Effect.catchAllDefect((defect) => Effect.asVoid(Deferred.die(outcome, defect)))
+    const inTurn = (effect: Effect.Effect<void>) => endJobOnDefect(turn(effect))
     const alarms = yield* makeAlarms(inTurn)
-    const asides = yield* FiberSet.make<void, never>()
+    const background = yield* FiberSet.make<void, never>()
     const inspections = makeInspections(workers, alarms)
     const ranks = initialRanks(attempt)
     const recordEvent = recordEvents(attempt, ranks, record)
@@ -55,37 +52,36 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
         return effect()
       })
 
-    const conclude = (first: Outcome) =>
-      Effect.reduce(rules, first, (current, rule) => rule.conclude?.(current) ?? Effect.succeed(current)).pipe(
+    const conclude = (first: Outcome) => {
+      const finish = Effect.reduce(
+        rules,
+        first,
+        (current, rule) => rule.conclude?.(current) ?? Effect.succeed(current)
+      ).pipe(
         Effect.flatMap((final) => Deferred.succeed(outcome, final)),
         Effect.asVoid
       )
+      const delay = Math.max(0, ...rules.map((rule) => rule.concludeAfter?.(first) ?? 0))
+      return delay === 0 ? finish : Effect.sync(() => alarms.set("conclude", alarms.now() + delay, finish))
+    }
 
     const concludeFailure = (
       error: JobError,
-      { notes = [], retry }: FailOptions,
+      { notes = [], retry = "policy" }: FailOptions,
       stacks: ReadonlyArray<SharedStack>
     ) => {
       const blamed = new Set(error.ranks)
       const casualties = rankNumbers(ranks.filter((r) => r.started && r.exit?.code !== 0 && !blamed.has(r.rank)))
-      const failed = (retry: "policy" | "never" | "free") =>
-        conclude({ _tag: "Failed", error, casualties, retry, stacks, notes })
-      const excused = () =>
-        retry !== "never" &&
-        traitsOf(error).node !== "lost" &&
-        ranks.some((rank) => rank.started?.onTrial) &&
-        !ranks.some((rank) => rank.ready)
-      if (!excused()) return failed(retry ?? "policy")
-      const settle = Effect.suspend(() => failed(excused() ? "free" : (retry ?? "policy")))
-      return Effect.sync(() => alarms.set("trial", alarms.now() + readyLagMillis, settle))
+      return conclude({ _tag: "Failed", error, casualties, retry, stacks, notes })
     }
+
+    const warn: Watch["warn"] = (topic, message, about) =>
+      record({ _tag: "Notice", level: "warning", topic, message, attempt: attempt.number, ...about })
 
     const fail: Watch["fail"] = (error, failOptions = {}) =>
       decide(() => {
         if (stopping?._tag === "Interrupted") {
-          const message = `while stopping, ${error.message}`
-          const notice = record({ _tag: "Notice", level: "warning", topic: "stop", message, attempt: attempt.number })
-          return Effect.zipRight(notice, conclude(stopping))
+          return Effect.zipRight(warn("stop", `while stopping, ${error.message}`), conclude(stopping))
         }
         const { withStacks } = failOptions
         if (withStacks === undefined) return concludeFailure(error, failOptions, [])
@@ -94,22 +90,27 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
         )
       })
 
+    const alarm: Watch["alarm"] = (key, at, ring) => (decided ? undefined : alarms.set(key, at, ring))
+
     const watch: Watch = {
+      ...makeDeadlines({ now: alarms.now, set: alarm }, settings.hangWarn),
       attempt,
       settings,
       ranks,
       record,
+      warn,
       fail,
+      alarm,
       now: alarms.now,
+      elapsed: (since) => Duration.millis(Math.round(alarms.now() - since)),
       stopping: () => stopping,
       requestStop: (reason) => workers.events.offer({ _tag: "StopRequested", reason }),
       send: (to, message) => workers.command({ _tag: "Send", ranks: to, message }),
-      alarm: (key, at, ring) => (decided ? undefined : alarms.set(key, at, ring)),
       cancel: alarms.cancel,
-      aside: (work, then) =>
+      background: (work, then) =>
         Effect.flatMap(work, (result) => turn(unlessDecided(() => then(result)))).pipe(
-          loudly,
-          FiberSet.run(asides),
+          endJobOnDefect,
+          FiberSet.run(background),
           Effect.asVoid
         ),
       inspect: (to, then) => unlessDecided(() => inspections.ask(to, false, (seen) => unlessDecided(() => then(seen)))),
@@ -125,7 +126,8 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
       end: (ending) => decide(() => conclude(ending))
     }
 
-    const excuse = excuseLeavers(watch)
+    for (const make of options.rules) rules.push(yield* make(watch))
+    const interceptors = rules.flatMap((rule) => rule.intercept ?? [])
 
     const handleAll = Effect.fnUntraced(function* (events: Iterable<WorkerEvent>) {
       for (const event of events) {
@@ -135,12 +137,18 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
           const recording = recordEvent(event, from)
           if (recording !== undefined) yield* recording
         } else if ("rank" in event) continue
-        if (event._tag === "Started" && event.pid !== undefined) alarms.watchForSuspension(suspensionTick(settings))
+        if (event._tag === "Started" && event.pid !== undefined) alarms.watchForSuspension(suspensionTickOf(settings))
         if (event._tag === "StopRequested" && stopping?._tag !== "Interrupted") stopping = event.reason
         if (event._tag === "Inspected") yield* inspections.answer(event)
-        const excusing = from === undefined || decided ? undefined : excuse(event, from)
-        const heard = excusing === undefined ? event : yield* excusing
+        if (decided) continue
+        let heard: WorkerEvent | undefined = event
+        for (const intercept of interceptors) {
+          const replacing: ReturnType<typeof intercept> = heard && from && intercept(heard, from)
+          if (replacing !== undefined) heard = yield* replacing
+        }
         if (heard === undefined) continue
+        if (from && heard._tag === "Said" && heard.message._tag === "Position")
+          trackPosition(from, heard.message, alarms.now())
         for (const rule of rules) {
           const handling = decided ? undefined : dispatch(rule, heard, from)
           if (handling !== undefined) yield* handling
@@ -148,7 +156,6 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
       }
     })
 
-    for (const make of options.rules) rules.push(yield* make(watch))
     yield* workers.events.takeAll.pipe(
       Effect.flatMap(([events, done]) => Effect.zipRight(inTurn(handleAll(events)), done ? Effect.never : Effect.void)),
       (step) => Effect.whileLoop({ while: () => true, body: () => step, step: () => {} }),
@@ -157,14 +164,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
     return yield* outcome
   })
 
-/** A suspension is measured to within one tick, which must be well below every deadline. */
-const suspensionTick = (settings: Settings): number => {
-  const { collectiveTimeout, hangWarn, healthCheckTimeout, initTimeout, outputTimeout, progressTimeout } = settings
-  const limits = [collectiveTimeout, hangWarn, healthCheckTimeout, initTimeout, outputTimeout, progressTimeout]
-  return Math.max(50, Math.min(2000, ...limits.map((limit) => Duration.toMillis(limit) / 4)))
-}
-
-/** Looks a handler up by its value's own tag, which is what makes the two fit. */
+/** The type parameters show the compiler that the handler for a tag takes the values of that tag. */
 const callHandler = <Values extends Record<string, unknown>, Tag extends keyof Values, Rest extends Array<unknown>>(
   handlers: { readonly [K in keyof Values]?: (value: Values[K], ...rest: Rest) => Effect.Effect<void> } | undefined,
   tag: Tag,

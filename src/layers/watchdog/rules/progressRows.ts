@@ -1,7 +1,8 @@
 import * as Effect from "effect/Effect"
 import type { ProgressRow } from "../../../services/Journal.js"
 import { worldGroup } from "../../../services/protocol/collective.js"
-import type { MakeRule, RankState } from "../engine/rule.js"
+import type { RankState } from "../engine/ranks.js"
+import { perAttempt } from "../engine/rule.js"
 
 const maxRows = 64
 /** A snapshot comes at most this often, and a long one more rarely, so that they take under 400 bytes a second. */
@@ -67,7 +68,7 @@ const stateOf = ({ done, exit, sections }: RankState, waiting: boolean | undefin
   return done !== undefined ? "finished" : sections > 0 ? "section" : waiting ? "waiting" : "running"
 }
 
-interface Position {
+interface Row {
   step?: number | undefined
   collective?: number | undefined
   operation?: string | undefined
@@ -77,69 +78,66 @@ interface Position {
 }
 
 /** Records where the ranks are, for those who look at the run from outside. A job that stands still records nothing. */
-export const positions: MakeRule = (watch) =>
-  Effect.sync(() => {
-    const where = watch.ranks.map((): Position => ({ waiting: false }))
-    let pending = false
-    let dueAt = 0
+export const progressRows = perAttempt((watch) => {
+  const where = watch.ranks.map((): Row => ({ waiting: false }))
+  let pending = false
+  let dueAt = 0
 
-    const snapshot = Effect.suspend(() => {
-      const now = watch.now()
-      const rows = watch.ranks.map((state): ProgressRow => {
-        const { movedAt, waiting, ...position } = where[state.rank] ?? {}
-        const age = movedAt === undefined ? undefined : Math.round(now - movedAt)
-        return { first: state.rank, last: state.rank, state: stateOf(state, waiting), ...position, age }
-      })
-      const ranks = foldRows(rows, maxRows)
-      pending = false
-      dueAt = now + Math.max(minIntervalMillis, ranks.length * millisPerRow)
-      return watch.record({ _tag: "Progress", attempt: watch.attempt.number, ranks })
+  const snapshot = Effect.suspend(() => {
+    const now = watch.now()
+    const rows = watch.ranks.map((state): ProgressRow => {
+      const { movedAt, waiting, ...row } = where[state.rank] ?? {}
+      const age = movedAt === undefined ? undefined : Math.round(now - movedAt)
+      return { first: state.rank, last: state.rank, state: stateOf(state, waiting), ...row, age }
     })
-
-    /** Fibers get no timer, which would keep a test's clock busy: their snapshot rides on a later message. */
-    const changed = (from: RankState | undefined) => {
-      const timed = from?.started?.pid !== undefined
-      if (timed && !pending) watch.alarm("positions", Math.max(dueAt, watch.now() + togetherMillis / 3), snapshot)
-      pending = true
-      return !timed && watch.now() >= Math.max(dueAt, minIntervalMillis) ? snapshot : Effect.void
-    }
-
-    const moved = (from: RankState, to: Position) => {
-      Object.assign(where[from.rank] ?? {}, to, { movedAt: watch.now() })
-      return changed(from)
-    }
-
-    const totals = watch.ranks.map(() => 0)
-
-    return {
-      said: {
-        Report: ({ step }, from) => moved(from, step === undefined ? {} : { step }),
-        Join: ({ group, operation, round }, from) =>
-          // A rank that PyTorch's collectives also move is shown by those, which are its real work.
-          moved(
-            from,
-            group === worldGroup && !totals[from.rank] ? { collective: round, operation: operation._tag } : {}
-          ),
-        Position: ({ groups, still, waits = [] }, from) => {
-          const position = where[from.rank] ?? {}
-          const total = groups.reduce((sum, { count }) => sum + count, 0)
-          const operation = waits[0]?.operation
-          const entered = total !== totals[from.rank] && total > 0
-          if (!entered && position.waiting === (operation !== undefined)) return Effect.void
-          position.waiting = operation !== undefined
-          if (entered || position.waiting) position.operation = operation
-          if (entered) {
-            totals[from.rank] = total
-            position.collective = groups.find(({ group }) => group === torchWorld)?.count ?? position.collective
-            position.movedAt = Math.max(position.movedAt ?? 0, watch.now() - still)
-          }
-          return changed(from)
-        },
-        EnterSection: (_, from) => changed(from),
-        LeaveSection: (_, from) => changed(from),
-        Done: (_, from) => changed(from)
-      },
-      on: { Exited: ({ rank }) => changed(watch.ranks[rank]) },
-      conclude: (outcome) => Effect.as(snapshot, outcome)
-    }
+    const ranks = foldRows(rows, maxRows)
+    pending = false
+    dueAt = now + Math.max(minIntervalMillis, ranks.length * millisPerRow)
+    return watch.record({ _tag: "Progress", attempt: watch.attempt.number, ranks })
   })
+
+  /** Fibers get no timer, which would keep a test's clock busy: their snapshot is taken at a later message. */
+  const changed = (from: RankState | undefined) => {
+    const timed = from?.started?.pid !== undefined
+    if (timed && !pending) watch.alarm("progress rows", Math.max(dueAt, watch.now() + togetherMillis / 3), snapshot)
+    pending = true
+    return !timed && watch.now() >= Math.max(dueAt, minIntervalMillis) ? snapshot : Effect.void
+  }
+
+  const moved = (from: RankState, to: Row) => {
+    Object.assign(where[from.rank] ?? {}, to, { movedAt: watch.now() })
+    return changed(from)
+  }
+
+  /** How many of PyTorch's operations each rank had entered when its row last moved. */
+  const shown = watch.ranks.map(() => 0)
+
+  return {
+    said: {
+      Report: ({ step }, from) => moved(from, step === undefined ? {} : { step }),
+      Join: ({ group, operation, round }, from) =>
+        // A rank that PyTorch's collectives also move is shown by those, which are its real work.
+        moved(from, group === worldGroup && !shown[from.rank] ? { collective: round, operation: operation._tag } : {}),
+      Position: ({ groups, still, waits = [] }, from) => {
+        const row = where[from.rank] ?? {}
+        const total = from.position?.operations ?? 0
+        const operation = waits[0]?.operation
+        const entered = total !== shown[from.rank] && total > 0
+        if (!entered && row.waiting === (operation !== undefined)) return Effect.void
+        row.waiting = operation !== undefined
+        if (entered || row.waiting) row.operation = operation
+        if (entered) {
+          shown[from.rank] = total
+          row.collective = groups.find(({ group }) => group === torchWorld)?.count ?? row.collective
+          row.movedAt = Math.max(row.movedAt ?? 0, watch.now() - still)
+        }
+        return changed(from)
+      },
+      EnterSection: (_, from) => changed(from),
+      LeaveSection: (_, from) => changed(from),
+      Done: (_, from) => changed(from)
+    },
+    on: { Exited: ({ rank }) => changed(watch.ranks[rank]) },
+    conclude: (outcome) => Effect.as(snapshot, outcome)
+  }
+})

@@ -1,8 +1,8 @@
-/* Which of a rank's dead threads and children lies behind its failure. Many die unmissed, so it takes a sign. */
+/* Which of a rank's dead threads and children lies behind its failure. Many die harmlessly, so one is blamed only on evidence. */
 
 import { type Innermost, innermost, isAboutChild } from "../../../../errors/innermost.js"
 import { type Exception, finalWords, isCasualtyText } from "../../../../errors/signatures.js"
-import type { Death, RankState } from "../../engine/rule.js"
+import type { Death, RankState } from "../../engine/ranks.js"
 
 /** A launcher may give its other children half a minute to stop, before it fails itself. */
 const childMillis = 60_000
@@ -29,7 +29,7 @@ export const awaitedDeath = ({ deaths, hold }: RankState): Death | undefined =>
 const missesThread =
   /^[\w.]*\b(Empty|Full|TimeoutError|BrokenBarrierError)(:?$|: .*thread)|thread.* (exited|died|dead)/i
 
-/** The death of which the rank's own exception is only the echo. */
+/** The death that caused the rank's own exception, where that only says that a thread or child is gone. */
 export const deathBehind = (exception: Exception, rank: RankState): Death | undefined => {
   if (missesThread.test(exception.summary)) return rank.deaths.findLast(({ kind }) => kind === "thread")
   if (!isAboutChild(exception)) return undefined

@@ -13,7 +13,8 @@ import {
 } from "../../../../errors/signatures.js"
 import { UserExceptionWithTraceback, WorkerExitedError } from "../../../../errors/worker.js"
 import type { Exited } from "../../../../services/WorkerGroup.js"
-import type { Casualties, RankState } from "../../engine/rule.js"
+import type { RankState } from "../../engine/ranks.js"
+import type { Casualties } from "../../engine/rule.js"
 import { deathBehind, originOf } from "./deaths.js"
 
 /** One rank's failure, before it is known whether it is the cause. */

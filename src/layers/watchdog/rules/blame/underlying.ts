@@ -7,7 +7,8 @@ import { exceptionIn, finalWords, hints, isCasualtyText, isControlFlow } from ".
 import { isOwnExit, traitsOf } from "../../../../errors/traits.js"
 import { UserExceptionWithTraceback } from "../../../../errors/worker.js"
 import type { Failed } from "../../../../services/Attempt.js"
-import type { MakeRule, RankState } from "../../engine/rule.js"
+import type { RankState } from "../../engine/ranks.js"
+import { perAttempt } from "../../engine/rule.js"
 import { awaitedDeath, errorOf, originOf, recentDeath } from "./deaths.js"
 import { type Evidence, exitCodeOf, ofException } from "./evidence.js"
 
@@ -38,7 +39,7 @@ interface Cause {
 }
 
 const handled = (rank: RankState, symptom: Symptom, exitCode: number): Cause | undefined => {
-  const { handling } = rank
+  const handling = rank.handling.suspect
   if (handling === undefined || isControlFlow(handling.summary)) return undefined
   // Packages do much of their work in handlers of their own: on a miss in a cache, or to exit from a bad flag.
   if (symptom !== "collective" && !framesIn(handling.traceback).some(isUsers)) return undefined
@@ -67,7 +68,7 @@ const causesOf = (error: JobError, ranks: ReadonlyArray<RankState>): ReadonlyArr
   const isBlamed = ({ evidence }: Cause) => error.ranks.includes(evidence.rank)
   const first = found.find(isBlamed) ?? (symptom === "collective" ? found[0] : undefined)
   const alike = found.filter((cause) => first !== undefined && summaryOf(cause) === summaryOf(first))
-  // What every rank handles, as a missing checkpoint, does not explain why they parted ways.
+  // An exception that every rank handles, such as a missing checkpoint, does not explain why the ranks differ.
   const parted = symptom === "collective" || (symptom === "hang" && error.ranks.length < ranks.length)
   return parted && alike.length === ranks.length ? [] : alike
 }
@@ -106,7 +107,6 @@ const reconsider = (failed: Failed, ranks: ReadonlyArray<RankState>): Failed => 
  * A hang, a mismatch or an exit may be only the symptom of an exception: one that a rank was handling, or that killed
  * one of its threads. This names that exception instead. It never ends an attempt.
  */
-export const underlying: MakeRule = (watch) =>
-  Effect.succeed({
-    conclude: (outcome) => Effect.sync(() => (outcome._tag === "Failed" ? reconsider(outcome, watch.ranks) : outcome))
-  })
+export const underlying = perAttempt((watch) => ({
+  conclude: (outcome) => Effect.sync(() => (outcome._tag === "Failed" ? reconsider(outcome, watch.ranks) : outcome))
+}))

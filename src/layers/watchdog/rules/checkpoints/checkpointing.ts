@@ -3,12 +3,12 @@ import * as Effect from "effect/Effect"
 import { CheckpointManagerInitializationError } from "../../../../errors/checkpoint.js"
 import { CheckpointStorage } from "../../../checkpoint-store/CheckpointStorage.js"
 import type { CheckpointOptions } from "../../../checkpoint-store/options.js"
-import type { MakeRule, Rule, Watch } from "../../engine/rule.js"
-import { makeSession } from "./folder.js"
+import { type JobRule, perAttempt, type Rule } from "../../engine/rule.js"
+import { makeFolder } from "./folder.js"
 import { resuming } from "./resuming.js"
 import { saving } from "./saving.js"
 
-const homeless = (watch: Watch): Rule => {
+const withoutFolder = perAttempt((watch) => {
   const refuse = () =>
     watch.fail(
       new CheckpointManagerInitializationError({
@@ -20,18 +20,25 @@ const homeless = (watch: Watch): Rule => {
       { retry: "never" }
     )
   return { said: { FindCheckpoint: refuse, BeginSave: refuse } }
-}
+})
 
 /** The supervisor's side of checkpoints. */
-export const checkpoints = (options: CheckpointOptions = {}): MakeRule =>
-  Effect.fnUntraced(function* (watch) {
-    if (options.directory === undefined) return homeless(watch)
-    const place = { storage: yield* CheckpointStorage, directory: resolve(options.directory) }
-    const session = yield* makeSession(watch, place, options)
-    const [resumes, saves] = [resuming(session), saving(session)]
-    return {
-      ...saves,
-      said: { ...resumes.said, ...saves.said },
-      conclude: (outcome) => Effect.flatMap(saves.conclude(outcome), resumes.conclude)
-    } satisfies Rule
-  })
+export const checkpointing = (options: CheckpointOptions = {}): JobRule => {
+  const { directory } = options
+  if (directory === undefined) return withoutFolder
+  return Effect.succeed(
+    Effect.fnUntraced(function* (watch) {
+      const folder = yield* makeFolder(
+        watch,
+        { storage: yield* CheckpointStorage, directory: resolve(directory) },
+        options
+      )
+      const [resumes, saves] = [resuming(folder), saving(folder)]
+      return {
+        ...saves,
+        said: { ...resumes.said, ...saves.said },
+        conclude: (outcome) => Effect.flatMap(saves.conclude(outcome), resumes.conclude)
+      } satisfies Rule
+    })
+  )
+}

@@ -11,7 +11,7 @@ import { openWriter, type Writer, workFolder } from "../../../checkpoint-store/w
 import type { Watch } from "../../engine/rule.js"
 
 /** One attempt's use of a checkpoint folder, which resuming and saving share. Nothing is touched until a rank asks. */
-export interface Session {
+export interface Folder {
   readonly watch: Watch
   readonly place: Place
   readonly options: CheckpointOptions
@@ -19,11 +19,13 @@ export interface Session {
   readonly work: string
   /** Opens the writer the first time, and again after a failure. */
   readonly writer: Effect.Effect<Writer, StorageError | CheckpointManagerInitializationError>
-  /** Makes `work`, if any rank is on another node. */
-  readonly showWitness: Effect.Effect<void, CheckpointManagerInitializationError>
+  /** Makes `work`, if any rank is on another node. Such a rank looks for it, to prove that the nodes share the folder. */
+  readonly makeWitness: Effect.Effect<void, CheckpointManagerInitializationError>
+  /** The folder that the rank must be able to see, if it is on another node. */
   readonly witnessFor: (rank: number) => string | undefined
   /** One at a time: resuming, getting the writer, and freeing the space that the next save may need. */
   readonly exclusive: <A, E>(effect: Effect.Effect<A, E>) => Effect.Effect<A, E>
+  /** Why each checkpoint that was skipped is damaged, by name. */
   readonly damaged: Map<string, string>
   /** The last commit of this attempt. */
   latest: Entry | undefined
@@ -37,11 +39,11 @@ export interface Session {
   readonly warn: (message: string) => Effect.Effect<void>
 }
 
-export const makeSession = (
+export const makeFolder = (
   watch: Watch,
   place: Place,
   options: CheckpointOptions
-): Effect.Effect<Session, never, Scope.Scope> =>
+): Effect.Effect<Folder, never, Scope.Scope> =>
   Effect.gen(function* () {
     const { attempt } = watch
     const work = workFolder(place)
@@ -51,8 +53,7 @@ export const makeSession = (
     let writer: Writer | undefined
     let touched = false
 
-    const warn = (message: string) =>
-      watch.record({ _tag: "Notice", level: "warning", topic: "checkpoint", message, attempt: attempt.number })
+    const warn = (message: string) => watch.warn("checkpoint", message)
 
     const open = Effect.gen(function* () {
       touched = true
@@ -60,14 +61,14 @@ export const makeSession = (
       return writer
     })
 
-    const showWitness = Effect.suspend(() => {
+    const makeWitness = Effect.suspend(() => {
       if (local.size === attempt.worldSize) return Effect.void
       touched = true
       return Effect.mapError(place.storage.makeFolder(work), inaccessible(place))
     })
 
-    const session: Session = {
-      ...{ watch, place, options, work, exclusive, damaged, warn, showWitness },
+    const folder: Folder = {
+      ...{ watch, place, options, work, exclusive, damaged, warn, makeWitness },
       writer: exclusive(open),
       witnessFor: (rank) => (local.has(rank) ? undefined : work),
       latest: undefined,
@@ -79,18 +80,18 @@ export const makeSession = (
     }
     // An unfinished save can be slow to delete, and the restart should not wait for that: the next writer does it.
     yield* Effect.addFinalizer(() =>
-      touched && session.openSaves === 0 ? Effect.ignore(place.storage.remove(work)) : Effect.void
+      touched && folder.openSaves === 0 ? Effect.ignore(place.storage.remove(work)) : Effect.void
     )
-    return session
+    return folder
   })
 
-/** Runs `work` aside. A folder that cannot be used ends the job, whatever the worker would have done about it. */
-export const asideOrEnd = <A>(
-  { watch }: Session,
+/** Runs `work` in the background. A folder that cannot be used ends the job, whatever the worker would have done about it. */
+export const backgroundOrEnd = <A>(
+  { watch }: Folder,
   work: Effect.Effect<A, CheckpointManagerInitializationError>,
   then: (result: A) => Effect.Effect<void>
 ): Effect.Effect<void> =>
-  watch.aside(
+  watch.background(
     Effect.either(work),
     Either.match({ onLeft: (error) => watch.fail(error, { retry: "never" }), onRight: then })
   )

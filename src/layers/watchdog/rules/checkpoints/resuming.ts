@@ -5,48 +5,48 @@ import { unusable } from "../../../checkpoint-store/catalog.js"
 import { asideFolder, type Entry, stepOf } from "../../../checkpoint-store/format.js"
 import { type Resumed, resume, writeStreak } from "../../../checkpoint-store/resume.js"
 import type { Rule } from "../../engine/rule.js"
-import { asideOrEnd, type Session } from "./folder.js"
+import { backgroundOrEnd, type Folder } from "./folder.js"
 
 /** A folder that has stopped answering must not hold up the verdict. */
 const countingLimit = "5 seconds"
 
 /** Tells each rank where to resume, and counts the attempts that fail from there. */
-export const resuming = (session: Session): Rule & Required<Pick<Rule, "conclude">> => {
-  const { options, place, watch } = session
+export const resuming = (folder: Folder): Rule & Required<Pick<Rule, "conclude">> => {
+  const { options, place, watch } = folder
   const attempt = watch.attempt.number
   const asked = new Set<number>()
   let waiting: Array<{ readonly rank: number; readonly id: number }> | undefined
   let found: { readonly resumed: Resumed | undefined } | undefined
 
   // A lone writer can commit before a slow rank has learnt where to resume.
-  session.spared = () => {
-    const slow = watch.ranks.some(({ exit, rank }) => !asked.has(rank) && !session.committers.has(rank) && !exit)
+  folder.spared = () => {
+    const slow = watch.ranks.some(({ exit, rank }) => !asked.has(rank) && !folder.committers.has(rank) && !exit)
     return slow ? found?.resumed?.entry.name : undefined
   }
 
-  const about = (name: string, folder = place.directory) => ({ attempt, step: stepOf(name), path: `${folder}/${name}` })
+  const about = (name: string, parent = place.directory) => ({ attempt, step: stepOf(name), path: `${parent}/${name}` })
 
   const look = resume(place, {
     rollbackAfter: options.rollbackAfter,
     onSkip: (name, reason) => {
-      session.damaged.set(name, reason)
+      folder.damaged.set(name, reason)
       return watch.record({ _tag: "CheckpointSkipped", ...about(name), reason })
     },
     onSetAside: (name, failures) =>
       watch.record({ _tag: "CheckpointSetAside", ...about(name, `${place.directory}/${asideFolder}`), failures })
-  }).pipe(session.exclusive, Effect.zipLeft(session.showWitness))
+  }).pipe(folder.exclusive, Effect.zipLeft(folder.makeWitness))
 
   const answer = (rank: number, id: number) => {
-    const first = !asked.has(rank) && !session.committers.has(rank)
-    const entry: Entry | undefined = (first ? undefined : session.latest) ?? found?.resumed?.entry
-    const checkpoint = entry === undefined ? null : session.infoOf(entry)
+    const first = !asked.has(rank) && !folder.committers.has(rank)
+    const entry: Entry | undefined = (first ? undefined : folder.latest) ?? found?.resumed?.entry
+    const checkpoint = entry === undefined ? null : folder.infoOf(entry)
     asked.add(rank)
-    return watch.send([rank], { _tag: "CheckpointFound", id, checkpoint, witness: session.witnessFor(rank) })
+    return watch.send([rank], { _tag: "CheckpointFound", id, checkpoint, witness: folder.witnessFor(rank) })
   }
 
   const begin = Effect.fnUntraced(function* (resumed: Resumed | undefined) {
     found = { resumed }
-    if (resumed !== undefined && session.latest === undefined) {
+    if (resumed !== undefined && folder.latest === undefined) {
       yield* watch.record({ _tag: "CheckpointResumed", ...about(resumed.entry.name) })
     }
     for (const { id, rank } of waiting ?? []) yield* answer(rank, id)
@@ -56,20 +56,20 @@ export const resuming = (session: Session): Rule & Required<Pick<Rule, "conclude
     writeStreak(place, name, failures).pipe(
       Effect.interruptible,
       Effect.timeout(countingLimit),
-      Effect.catchAll((error) => session.warn(`the count of failures from ${name} was not stored: ${error.message}`))
+      Effect.catchAll((error) => folder.warn(`the count of failures from ${name} was not stored: ${error.message}`))
     )
 
   const conclude = Effect.fnUntraced(function* (outcome: Outcome) {
     const resumed = found?.resumed
     if (resumed === undefined) return outcome
     const { name } = resumed.entry
-    if (session.latest !== undefined || outcome._tag === "Succeeded") {
+    if (folder.latest !== undefined || outcome._tag === "Succeeded") {
       if (resumed.failures > 0) yield* count(name, 0)
       return outcome
     }
     if (outcome._tag !== "Failed" || outcome.retry === "free") return outcome
     // On a full disk every attempt fails at its first save, and good checkpoints would be set aside one by one.
-    if (session.lastFailure !== undefined || traitsOf(outcome.error).sparesCheckpoint) return outcome
+    if (folder.lastFailure !== undefined || traitsOf(outcome.error).sparesCheckpoint) return outcome
     const failures = resumed.failures + 1
     yield* count(name, failures)
     if (failures < 2 || options.rollbackAfter !== undefined) return outcome
@@ -83,7 +83,7 @@ export const resuming = (session: Session): Rule & Required<Pick<Rule, "conclude
         if (found !== undefined) return answer(rank, id)
         if (waiting !== undefined) return Effect.succeed(waiting.push({ rank, id }))
         waiting = [{ rank, id }]
-        return asideOrEnd(session, look, begin)
+        return backgroundOrEnd(folder, look, begin)
       },
       FolderUnseen: (_, { host, rank }) => {
         const leader = watch.attempt.nodes[watch.attempt.nodeRank]?.host

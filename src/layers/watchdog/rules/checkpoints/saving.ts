@@ -8,15 +8,16 @@ import type { SupervisorMessage } from "../../../../services/Protocol.js"
 import type { BeginSave } from "../../../../services/protocol/checkpoint.js"
 import type { Metrics } from "../../../../services/protocol/lifecycle.js"
 import type { Writer } from "../../../checkpoint-store/writer.js"
-import type { RankState, Rule } from "../../engine/rule.js"
+import type { RankState } from "../../engine/ranks.js"
+import type { Rule } from "../../engine/rule.js"
 import { deserted } from "../blame/evidence.js"
 import { minorityOf } from "../collectives/rounds.js"
-import { asideOrEnd, type Session } from "./folder.js"
-import { loneWriterHint, watchLateness } from "./lateWriters.js"
+import { backgroundOrEnd, type Folder } from "./folder.js"
+import { loneWriterHint, watchLateWriters } from "./lateWriters.js"
 
 /**
  * When a writer fails, the others are told only once it is seen to carry on, or after this long. If it is dying, its
- * own error is the cause, and theirs must not overtake it.
+ * own error is the cause, and theirs must not be reported first.
  */
 const carryOnMillis = 3000
 
@@ -42,8 +43,8 @@ interface Save {
 }
 
 /** Brings the writers of each save together, and commits it when all have finished. */
-export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">> => {
-  const { options, watch } = session
+export const saving = (folder: Folder): Rule & Required<Pick<Rule, "conclude">> => {
+  const { options, watch } = folder
   const attempt = watch.attempt.number
   const everyone = watch.ranks.map(({ rank }) => rank)
   const saves = new Map<string, Save>()
@@ -71,17 +72,17 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
   }
 
   const forget = (save: Save) => {
-    if (saves.delete(save.key)) session.openSaves--
+    if (saves.delete(save.key)) folder.openSaves--
     for (const [rank, { id }] of save.arrivals) byRequest.delete(`${rank} ${id}`)
   }
 
-  const spoil = (save: Save, ranks: ReadonlyArray<number>, reason: string) => {
+  const markFailed = (save: Save, ranks: ReadonlyArray<number>, reason: string) => {
     save.error ??= new CheckpointWriteError({ ranks, step: save.step, reason })
-    session.lastFailure = save.error
+    folder.lastFailure = save.error
   }
 
-  /** Tells those who wait. The folder goes once no writer is left in it, and first, since the disk may be full. */
-  const windUp = (save: Save): Effect.Effect<void> => {
+  /** Tells the waiting writers. If none is still writing, the save's folder is deleted first, since the disk may be full. */
+  const reportFailure = (save: Save): Effect.Effect<void> => {
     const { error, staged } = save
     if (error === undefined) return Effect.void
     const refuse = Effect.suspend(() =>
@@ -91,7 +92,7 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
     forget(save)
     return staged === undefined
       ? refuse
-      : watch.aside(session.exclusive(staged.writer.discard(staged.path)), () => refuse)
+      : watch.background(folder.exclusive(staged.writer.discard(staged.path)), () => refuse)
   }
 
   const carriedOn = (rank: number) =>
@@ -99,7 +100,7 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
       ? Effect.void
       : Effect.forEach(
           [...untold].filter(([, failed]) => failed === rank),
-          ([save]) => Effect.suspend(() => (untold.delete(save) ? windUp(save) : Effect.void)),
+          ([save]) => Effect.suspend(() => (untold.delete(save) ? reportFailure(save) : Effect.void)),
           { discard: true }
         )
 
@@ -110,30 +111,30 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
   const commit = (save: Save, { path, writer }: NonNullable<Save["staged"]>) => {
     const metrics = metricsOf(save)
     const stored = Effect.gen(function* () {
-      const committed = yield* writer.commit(path, { step: save.step, attempt, metrics }, session.spared)
+      const committed = yield* writer.commit(path, { step: save.step, attempt, metrics }, folder.spared)
       const { bytes, entry } = committed
       // Here and not in the continuation: the commit stands even if the attempt has failed meanwhile.
-      session.latest = entry
+      folder.latest = entry
       const millis = Math.round(watch.now() - save.beganAt)
-      yield* watch.record({ _tag: "CheckpointCommitted", attempt, ...session.infoOf(entry), bytes, millis })
+      yield* watch.record({ _tag: "CheckpointCommitted", attempt, ...folder.infoOf(entry), bytes, millis })
       if (options.score !== undefined && !warnedOfScore && !Object.hasOwn(metrics, options.score)) {
         warnedOfScore = true
         const given = Object.keys(metrics).join(", ") || "none"
-        yield* session.warn(`${entry.name} has no metric "${options.score}" (it has ${given}), so it ranks last`)
+        yield* folder.warn(`${entry.name} has no metric "${options.score}" (it has ${given}), so it ranks last`)
       }
       return committed
     })
-    return watch.aside(Effect.either(stored), (result) => {
+    return watch.background(Effect.either(stored), (result) => {
       if (Either.isLeft(result)) {
-        spoil(save, [], result.left.message)
-        return windUp(save)
+        markFailed(save, [], result.left.message)
+        return reportFailure(save)
       }
       forget(save)
-      for (const rank of save.writers) session.committers.add(rank)
-      const checkpoint = session.infoOf(result.right.entry)
+      for (const rank of save.writers) folder.committers.add(rank)
+      const checkpoint = folder.infoOf(result.right.entry)
       return Effect.zipRight(
         release(save, (id) => ({ _tag: "SaveCommitted", id, checkpoint })),
-        watch.aside(session.exclusive(result.right.purge), () => Effect.void)
+        watch.background(folder.exclusive(result.right.purge), () => Effect.void)
       )
     })
   }
@@ -146,11 +147,10 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
     })
 
   const watchWriters = (save: Save) =>
-    watchLateness(watch, {
+    watchLateWriters(watch, {
       key: save.key,
       operation: operationOf(save),
-      since: watch.now(),
-      look: () => ({
+      writers: () => ({
         missing: [...save.busy],
         absent: [...save.busy].filter((rank) => !save.arrivals.has(rank)),
         waiting: save.writers.filter((rank) => save.waiting.has(rank) && !save.busy.has(rank))
@@ -158,7 +158,7 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
     })
 
   const advance = (save: Save): Effect.Effect<void> => {
-    if (save.error !== undefined) return windUp(save)
+    if (save.error !== undefined) return reportFailure(save)
     if (save.busy.size > 0 || save.staged === undefined) return Effect.void
     const syncers = save.synced ? [] : syncersOf(save)
     save.synced = true
@@ -204,24 +204,24 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
         _tag: "SaveOpened",
         id,
         path: staged.path,
-        witness: session.witnessFor(r)
+        witness: folder.witnessFor(r)
       }))
     }
     if (save.error === undefined) return Effect.void
     for (const rank of ranks) if (save.busy.delete(rank)) save.waiting.add(rank)
-    return windUp(save)
+    return reportFailure(save)
   }
 
   const stage = (save: Save) =>
-    asideOrEnd(
-      session,
-      session.writer.pipe(
+    backgroundOrEnd(
+      folder,
+      folder.writer.pipe(
         Effect.flatMap((writer) => Effect.map(writer.stage, (path) => Either.right({ writer, path }))),
         Effect.catchTag("StorageError", (error) => Effect.succeed(Either.left(error.message)))
       ),
       (result) => {
         if (result._tag === "Right") save.staged = result.right
-        else spoil(save, [], result.left)
+        else markFailed(save, [], result.left)
         return admit(save, [...save.arrivals.keys()])
       }
     )
@@ -248,14 +248,14 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
     if (save.mismatched || step !== save.step) return yield* failMismatched(save)
     if (known !== undefined) return yield* admit(save, [rank])
     saves.set(key, save)
-    session.openSaves++
+    folder.openSaves++
     yield* failIfDeserted(save)
     yield* stage(save)
   })
 
   /** A Python rank that lets the error escape reports it as an exception of its own. */
   const conclude = (outcome: Outcome): Outcome => {
-    const error = session.lastFailure
+    const error = folder.lastFailure
     if (error === undefined || outcome._tag !== "Failed") return outcome
     const raised = outcome.error
     if (raised._tag !== "UserExceptionWithTraceback" || !raised.summary.endsWith(error.message)) return outcome
@@ -290,8 +290,8 @@ export const saving = (session: Session): Rule & Required<Pick<Rule, "conclude">
             Effect.suspend(() => carriedOn(rank))
           )
         }
-        spoil(save, [rank], `rank ${rank} failed with ${reason}`)
-        return windUp(save)
+        markFailed(save, [rank], `rank ${rank} failed with ${reason}`)
+        return reportFailure(save)
       },
       Report: (_, { rank }) => carriedOn(rank),
       Join: (_, { rank }) => carriedOn(rank),

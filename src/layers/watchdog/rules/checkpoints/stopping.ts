@@ -1,72 +1,71 @@
 import * as Effect from "effect/Effect"
 import type { Outcome } from "../../../../services/Attempt.js"
-import type { MakeRule } from "../../engine/rule.js"
+import { perAttempt } from "../../engine/rule.js"
 
 /**
  * Picks the call of `should_stop` at which every rank stops: the first that none has made yet. Until a stop is
  * pending, the ranks count their calls in silence.
  */
-export const stopping: MakeRule = (watch) =>
-  Effect.sync(() => {
-    const watchers = new Set<number>()
-    /** While a poll is on, the ranks whose count is not in. */
-    let unanswered: Set<number> | undefined
-    let polled = false
-    let most = 0
-    let call: number | null = null
-    let oneFinished = false
-    let told = false
+export const stopping = perAttempt((watch) => {
+  const watchers = new Set<number>()
+  /** While a poll is on, the ranks whose count is not in. */
+  let unanswered: Set<number> | undefined
+  let polled = false
+  let most = 0
+  let call: number | null = null
+  let oneFinished = false
+  let told = false
 
-    const plan = () => {
-      unanswered = undefined
-      // Some rank has done all the work, and will join no save. The others had better finish too.
-      call = oneFinished ? null : most + 1
-      return watch.send([...watchers], { _tag: "StopPlan", call })
-    }
+  const plan = () => {
+    unanswered = undefined
+    // Some rank has done all the work, and will join no save. The others had better finish too.
+    call = oneFinished ? null : most + 1
+    return watch.send([...watchers], { _tag: "StopPlan", call })
+  }
 
-    const heardFrom = (rank: number) => (unanswered?.delete(rank) && unanswered.size === 0 ? plan() : Effect.void)
+  const heardFrom = (rank: number) => (unanswered?.delete(rank) && unanswered.size === 0 ? plan() : Effect.void)
 
-    const poll = () => {
-      if (polled || watchers.size === 0) return Effect.void
-      polled = true
-      if (oneFinished) return Effect.void
-      unanswered = new Set(watchers)
-      return watch.send([...watchers], { _tag: "StopPoll" })
-    }
+  const poll = () => {
+    if (polled || watchers.size === 0) return Effect.void
+    polled = true
+    if (oneFinished) return Effect.void
+    unanswered = new Set(watchers)
+    return watch.send([...watchers], { _tag: "StopPoll" })
+  }
 
-    const finish = (rank: number) => {
-      oneFinished ||= watchers.has(rank)
-      return heardFrom(rank)
-    }
+  const finish = (rank: number) => {
+    oneFinished ||= watchers.has(rank)
+    return heardFrom(rank)
+  }
 
-    const conclude = (outcome: Outcome): Outcome => {
-      const stopped = outcome._tag === "Interrupted" || outcome._tag === "Resized"
-      const ranToTheEnd = watchers.size > 0 && !told && watch.ranks.every(({ exit }) => exit?.code === 0)
-      return stopped && ranToTheEnd
-        ? { _tag: "Succeeded", results: watch.ranks.map(({ done }) => done?.result) }
-        : outcome
-    }
+  const conclude = (outcome: Outcome): Outcome => {
+    const stopped = outcome._tag === "Interrupted" || outcome._tag === "Resized"
+    const ranToTheEnd = watchers.size > 0 && !told && watch.ranks.every(({ exit }) => exit?.code === 0)
+    return stopped && ranToTheEnd
+      ? { _tag: "Succeeded", results: watch.ranks.map(({ done }) => done?.result) }
+      : outcome
+  }
 
-    return {
-      said: {
-        WatchStop: (_, { rank }) => {
-          watchers.add(rank)
-          // One that comes during a poll has made no call yet, and gets the plan with the others.
-          return unanswered === undefined ? watch.send([rank], { _tag: "StopPlan", call }) : Effect.void
-        },
-        StopCount: ({ calls }, { rank }) => {
-          most = Math.max(most, calls)
-          return heardFrom(rank)
-        },
-        Stopping: () =>
-          Effect.sync(() => {
-            told = true
-          }),
-        Signalled: ({ signal }) => watch.requestStop({ _tag: "Interrupted", signal }),
-        Done: (_, { rank }) => finish(rank)
+  return {
+    said: {
+      WatchStop: (_, { rank }) => {
+        watchers.add(rank)
+        // One that comes during a poll has made no call yet, and gets the plan with the others.
+        return unanswered === undefined ? watch.send([rank], { _tag: "StopPlan", call }) : Effect.void
       },
-      on: { StopRequested: poll, Exited: ({ code, rank }) => (code === 0 ? finish(rank) : Effect.void) },
-      savesOnStop: () => watchers.size > 0,
-      conclude: (outcome) => Effect.succeed(conclude(outcome))
-    }
-  })
+      StopCount: ({ calls }, { rank }) => {
+        most = Math.max(most, calls)
+        return heardFrom(rank)
+      },
+      Stopping: () =>
+        Effect.sync(() => {
+          told = true
+        }),
+      Signalled: ({ signal }) => watch.requestStop({ _tag: "Interrupted", signal }),
+      Done: (_, { rank }) => finish(rank)
+    },
+    on: { StopRequested: poll, Exited: ({ code, rank }) => (code === 0 ? finish(rank) : Effect.void) },
+    savesOnStop: () => watchers.size > 0,
+    conclude: (outcome) => Effect.succeed(conclude(outcome))
+  }
+})

@@ -1,17 +1,16 @@
-import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import {
   BroadcastCollectiveTimeoutError,
   CollectiveAbortedError,
   CollectiveMismatchError,
   CollectiveTimeoutError,
-  CollectiveUsageError,
-  describeLateness
+  CollectiveUsageError
 } from "../../../../errors/collective.js"
 import { formatRanks, ranksThat } from "../../../../errors/format.js"
-import { shareStacks } from "../../engine/ranks.js"
-import type { MakeRule, RankState } from "../../engine/rule.js"
+import type { RankState } from "../../engine/ranks.js"
+import { perAttempt } from "../../engine/rule.js"
 import { deserted } from "../blame/evidence.js"
+import { watchLateRanks } from "./lateRanks.js"
 import { describeRound, destroyedBy, holdingUp, makeRounds, minorityOf, missingFrom, type Round } from "./rounds.js"
 
 /** Two calls that differ do not show which is the odd one, so ranks that are about to arrive get this long. */
@@ -23,177 +22,154 @@ const mismatchTurns = Effect.repeatN(Effect.yieldNow(), 50)
 const mismatch = (round: number, operations: CollectiveMismatchError["operations"]) =>
   new CollectiveMismatchError({ ranks: minorityOf(operations), round, operations })
 
-/** A rank that is starting up, or in a section, answers to the deadline of that phase. */
+/** A rank that is starting up, or in a section, is held to the deadline of that phase instead. */
 const isExcused = (state: RankState | undefined) =>
   state !== undefined && (state.sections > 0 || (state.started?.mustBeReady === true && !state.ready))
 
 /** Serves the ranks' collectives, and names those that hold one up. */
-export const collectives: MakeRule = (watch) =>
-  Effect.sync(() => {
-    const { collectiveTimeout: timeout, hangWarn } = watch.settings
-    const [timeoutMillis, warnMillis] = [Duration.toMillis(timeout), Duration.toMillis(hangWarn)]
-    const rounds = makeRounds(watch.ranks.length)
-    const waits = watch.ranks.map(() => ({ open: 0, releasedAt: 0 }))
-    const finished = new Set<RankState>()
-    const mismatched = new Set<Round>()
+export const collectives = perAttempt((watch) => {
+  const rounds = makeRounds(watch.ranks.length)
+  const waits = watch.ranks.map(() => ({ open: 0, releasedAt: 0 }))
+  const finished = new Set<RankState>()
+  const mismatched = new Set<Round>()
 
-    const keyOf = (round: Round) => `round ${round.group.id} ${round.number}`
+  const keyOf = (round: Round) => `round ${round.group.id} ${round.number}`
 
-    const release = (round: Round) => {
-      const now = watch.now()
-      watch.cancel(keyOf(round))
-      for (const rank of round.arrivals.keys()) {
-        const wait = waits[rank]
-        if (wait !== undefined) Object.assign(wait, { open: wait.open - 1, releasedAt: now })
-      }
+  const release = (round: Round) => {
+    const now = watch.now()
+    watch.cancel(keyOf(round))
+    for (const rank of round.arrivals.keys()) {
+      const wait = waits[rank]
+      if (wait !== undefined) Object.assign(wait, { open: wait.open - 1, releasedAt: now })
     }
+  }
 
-    /** Time counts only while a rank at the end of the chain is neither excused nor finishing other rounds. */
-    const lateness = (round: Round) => {
-      const now = watch.now()
-      const { deadlock, ranks } = holdingUp(round, rounds.pending())
-      const stalls = ranks.map((rank) => {
-        const state = watch.ranks[rank]
-        const excused = isExcused(state) || watch.isBlocked(rank)
-        const busyAt = excused ? now : Math.max(state?.leftSectionAt ?? 0, waits[rank]?.releasedAt ?? 0)
-        return { rank, since: Math.max(round.openedAt, busyAt) }
-      })
-      const since = stalls.reduce((oldest, stall) => Math.min(oldest, stall.since), now)
-      // A rank that was still at work late in the wait is not to blame for it.
-      const stalled = stalls.filter((stall) => stall.since <= (since + now) / 2)
-      const culprits = stalled.map(({ rank }) => rank)
-      const missingRanks = missingFrom(round)
-      const hint = deadlock
-        ? `${formatRanks(culprits)} wait for one another, in a deadlock`
-        : missingRanks.every((rank) => ranks.includes(rank))
-          ? undefined
-          : `the waits end at ${formatRanks(culprits)}`
-      const waitingRanks = [...round.arrivals.keys()].sort((a, b) => a - b)
-      const elapsed = Duration.millis(Math.round(now - round.openedAt))
-      return {
-        since,
-        facts: { ranks: culprits, missingRanks, waitingRanks, operation: describeRound(round), elapsed, hint }
-      }
-    }
-
-    /** Warnings come at `hangWarn`, and then ever more rarely. */
-    const checkAt = (round: Round, since: number, warnAfter: number): void =>
-      watch.alarm(
-        keyOf(round),
-        since + Math.min(timeoutMillis, warnAfter),
-        Effect.suspend(() => {
-          const { facts, since } = lateness(round)
-          const now = watch.now()
-          if (now >= since + timeoutMillis) {
-            const Timeout =
-              round.operation._tag === "broadcast" ? BroadcastCollectiveTimeoutError : CollectiveTimeoutError
-            const error = new Timeout({ ...facts, timeout })
-            return watch.fail(error, { withStacks: () => error })
-          }
-          const warn = now >= since + warnAfter
-          checkAt(round, since, warn ? 2 * Math.max(warnAfter, now - since, 1) : warnAfter)
-          if (!warn) return Effect.void
-          const notice = { message: describeLateness(facts), attempt: watch.attempt.number, ranks: facts.ranks }
-          return watch.inspect(facts.ranks, (seen) =>
-            watch.record({ _tag: "Notice", level: "warning", topic: "hang", ...notice, stacks: shareStacks(seen) })
-          )
-        })
-      )
-
-    const failIfDeserted = (round: Round) => {
-      for (const rank of finished) {
-        if (round.arrivals.has(rank.rank) || !round.group.members.includes(rank.rank)) continue
-        const hint = `${ranksThat([...round.arrivals.keys()], "is", "are")} waiting in ${describeRound(round)}`
-        return watch.fail(deserted(rank, hint))
-      }
-      return Effect.void
-    }
-
-    const finish = (rank: RankState | undefined) => {
-      if (rank !== undefined) finished.add(rank)
-      return Effect.forEach(rounds.pending(), failIfDeserted, { discard: true })
-    }
-
-    const failMismatched = (round: Round, from: number) => {
-      const fail = Effect.suspend(() => {
-        const calls = [...round.arrivals].map(([rank, { call }]) => ({ rank, operation: call }))
-        return watch.fail(
-          mismatch(
-            round.number,
-            calls.sort((a, b) => a.rank - b.rank)
-          )
-        )
-      })
-      if (round.arrivals.size === round.group.members.length) return fail
-      if (watch.ranks[from]?.started?.pid === undefined) {
-        if (mismatched.has(round)) return Effect.void
-        mismatched.add(round)
-        return watch.aside(mismatchTurns, () => fail)
-      }
-      return Effect.sync(() => watch.alarm(keyOf(round), watch.now() + mismatchMillis, fail))
-    }
-
-    const abort = (ranks: ReadonlyArray<number>, group: string, round: number, reason: string) =>
-      watch.send(ranks, { _tag: "Refuse", group, round, error: new CollectiveAbortedError({ ranks: [], reason }) })
-
+  /** Time counts only while a rank at the end of the chain is neither excused nor finishing other rounds or PyTorch's. */
+  const lateness = (round: Round) => {
+    const now = watch.now()
+    const { deadlock, ranks } = holdingUp(round, rounds.pending())
+    const stalls = ranks.map((rank) => {
+      const state = watch.ranks[rank]
+      const excused = isExcused(state) || watch.isBlocked(rank)
+      const busyAt = excused
+        ? now
+        : Math.max(state?.leftSectionAt ?? 0, state?.position?.movedAt ?? 0, waits[rank]?.releasedAt ?? 0)
+      return { rank, since: Math.max(round.openedAt, busyAt) }
+    })
+    const since = stalls.reduce((oldest, stall) => Math.min(oldest, stall.since), now)
+    // A rank that was still at work late in the wait is not to blame for it.
+    const stalled = stalls.filter((stall) => stall.since <= (since + now) / 2)
+    const culprits = stalled.map(({ rank }) => rank)
+    const missingRanks = missingFrom(round)
+    const hint = deadlock
+      ? `${formatRanks(culprits)} wait for one another, in a deadlock`
+      : missingRanks.every((rank) => ranks.includes(rank))
+        ? undefined
+        : `the waits end at ${formatRanks(culprits)}`
+    const waitingRanks = [...round.arrivals.keys()].sort((a, b) => a - b)
+    const elapsed = watch.elapsed(round.openedAt)
     return {
-      said: {
-        OpenGroup: ({ group, ranks }, { rank }) => {
-          const other = rounds.open(rank, group, ranks)
-          if (other === undefined) return Effect.void
-          const call = (members: ReadonlyArray<number>) => `subgroup "${group}" of ${formatRanks(members)}`
-          const theirs = [...other.joined.keys()].map((rank) => ({ rank, operation: call(other.members) }))
-          return watch.fail(mismatch(0, [...theirs, { rank, operation: call(ranks) }]))
-        },
-        CloseGroup: ({ group }, { rank }) =>
-          Effect.forEach(
-            rounds.close(rank, group),
-            (round) => {
-              release(round)
-              return abort([...round.arrivals.keys()], group, round.number, destroyedBy(round.group))
-            },
-            { discard: true }
-          ),
-        Join: (message, { rank }) => {
-          const { group, round: number } = message
-          const step = rounds.join(rank, message, watch.now())
-          if (step._tag === "Aborted") return abort([rank], group, number, step.reason)
-          if (step._tag === "Misused") {
-            const error = new CollectiveUsageError({
-              ranks: [rank],
-              operation: message.operation._tag,
-              reason: step.reason
-            })
-            return watch.send([rank], { _tag: "Refuse", group, round: number, error })
-          }
-          const { round } = step
-          const wait = waits[rank]
-          if (wait !== undefined) wait.open++
-          if (step._tag === "Mismatched") return failMismatched(round, rank)
-          if (step._tag === "Complete") {
-            release(round)
-            return watch.send(round.group.members, { _tag: "Release", group, round: number, payloads: step.payloads })
-          }
-          if (round.arrivals.size > 1) return Effect.void
-          checkAt(round, round.openedAt, warnMillis)
-          return failIfDeserted(round)
-        },
-        Ready: (_, { rank }) => Effect.sync(() => Object.assign(waits[rank] ?? {}, { releasedAt: watch.now() })),
-        // Collectives in the rank's own engine, such as PyTorch, are progress too.
-        Position: ({ still }, { rank }) =>
-          Effect.sync(() => {
-            const wait = waits[rank]
-            if (wait !== undefined) wait.releasedAt = Math.max(wait.releasedAt, watch.now() - still)
-          }),
-        Done: (_, from) => finish(from)
-      },
-      on: { Exited: ({ code, rank }) => (code === 0 ? finish(watch.ranks[rank]) : Effect.void) },
-      served: () =>
-        rounds.pending().map((round) => ({
-          operation: `Regroup's ${describeRound(round)}`,
-          waiting: [...round.arrivals.keys()],
-          missing: missingFrom(round)
-        })),
-      progressAt: ({ rank }) => (waits[rank]?.open ? watch.now() : (waits[rank]?.releasedAt ?? 0))
+      since,
+      facts: { ranks: culprits, missingRanks, waitingRanks, operation: describeRound(round), elapsed, hint }
     }
-  })
+  }
+
+  const watchRound = (round: Round) =>
+    watchLateRanks(watch, {
+      key: keyOf(round),
+      since: round.openedAt,
+      lateness: () => lateness(round),
+      Timeout: round.operation._tag === "broadcast" ? BroadcastCollectiveTimeoutError : CollectiveTimeoutError
+    })
+
+  const failIfDeserted = (round: Round) => {
+    for (const rank of finished) {
+      if (round.arrivals.has(rank.rank) || !round.group.members.includes(rank.rank)) continue
+      const hint = `${ranksThat([...round.arrivals.keys()], "is", "are")} waiting in ${describeRound(round)}`
+      return watch.fail(deserted(rank, hint))
+    }
+    return Effect.void
+  }
+
+  const finish = (rank: RankState | undefined) => {
+    if (rank !== undefined) finished.add(rank)
+    return Effect.forEach(rounds.pending(), failIfDeserted, { discard: true })
+  }
+
+  const failMismatched = (round: Round, from: number) => {
+    const fail = Effect.suspend(() => {
+      const calls = [...round.arrivals].map(([rank, { call }]) => ({ rank, operation: call }))
+      return watch.fail(
+        mismatch(
+          round.number,
+          calls.sort((a, b) => a.rank - b.rank)
+        )
+      )
+    })
+    if (round.arrivals.size === round.group.members.length) return fail
+    if (watch.ranks[from]?.started?.pid === undefined) {
+      if (mismatched.has(round)) return Effect.void
+      mismatched.add(round)
+      return watch.background(mismatchTurns, () => fail)
+    }
+    return Effect.sync(() => watch.alarm(keyOf(round), watch.now() + mismatchMillis, fail))
+  }
+
+  const abort = (ranks: ReadonlyArray<number>, group: string, round: number, reason: string) =>
+    watch.send(ranks, { _tag: "Refuse", group, round, error: new CollectiveAbortedError({ ranks: [], reason }) })
+
+  return {
+    said: {
+      OpenGroup: ({ group, ranks }, { rank }) => {
+        const other = rounds.open(rank, group, ranks)
+        if (other === undefined) return Effect.void
+        const call = (members: ReadonlyArray<number>) => `subgroup "${group}" of ${formatRanks(members)}`
+        const theirs = [...other.joined.keys()].map((rank) => ({ rank, operation: call(other.members) }))
+        return watch.fail(mismatch(0, [...theirs, { rank, operation: call(ranks) }]))
+      },
+      CloseGroup: ({ group }, { rank }) =>
+        Effect.forEach(
+          rounds.close(rank, group),
+          (round) => {
+            release(round)
+            return abort([...round.arrivals.keys()], group, round.number, destroyedBy(round.group))
+          },
+          { discard: true }
+        ),
+      Join: (message, { rank }) => {
+        const { group, round: number } = message
+        const step = rounds.join(rank, message, watch.now())
+        if (step._tag === "Aborted") return abort([rank], group, number, step.reason)
+        if (step._tag === "Misused") {
+          const error = new CollectiveUsageError({
+            ranks: [rank],
+            operation: message.operation._tag,
+            reason: step.reason
+          })
+          return watch.send([rank], { _tag: "Refuse", group, round: number, error })
+        }
+        const { round } = step
+        const wait = waits[rank]
+        if (wait !== undefined) wait.open++
+        if (step._tag === "Mismatched") return failMismatched(round, rank)
+        if (step._tag === "Complete") {
+          release(round)
+          return watch.send(round.group.members, { _tag: "Release", group, round: number, payloads: step.payloads })
+        }
+        if (round.arrivals.size > 1) return Effect.void
+        watchRound(round)
+        return failIfDeserted(round)
+      },
+      Ready: (_, { rank }) => Effect.sync(() => Object.assign(waits[rank] ?? {}, { releasedAt: watch.now() })),
+      Done: (_, from) => finish(from)
+    },
+    on: { Exited: ({ code, rank }) => (code === 0 ? finish(watch.ranks[rank]) : Effect.void) },
+    served: () =>
+      rounds.pending().map((round) => ({
+        operation: `Regroup's ${describeRound(round)}`,
+        waiting: [...round.arrivals.keys()],
+        missing: missingFrom(round)
+      })),
+    progressAt: ({ rank }) => (waits[rank]?.open ? watch.now() : (waits[rank]?.releasedAt ?? 0))
+  }
+})

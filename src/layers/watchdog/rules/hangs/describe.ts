@@ -9,9 +9,8 @@ import { formatDuration, formatRanks, ranksThat } from "../../../../errors/forma
 import { placeIn } from "../../../../errors/frames.js"
 import type { JobError } from "../../../../errors/job.js"
 import { WorkerExitedError, WorkerGroupStartupTimeoutError } from "../../../../errors/worker.js"
-import type { Position } from "../../../../services/protocol/probe.js"
 import type { Inspected } from "../../../../services/WorkerGroup.js"
-import type { RankState } from "../../engine/rule.js"
+import type { RankState } from "../../engine/ranks.js"
 import { leftEarly } from "../blame/evidence.js"
 import { type Blockage, type Facts, isInit, type Wait } from "./blockages.js"
 import { type Desertion, enteredAt, type Mismatch, type Stall } from "./diagnose.js"
@@ -21,7 +20,7 @@ export interface Scene {
   readonly facts: Facts
   readonly now: number
   readonly seen: ReadonlyArray<Inspected>
-  readonly positionOf: (rank: number) => Position | undefined
+  readonly ranks: ReadonlyArray<RankState>
 }
 
 /** A sentence names this many places or operations; the stacks have the rest. */
@@ -56,9 +55,10 @@ const conditions: Partial<Record<Inspected["state"], string>> = {
 }
 
 /** What follows "it is". */
-const whereabouts = (rank: number, { facts, positionOf }: Scene, seen: Inspected | undefined): string => {
+const whereabouts = (rank: number, { facts, ranks }: Scene, seen: Inspected | undefined): string => {
   if (facts[rank]?.status === "finished") return "gone, having exited with code 0"
-  const { handling, phase, threads = [] } = positionOf(rank) ?? {}
+  const { phase, threads = [] } = ranks[rank]?.position ?? {}
+  const handling = ranks[rank]?.handling.seen
   const place = seen?.stack && placeIn(seen.stack)
   const likely = phase === undefined ? "C code holds the GIL" : "Python shuts down"
   const silence = facts[rank]?.status === "silent" ? `not answering, as when ${likely}` : undefined
@@ -148,10 +148,10 @@ export const mismatchNotes = ({ blockage: { wait }, ranks }: Mismatch, scene: Sc
   return text === "" ? [] : [`${text.charAt(0).toUpperCase()}${text.slice(1)}.`]
 }
 
-export const desertionError = (desertion: Desertion, states: ReadonlyArray<RankState>, scene: Scene): JobError => {
+export const desertionError = (desertion: Desertion, scene: Scene): JobError => {
   const { blockage, ranks } = desertion
   const waited = formatDuration(Math.max(0, scene.now - enteredAt(scene.facts, blockage)))
   const hint = `${formatRanks(waitersOf(blockage))} waited ${waited} in ${callOf(blockage)}`
-  const first = states[ranks[0] ?? 0] ?? { rank: 0, host: "", exit: undefined }
+  const first = scene.ranks[ranks[0] ?? 0] ?? { rank: 0, host: "", exit: undefined }
   return new WorkerExitedError({ ...leftEarly(first, hint), ranks })
 }

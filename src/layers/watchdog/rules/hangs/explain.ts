@@ -1,17 +1,17 @@
 import * as Duration from "effect/Duration"
 import { formatRanks } from "../../../../errors/format.js"
-import { finalWords, isCasualtyText } from "../../../../errors/signatures.js"
+import { peerLossIn } from "../../../../errors/signatures.js"
 import { WorkerExitedError } from "../../../../errors/worker.js"
 import type { Inspected } from "../../../../services/WorkerGroup.js"
-import { living, rankNumbers } from "../../engine/ranks.js"
-import type { Casualties, Explanation, RankState, Watch } from "../../engine/rule.js"
+import { living, type RankState, rankNumbers } from "../../engine/ranks.js"
+import type { Casualties, Explanation, Watch } from "../../engine/rule.js"
 import { leftEarly, ofException } from "../blame/evidence.js"
 import type { Facts } from "./blockages.js"
 import { mismatchError, mismatchNotes, type Scene, stallError } from "./describe.js"
 import { type Diagnosis, diagnose, mismatchOf } from "./diagnose.js"
-import type { Positions } from "./facts.js"
+import type { WaitTracker } from "./facts.js"
 
-/** How long a rank that has closed its group may take to say why. One with an exception in hand has all but said it. */
+/** How long a rank that has closed its group may take to say why. One that is handling an exception gets less. */
 const lingerMillis = { handling: 2000, silent: 10_000 }
 
 const torchsLimit = "the timeout of torch's init_process_group or new_group"
@@ -55,36 +55,36 @@ const explainTimeout = (
 }
 
 /** Names the peer because of which the casualties fell: one that was late, that closed its group, or that exited. */
-export const explain = (watch: Watch, positions: Positions, reported: Casualties): Explanation | undefined => {
-  const casualties = { ...reported, since: positions.fellAt(reported) }
-  const before = positions.factsBefore(casualties)
+export const explain = (watch: Watch, tracker: WaitTracker, reported: Casualties): Explanation | undefined => {
+  const casualties = { ...reported, since: tracker.fellAt(reported) }
+  const before = tracker.factsBefore(casualties)
   const facts = withLastCollectives(before, casualties)
   const found = diagnose(facts, casualties.since)
-  const scene: Scene = { facts, now: casualties.since, seen: [], positionOf: positions.of }
+  const scene: Scene = { facts, now: casualties.since, seen: [], ranks: watch.ranks }
   const late = casualties.timeout && explainTimeout(found, scene, casualties)
   if (late !== undefined) return late
 
   const fallen = new Set(casualties.ranks)
   const others = watch.ranks.filter(({ rank }) => !fallen.has(rank))
   // Python's shutdown closes a rank's sockets too, and may last for long after that.
-  const closed = living(others).filter(({ rank }) => positions.of(rank)?.phase !== undefined)
+  const closed = living(others).filter(({ position }) => position?.phase !== undefined)
   const leavers: Array<RankState> = []
   for (const state of closed) {
-    const handling = positions.of(state.rank)?.handling
-    const own = handling && ofException(state, handling, 1)
+    const { seen, suspect } = state.handling
+    const own = seen && ofException(state, seen, 1)
     if (own?.casualty === false) {
       const notes = [`Rank ${own.rank} closed its process group while handling this, and had not exited yet.`]
       return { error: own.error, notes, patience: lingerMillis.handling, withStacks: () => own.error }
     }
     // One that was thrown out of a wait, or is handling a casualty's error, closed its group only afterwards.
-    const lostPeer = own !== undefined || (state.handling !== undefined && isCasualtyText(finalWords(state.handling)))
+    const lostPeer = own !== undefined || peerLossIn(suspect) !== undefined
     if (!lostPeer && before[state.rank]?.waits.length === 0) leavers.push(state)
   }
 
   const gone = [...others.filter(({ exit }) => exit?.code === 0), ...leavers]
   const behind = gone.filter(({ rank }) => found.some((one) => one.ranks.includes(rank)))
   const blamed = behind.length > 0 ? behind : gone
-  if (blamed[0] === undefined || !casualties.ranks.some((rank) => positions.of(rank))) return undefined
+  if (blamed[0] === undefined || !casualties.ranks.some((rank) => watch.ranks[rank]?.position)) return undefined
   const hint = `${formatRanks(casualties.ranks)} then failed to reach it`
   const ranks = rankNumbers(blamed).toSorted((a, b) => a - b)
   const error = new WorkerExitedError({ ...leftEarly(blamed[0], hint), ranks })

@@ -1,41 +1,42 @@
 import type { Position } from "../../../../services/protocol/probe.js"
-import type { Casualties, RankState, Watch } from "../../engine/rule.js"
-import { heartbeatOf } from "../deadlines/liveness.js"
+import { heartbeatOf } from "../../engine/intervals.js"
+import { type RankState, rankNumbers } from "../../engine/ranks.js"
+import type { Casualties, Watch } from "../../engine/rule.js"
 import type { Facts, RankFacts, Wait } from "./blockages.js"
 
-interface Waited {
+/** The operations in which a rank is blocked, and since when. */
+interface Waiting {
   readonly waits: ReadonlyArray<Wait>
   readonly since: number
-  readonly until: number
 }
 
-interface Known {
-  position: Position | undefined
-  /** The number of positions that the rank has sent. */
-  told: number
+/** What a rank's last position does not show. */
+interface History {
   /** The counters of its last open groups. */
   groups: Position["groups"]
+  /** When it last got on with its work in a way that its counters do not show. */
   movedAt: number
   /** The wait that it last left, until it enters another operation. */
-  left: Waited | undefined
+  left: (Waiting & { readonly until: number }) | undefined
 }
 
 const sameCounts = (a: Position["groups"], b: Position["groups"]) =>
   a.length === b.length && a.every(({ count, group }, index) => b[index]?.group === group && b[index].count === count)
 
-/** What the ranks have said of their places in one attempt, as the facts of a diagnosis. */
-export const makePositions = (watch: Watch) => {
-  const known = watch.ranks.map(
-    (): Known => ({ position: undefined, told: 0, groups: [], movedAt: 0, left: undefined })
-  )
-  const waiting = new Set<number>()
+/** Follows the ranks into and out of their waits, and gives the facts for a diagnosis. */
+export const trackWaits = (watch: Watch) => {
+  const history = watch.ranks.map((): History => ({ groups: [], movedAt: 0, left: undefined }))
+  const waiting = new Map<number, Waiting>()
   const unread = new Set<number>()
   const silenceMillis = Math.max(1000, 3 * heartbeatOf(watch.settings))
 
-  const leave = (rank: number, own: Known) => {
-    const waits = own.position?.waits
+  const movedAt = ({ position, rank }: RankState) => Math.max(position?.movedAt ?? 0, history[rank]?.movedAt ?? 0)
+
+  const leave = (rank: number) => {
+    const [own, left] = [history[rank], waiting.get(rank)]
     unread.delete(rank)
-    if (waiting.delete(rank) && waits !== undefined) own.left = { waits, since: own.movedAt, until: watch.now() }
+    waiting.delete(rank)
+    if (own !== undefined && left !== undefined) own.left = { ...left, until: watch.now() }
   }
 
   /** Each rank's waits in Regroup's own operations. */
@@ -51,15 +52,15 @@ export const makePositions = (watch: Watch) => {
   }
 
   const factsOf = (state: RankState, served: ReadonlyArray<Wait> = [], unanswered?: ReadonlySet<number>): RankFacts => {
-    const { groups = [], movedAt = 0, position } = known[state.rank] ?? {}
+    const { position } = state
     const quiet = state.client !== undefined && watch.now() - state.heardAt > silenceMillis
     const silent = !position?.reading && (quiet || unanswered?.has(state.rank))
-    const reported = waiting.has(state.rank) ? (position?.waits ?? []) : []
+    const reported = waiting.get(state.rank)?.waits ?? []
     return {
       status: state.exit?.code === 0 ? "finished" : silent ? "silent" : "live",
-      since: state.sections > 0 ? watch.now() : Math.max(movedAt, state.leftSectionAt),
+      since: state.sections > 0 ? watch.now() : Math.max(movedAt(state), state.leftSectionAt),
       waits: state.sections === 0 ? [...reported, ...served] : [],
-      groups,
+      groups: history[state.rank]?.groups ?? [],
       entered: position?.entered ?? [],
       final: position?.phase === "exiting",
       transfers: position?.transfers
@@ -67,42 +68,40 @@ export const makePositions = (watch: Watch) => {
   }
 
   return {
-    waiting: waiting as ReadonlySet<number>,
-    /** The ranks that could say more of their waits if they were asked. Take out those that are. */
+    waiting: waiting as ReadonlyMap<number, Waiting>,
+    /** The ranks that could say more of their waits if they were asked. Remove a rank once it has been asked. */
     unread,
-    of: (rank: number): Position | undefined => known[rank]?.position,
-    movedAt: (rank: number): number => known[rank]?.movedAt ?? 0,
+    movedAt,
 
-    update: (rank: number, position: Position): void => {
-      const own = known[rank]
-      if (own === undefined) return
-      leave(rank, own)
+    /** The rank has sent a new position. */
+    update: (state: RankState): void => {
+      const { position, rank } = state
+      const own = history[rank]
+      if (own === undefined || position === undefined) return
+      leave(rank)
       // A closed rank had a default group, even if for too short a time to be seen.
       const kept = own.groups.length > 0 ? own.groups : [{ group: "0", count: 0 }]
       const groups = position.phase === "closed" ? kept : position.groups
       if (!sameCounts(groups, own.groups)) own.left = undefined
-      const stillSince = watch.now() - position.still
-      if (position.waits?.length) waiting.add(rank)
+      own.groups = groups
+      if (position.waits?.length) waiting.set(rank, { waits: position.waits, since: movedAt(state) })
       if (position.unread && !position.reading) unread.add(rank)
-      Object.assign(own, { position, groups, told: own.told + 1, movedAt: Math.max(own.movedAt, stillSince) })
     },
 
     /** The rank got on with its work in a way that its counters do not show. */
     moved: (rank: number): void => {
-      const own = known[rank]
+      const own = history[rank]
       if (own !== undefined && !waiting.has(rank)) own.movedAt = watch.now()
     },
 
     /** The process that reported is gone. */
-    forget: (rank: number): void => {
-      const own = known[rank]
-      if (own !== undefined) leave(rank, own)
-    },
+    forget: leave,
 
     /** Gives a way to learn, later, which ranks that have a position have sent no newer one. */
     mark: (): (() => ReadonlySet<number>) => {
-      const before = known.map(({ told }) => told)
-      return () => new Set(known.flatMap(({ told }, rank) => (told > 0 && told === before[rank] ? [rank] : [])))
+      const before = watch.ranks.map(({ position }) => position?.number)
+      return () =>
+        new Set(rankNumbers(watch.ranks.filter(({ position, rank }) => position && position.number === before[rank])))
     },
 
     facts: (unanswered?: ReadonlySet<number>): Facts => {
@@ -112,7 +111,7 @@ export const makePositions = (watch: Watch) => {
 
     /** When the first casualty was thrown out of its wait. Behind a wrapper, its failure is known only at its exit. */
     fellAt: ({ ranks, since }: Casualties): number =>
-      ranks.reduce((first, rank) => Math.min(first, known[rank]?.left?.until ?? first), since),
+      ranks.reduce((first, rank) => Math.min(first, history[rank]?.left?.until ?? first), since),
 
     /** The facts as they were just before the casualties fell, which also threw the other waiting ranks out. */
     factsBefore: (casualties: Casualties): Facts => {
@@ -120,7 +119,7 @@ export const makePositions = (watch: Watch) => {
       const served = servedWaits()
       return watch.ranks.map((state) => {
         const facts = factsOf(state, served[state.rank])
-        const left = known[state.rank]?.left
+        const left = history[state.rank]?.left
         if (facts.waits.length > 0) return facts
         if (left === undefined || !(fallen.has(state.rank) || left.until > casualties.since - 500)) return facts
         return { ...facts, status: "live", waits: left.waits, since: left.since }
@@ -129,4 +128,4 @@ export const makePositions = (watch: Watch) => {
   }
 }
 
-export type Positions = ReturnType<typeof makePositions>
+export type WaitTracker = ReturnType<typeof trackWaits>

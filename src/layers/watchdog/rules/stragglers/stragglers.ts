@@ -1,7 +1,8 @@
 import * as Effect from "effect/Effect"
 import { formatPercent } from "../../../../errors/format.js"
 import { worldGroup } from "../../../../services/protocol/collective.js"
-import type { MakeRule, RankState, Watch } from "../../engine/rule.js"
+import type { RankState } from "../../engine/ranks.js"
+import { perAttempt, type Watch } from "../../engine/rule.js"
 import { aboveTheOthers, LatenessLedger, type Straggler } from "./lateness.js"
 
 /** The shortest stretch that makes one sample of arrival times, and of the probe's observations. */
@@ -89,38 +90,35 @@ export const describeStraggler = ({ rank, share }: Straggler, host: string): str
   `rank ${rank} on ${host} is a straggler: the others spend ${formatPercent(share)} of their time waiting for it`
 
 /** Names the ranks that the others keep waiting for. It only ever warns. */
-export const stragglers: MakeRule = (watch) =>
-  Effect.sync(() => {
-    const attempt = watch.attempt.number
-    const ledgers = [new LatenessLedger(), new LatenessLedger()] as const
-    const arrivals = byArrival(watch, ledgers[0])
-    const observe = byWaiting(watch, ledgers[1])
-    const warned = new Set<number>()
-    let recorded = { ranks: "", at: 0 }
+export const stragglers = perAttempt((watch) => {
+  const attempt = watch.attempt.number
+  const ledgers = [new LatenessLedger(), new LatenessLedger()] as const
+  const arrivals = byArrival(watch, ledgers[0])
+  const observe = byWaiting(watch, ledgers[1])
+  const warned = new Set<number>()
+  let recorded = { ranks: "", at: 0 }
 
-    const review = Effect.gen(function* () {
-      const all = ledgers.flatMap((ledger) => ledger.stragglers).sort((a, b) => b.share - a.share)
-      const named = all.filter((one, index) => all.findIndex(({ rank }) => rank === one.rank) === index)
-      const ranks = String(named.map(({ rank }) => rank).sort())
-      if (ranks === recorded.ranks && (ranks === "" || watch.now() - recorded.at < refreshMillis)) return
-      recorded = { ranks, at: watch.now() }
-      yield* watch.record({ _tag: "Stragglers", attempt, stragglers: named })
-      for (const straggler of named.filter(({ rank }) => !warned.has(rank))) {
-        const { rank } = straggler
-        warned.add(rank)
-        const message = describeStraggler(straggler, watch.ranks[rank]?.host ?? "")
-        yield* watch.record({ _tag: "Notice", level: "warning", topic: "straggler", message, attempt, ranks: [rank] })
-      }
-    })
-
-    return {
-      said: {
-        OpenGroup: ({ group, ranks }) => Effect.sync(() => void arrivals.sizes.set(group, ranks.length)),
-        Join: ({ group, round }, { rank }) => (arrivals.join(group, round, rank) ? review : Effect.void),
-        Position: ({ groups, samples, waited }, { rank }) => {
-          const count = groups.reduce((sum, group) => sum + group.count, 0)
-          return observe(rank, count, samples, waited) ? review : Effect.void
-        }
-      }
+  const review = Effect.gen(function* () {
+    const all = ledgers.flatMap((ledger) => ledger.stragglers).sort((a, b) => b.share - a.share)
+    const named = all.filter((one, index) => all.findIndex(({ rank }) => rank === one.rank) === index)
+    const ranks = String(named.map(({ rank }) => rank).sort())
+    if (ranks === recorded.ranks && (ranks === "" || watch.now() - recorded.at < refreshMillis)) return
+    recorded = { ranks, at: watch.now() }
+    yield* watch.record({ _tag: "Stragglers", attempt, stragglers: named })
+    for (const straggler of named.filter(({ rank }) => !warned.has(rank))) {
+      const { rank } = straggler
+      warned.add(rank)
+      const message = describeStraggler(straggler, watch.ranks[rank]?.host ?? "")
+      yield* watch.warn("straggler", message, { ranks: [rank] })
     }
   })
+
+  return {
+    said: {
+      OpenGroup: ({ group, ranks }) => Effect.sync(() => void arrivals.sizes.set(group, ranks.length)),
+      Join: ({ group, round }, { rank }) => (arrivals.join(group, round, rank) ? review : Effect.void),
+      Position: ({ samples, waited }, { position, rank }) =>
+        observe(rank, position?.operations ?? 0, samples, waited) ? review : Effect.void
+    }
+  }
+})

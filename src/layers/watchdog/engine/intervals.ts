@@ -1,0 +1,21 @@
+import * as Duration from "effect/Duration"
+import type { Settings } from "../../../services/Settings.js"
+
+/** The limits that are judged from what a worker process says. */
+const limitsOnMessages = (settings: Settings) => [
+  settings.collectiveTimeout,
+  settings.hangWarn,
+  settings.healthCheckTimeout,
+  settings.initTimeout,
+  settings.progressTimeout
+]
+
+const quarterOfShortest = (limits: ReadonlyArray<Duration.Duration>) => Math.min(...limits.map(Duration.toMillis)) / 4
+
+/** The milliseconds between a process's heartbeats: four fit into every limit that they bear on. */
+export const heartbeatOf = (settings: Settings): number =>
+  Math.min(Duration.toMillis(settings.monitorInterval), quarterOfShortest(limitsOnMessages(settings)))
+
+/** A suspension of the supervisor is measured to within this many milliseconds, which must be well below every limit. */
+export const suspensionTickOf = (settings: Settings): number =>
+  Math.max(50, Math.min(2000, quarterOfShortest([...limitsOnMessages(settings), settings.outputTimeout])))
