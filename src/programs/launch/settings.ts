@@ -4,8 +4,8 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { WorkerGroupStartupFailedError } from "../../errors/worker.js"
 import { defaultSettings, type Settings, type Timeouts } from "../../services/Settings.js"
+import { readDuration } from "../../services/settings/forms.js"
 import type { RecoveryMode } from "../../services/survivors.js"
-import { readDuration } from "../readDuration.js"
 
 const maxWorldSize = 100_000
 

@@ -5,7 +5,7 @@ import * as ParseResult from "effect/ParseResult"
 import * as Schema from "effect/Schema"
 import { isSignal } from "../../../layers/platform/procfs.js"
 import type { StreamsByRank } from "../../../layers/worker-group/spec/options.js"
-import { readDuration } from "../../readDuration.js"
+import { readDuration } from "../../../services/settings/forms.js"
 import { clip } from "../../views/terminal.js"
 import { UsageError } from "../exit.js"
 

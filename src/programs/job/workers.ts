@@ -1,13 +1,13 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import type { JobError } from "../../../errors/job.js"
-import type { Feed } from "../../../layers/journal/feed.js"
-import * as NodeWorkerGroup from "../../../layers/worker-group/NodeWorkerGroup.js"
-import type { ProcessOptions } from "../../../layers/worker-group/spec/options.js"
-import type { Journal } from "../../../services/Journal.js"
-import type { WorkerGroup } from "../../../services/WorkerGroup.js"
-import type { CommandError } from "../exit.js"
-import type { Job } from "../run/plan.js"
+import type { JobError } from "../../errors/job.js"
+import type { Feed } from "../../layers/journal/feed.js"
+import * as NodeWorkerGroup from "../../layers/worker-group/NodeWorkerGroup.js"
+import type { ProcessOptions } from "../../layers/worker-group/spec/options.js"
+import type { Journal } from "../../services/Journal.js"
+import type { WorkerGroup } from "../../services/WorkerGroup.js"
+import type { CommandError } from "../cli/exit.js"
+import type { Job } from "../cli/run/plan.js"
 
 const processOptions = ({ args, flags, program, runDir }: Job): ProcessOptions => ({
   program,
@@ -43,7 +43,7 @@ export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | 
   if (warm === "off" || (warm === "auto" && !mayRestart)) return NodeWorkerGroup.layer(options)
   return Layer.unwrapEffect(
     Effect.map(
-      Effect.promise(() => import("../../../layers/worker-group/WarmWorkerGroup.js")),
+      Effect.promise(() => import("../../layers/worker-group/WarmWorkerGroup.js")),
       ({ layer }) => layer({ ...options, warmFirst: warm === "on" })
     )
   )

@@ -4,12 +4,12 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Layer from "effect/Layer"
-import * as FixedDevices from "../../../layers/devices/FixedDevices.js"
-import type { Devices } from "../../../services/Devices.js"
-import { Journal } from "../../../services/Journal.js"
-import { UsageError } from "../exit.js"
-import type { Job } from "../run/plan.js"
-import { findExecutable } from "../run/program.js"
+import * as FixedDevices from "../../layers/devices/FixedDevices.js"
+import type { Devices } from "../../services/Devices.js"
+import { Journal } from "../../services/Journal.js"
+import { UsageError } from "../cli/exit.js"
+import type { Job } from "../cli/run/plan.js"
+import { findExecutable } from "../cli/run/program.js"
 
 type DevicesLayer = Layer.Layer<Devices, UsageError, Journal>
 
@@ -20,9 +20,9 @@ const fromTable = (job: Job, rankTable: string): DevicesLayer =>
       const sources = { rankTable, faultFile, replicaSize, restoreRanks, shardGroups }
       const [{ layer }, { survey }, { findServer }] = yield* Effect.promise(() =>
         Promise.all([
-          import("../../../layers/devices/RankTableDevices.js"),
-          import("../../../layers/devices/survey.js"),
-          import("../../../layers/devices/table/server.js")
+          import("../../layers/devices/RankTableDevices.js"),
+          import("../../layers/devices/survey.js"),
+          import("../../layers/devices/table/server.js")
         ])
       )
       // Bad input is refused before anything starts. Only a file that is there, and unfinished, is waited for.
@@ -82,6 +82,6 @@ export const devicesLayer = (job: Job): DevicesLayer => {
     gpuEach: visible !== undefined || virtualLocalRank,
     startupTimeout: Duration.min(job.settings.startupTimeout, job.settings.healthCheckTimeout)
   }
-  const checked = Effect.promise(() => import("../../../layers/devices/CheckedDevices.js"))
+  const checked = Effect.promise(() => import("../../layers/devices/CheckedDevices.js"))
   return Layer.provide(Layer.unwrapEffect(Effect.map(checked, ({ layer }) => layer(options))), placing(job))
 }

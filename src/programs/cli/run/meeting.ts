@@ -6,7 +6,7 @@ import * as LocalRendezvous from "../../../layers/rendezvous/LocalRendezvous.js"
 import type { Journal } from "../../../services/Journal.js"
 import type { Rendezvous } from "../../../services/Rendezvous.js"
 import type { CommandError } from "../exit.js"
-import type { Plan } from "../run/plan.js"
+import type { Plan } from "./plan.js"
 
 /** What the nodes settle before there is a run folder. */
 export interface Meeting {

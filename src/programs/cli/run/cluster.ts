@@ -15,12 +15,12 @@ import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
 import { Rendezvous } from "../../../services/Rendezvous.js"
 import { paintFor } from "../../views/terminal.js"
 import { type CommandError, UsageError } from "../exit.js"
-import { warning } from "../run/console.js"
-import type { Flags } from "../run/flags.js"
-import { expandHostlist } from "../run/hostlist.js"
-import type { Plan } from "../run/plan.js"
-import type { Topology } from "../run/topology.js"
-import type { Meeting } from "./rendezvous.js"
+import { warning } from "./console.js"
+import type { Flags } from "./flags.js"
+import { expandHostlist } from "./hostlist.js"
+import type { Meeting } from "./meeting.js"
+import type { Plan } from "./plan.js"
+import type { Topology } from "./topology.js"
 
 const restartPolicy = ({ fatalExitCodes, maxRestarts, restartBackoff, restartWindow }: Flags) => {
   const seconds = (time: Duration.Duration) => (Duration.isFinite(time) ? `${Duration.toSeconds(time)}s` : "off")

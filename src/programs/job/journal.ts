@@ -1,12 +1,12 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import type { Feed } from "../../../layers/journal/feed.js"
-import { openRunFolder } from "../../../layers/journal/writer.js"
-import { Journal } from "../../../services/Journal.js"
-import { type CommandError, UsageError } from "../exit.js"
-import type { Job } from "../run/plan.js"
-import type { Meeting } from "./rendezvous.js"
+import type { Feed } from "../../layers/journal/feed.js"
+import { openRunFolder } from "../../layers/journal/writer.js"
+import { Journal } from "../../services/Journal.js"
+import { type CommandError, UsageError } from "../cli/exit.js"
+import type { Meeting } from "../cli/run/meeting.js"
+import type { Job } from "../cli/run/plan.js"
 
 export const journalLayer = (job: Job, meeting: Meeting): Layer.Layer<Journal | Feed, CommandError> =>
   Layer.mapError(
@@ -20,7 +20,7 @@ export const observe = ({
 }: Job): Effect.Effect<void, CommandError, Journal | Feed | Scope.Scope> =>
   Effect.gen(function* () {
     if (metricsPort === "off") return
-    const { serveMetrics } = yield* Effect.promise(() => import("../../views/metricsServer.js"))
+    const { serveMetrics } = yield* Effect.promise(() => import("../views/metricsServer.js"))
     const host = metricsPort.host.includes(":") ? `[${metricsPort.host}]` : metricsPort.host
     const port = yield* Effect.mapError(
       serveMetrics(metricsPort),

@@ -4,12 +4,12 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
-import { JobError } from "../../../errors/job.js"
-import { follow } from "../../../layers/journal/feed.js"
-import { callerLauncher } from "../../../layers/worker-group/launchers/warm/caller.js"
-import { processLayer } from "../../../layers/worker-group/process/processes.js"
-import type { ProcessOptions } from "../../../layers/worker-group/spec/options.js"
-import type { JournalEntry } from "../../../services/Journal.js"
+import { JobError } from "../../errors/job.js"
+import { follow } from "../../layers/journal/feed.js"
+import { callerLauncher } from "../../layers/worker-group/launchers/warm/caller.js"
+import { processLayer } from "../../layers/worker-group/process/processes.js"
+import type { ProcessOptions } from "../../layers/worker-group/spec/options.js"
+import type { JournalEntry } from "../../services/Journal.js"
 
 /** The caller holds our standard input. Once it is gone nobody wants the job, and a new kernel wants its devices. */
 const followCaller = Effect.gen(function* () {
