@@ -1,39 +1,41 @@
+import { resolve } from "node:path"
 import * as Effect from "effect/Effect"
-import * as Layer from "effect/Layer"
-import * as Option from "effect/Option"
+import type * as Layer from "effect/Layer"
 import * as Schedule from "effect/Schedule"
-import type { JobError } from "../errors/job.js"
+import * as Stream from "effect/Stream"
+import { isJobError, type JobError } from "../errors/job.js"
+import { InputError } from "../errors/settings.js"
+import { WorkerGroupStartupFailedError } from "../errors/worker.js"
 import { CheckpointStorage } from "../layers/checkpoint-store/CheckpointStorage.js"
-import type { CheckpointOptions } from "../layers/checkpoint-store/options.js"
-import * as FixedDevices from "../layers/devices/FixedDevices.js"
-import { follow, type Subscriber } from "../layers/journal/feed.js"
-import { borrowJournal, makeJournal } from "../layers/journal/recorder.js"
+import { makeMemoryStorage } from "../layers/checkpoint-store/memoryStorage.js"
+import type { Subscriber } from "../layers/journal/feed.js"
 import * as LocalRendezvous from "../layers/rendezvous/LocalRendezvous.js"
-import * as RuleWatchdog from "../layers/watchdog/RuleWatchdog.js"
 import type { Readiness, WorkerServices } from "../layers/worker/session.js"
-import { Journal } from "../services/Journal.js"
+import type { Journal } from "../services/Journal.js"
 import type { Rendezvous } from "../services/Rendezvous.js"
-import type { Timeouts } from "../services/Settings.js"
-import type { RecoveryMode } from "../services/survivors.js"
+import type { checkpointRows, jobRows, OptionsOf, watchdogRows } from "../services/Settings.js"
+import type { DurationText } from "../services/settings/forms.js"
 import { apart } from "./apart.js"
-import { readCheckpoints } from "./launch/checkpoints.js"
+import type { Workers } from "./job/workers.js"
+import { runJob } from "./job.js"
 import { fiberGroup } from "./launch/fibers.js"
 import { decodeFailure, decodeResult, type LaunchError, type Schemas } from "./launch/outcomes.js"
-import { processGroup, type WorkerProgram } from "./launch/program.js"
-import { readMaxRestarts, readRecovery, readSettings, readWorldSize } from "./launch/settings.js"
-import * as Restart from "./Restart.js"
-import { supervise } from "./supervise.js"
+import { processesOf, type WorkerProgram } from "./launch/program.js"
+import { chooseSettings } from "./launch/settings.js"
 
-/** `E` is the worker's error. The other parameters are what the options themselves need, or can fail with. */
-export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, RZ = never> extends Timeouts {
-  /** The number of ranks on this node. By default `REGROUP_WORLD_SIZE`, or 1. */
-  readonly worldSize?: number | undefined
+/**
+ * Most options that are left out are read from `Config`: `hangWarn` as `REGROUP_HANG_WARN`. `Duration.infinity` is off.
+ *
+ * `E` is the worker's error. `RS`, `RO`, `EZ` and `RZ` are what the options themselves need, or can fail with. `Text` is
+ * what a duration may be besides Effect's `DurationInput`.
+ */
+export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, RZ = never, Text = never>
+  extends OptionsOf<typeof watchdogRows, Text>,
+    Omit<OptionsOf<typeof jobRows, Text>, "restart"> {
   /** A number of restarts, or a Schedule that gets each root cause. By default `REGROUP_MAX_RESTARTS`, or none. */
   readonly restart?: number | Schedule.Schedule<unknown, NoInfer<LaunchError<E>>, RS> | undefined
-  /** `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. */
-  readonly recovery?: RecoveryMode | undefined
-  /** Where checkpoints go, and which are kept. Without a `directory`, fibers keep theirs in memory. */
-  readonly checkpoints?: CheckpointOptions | undefined
+  /** Where checkpoints go, and which are kept. With no `directory` or `runDir`, fibers keep theirs in memory. */
+  readonly checkpoints?: OptionsOf<typeof checkpointRows> | undefined
   /** How this node meets the others. By default it is the only one. */
   readonly rendezvous?: Layer.Layer<Rendezvous, EZ, RZ> | undefined
   /** Runs beside the job with its events. The stream ends with the job, and `launch` lets the observer finish. */
@@ -47,7 +49,7 @@ export interface FiberLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, 
 }
 
 export interface ProcessLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
-  /** Whether a module's next processes are started ahead of a restart. By default they are, if restarts are allowed. */
+  /** Whether a module's next processes are started ahead of a restart. It overrides `warm`, which says the same. */
   readonly standby?: boolean | undefined
 }
 
@@ -57,60 +59,67 @@ export interface ProcessLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E
  */
 export function launch<A, E, R, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: Effect.Effect<A, E, R>,
-  options?: LaunchOptions<E, RS, RO, EZ, RZ> & FiberLaunchOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
+  options?: LaunchOptions<E, RS, RO, EZ, RZ, DurationText> &
+    FiberLaunchOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
 ): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, Exclude<R, WorkerServices> | RS | RO | Exclude<RZ, Journal>>
 /**
- * Runs a module or command as one process for each rank. It succeeds with the results in rank order, and fails with
- * the root cause of the last attempt.
+ * Runs a module, Python script or command as one process for each rank. It succeeds with the results in rank order,
+ * and fails with the root cause of the last attempt.
  */
 export function launch<A = unknown, E = unknown, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: WorkerProgram,
-  options?: LaunchOptions<E, RS, RO, EZ, RZ> & ProcessLaunchOptions<A, E, AI, EI>
+  options?: LaunchOptions<E, RS, RO, EZ, RZ, DurationText> & ProcessLaunchOptions<A, E, AI, EI>
 ): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, RS | RO | Exclude<RZ, Journal>>
 export function launch<R, RS, RO, EZ, RZ>(
   worker: Effect.Effect<unknown, unknown, R> | WorkerProgram,
-  options: LaunchOptions<unknown, RS, RO, EZ, RZ> &
+  options: LaunchOptions<unknown, RS, RO, EZ, RZ, DurationText> &
     FiberLaunchOptions<unknown, unknown, unknown, unknown> &
     ProcessLaunchOptions<unknown, unknown, unknown, unknown> = {}
 ): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> {
   return Effect.gen(function* () {
-    const settings = yield* readSettings(options)
-    const worldSize = yield* readWorldSize(options.worldSize)
-    const policy = Schedule.isSchedule(options.restart) ? options.restart : yield* readMaxRestarts(options.restart)
-    const schedule = typeof policy === "number" ? Restart.budget(policy) : policy
+    const { observe, readiness, restart, standby } = options
+    const schedule = Schedule.isSchedule(restart) ? restart : undefined
+    const chosen = yield* chooseSettings(schedule === undefined ? options : { ...options, restart: 0 })
     const inFibers = isEffect(worker)
     const oneProcess = inFibers && options.rendezvous === undefined
     const typed = (error: JobError) => asLaunchError(oneProcess ? error : decodeFailure(error, options.error))
 
-    const given = yield* Effect.serviceOption(Journal)
-    const journal = yield* Option.match(given, { onNone: () => makeJournal(), onSome: borrowJournal })
-    if (options.observe !== undefined) yield* Effect.provide(follow(options.observe), journal)
+    const schemas = oneProcess ? undefined : options
+    const workers: Workers<unknown> = inFibers
+      ? { _tag: "Fibers", layer: (settings) => fiberGroup(worker, { ...settings, readiness }, schemas) }
+      : yield* processesOf(worker)
+    const program = workers._tag === "Processes" ? workers.program._tag : undefined
+    // With no folder for them, fibers that are the whole job keep their checkpoints in memory while it lasts.
+    const inMemory = oneProcess && chosen.checkpoints.directory === undefined && chosen.runDir === undefined
 
-    const { readiness } = options
-    const recovery = yield* readRecovery(options.recovery)
-    const { monitorInterval, shutdownTimeout } = settings
-    const group = inFibers
-      ? fiberGroup(worker, { readiness, recovery, monitorInterval, shutdownTimeout }, oneProcess ? undefined : options)
-      : processGroup(worker, {
-          inPlace: recovery === "in-place",
-          standby: options.standby ?? policy !== 0,
-          grace: shutdownTimeout,
-          maxRestarts: typeof policy === "number" ? policy : undefined
-        })
-    const rendezvous = options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } })
-    const { checkpoints, storage } = yield* readCheckpoints(options.checkpoints, oneProcess)
-    const watchdog = RuleWatchdog.layer({ ...settings, checkpoints })
-
-    const results = yield* supervise({ restart: Schedule.mapInput(schedule, typed), shutdownTimeout }).pipe(
-      Effect.mapError(typed),
-      Effect.provide(Layer.mergeAll(group, rendezvous, watchdog, FixedDevices.layer(worldSize))),
-      Effect.provideService(CheckpointStorage, storage),
-      Effect.provide(journal)
+    const results = yield* runJob<EZ, unknown>({
+      settings: {
+        ...chosen,
+        runDir: chosen.runDir === undefined ? undefined : resolve(chosen.runDir),
+        ...(inMemory && { checkpoints: { ...chosen.checkpoints, directory: "/(memory)" } }),
+        ...(program === "Node" && standby !== undefined && { warm: standby ? "on" : "off" }),
+        ...(program !== "Python" && { noGpuCheck: true })
+      },
+      workers,
+      rendezvous: options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } }),
+      schedule: schedule && Schedule.mapInput(schedule, typed),
+      subscribers: [...(observe ? [observe] : []), ...(chosen.runDir === undefined ? [] : [logWarnings])]
+    }).pipe(
+      Effect.provideService(CheckpointStorage, inMemory ? makeMemoryStorage() : yield* CheckpointStorage),
+      Effect.mapError((error) => (isJobError(error) ? typed(error) : error))
     )
     if (oneProcess) return results
     return yield* Effect.forEach(results, (result, rank) => decodeResult(result, options.success, rank))
-  }).pipe(Effect.scoped, apart)
+  }).pipe(Effect.mapError(asStartupFailure), apart)
 }
+
+/** A journal in memory logs its warnings itself. A run folder's only stores them. */
+const logWarnings: Subscriber = Stream.runForEach((entry) =>
+  entry._tag === "Notice" && entry.level === "warning" ? Effect.logWarning(entry.message) : Effect.void
+)
+
+const asStartupFailure = (error: unknown) =>
+  error instanceof InputError ? new WorkerGroupStartupFailedError({ ranks: [], cause: error.message }) : error
 
 const isEffect = <R>(
   worker: Effect.Effect<unknown, unknown, R> | WorkerProgram

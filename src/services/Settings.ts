@@ -1,49 +1,185 @@
-import * as Duration from "effect/Duration"
+/**
+ * The table of settings. A row gives a setting its flag, its variable, its `Config`, its option and its line in the
+ * help: the row `hangWarn` is `--hang-warn`, `REGROUP_HANG_WARN` and the option `hangWarn`. A row's comment is what an
+ * editor shows for the option.
+ */
+import type * as Duration from "effect/Duration"
+import * as Either from "effect/Either"
+import * as Option from "effect/Option"
+import * as Record from "effect/Record"
+import { badValue, type InputError } from "../errors/settings.js"
+import * as Forms from "./settings/forms.js"
+
+interface Traits {
+  /** The name from which the flag and the variable are made, where it is not the option's. */
+  readonly name?: string
+  /** `torchrun`: torchrun has the same flag, so it also has torchrun's spellings. `none`: only `launch` has it. */
+  readonly flag?: "torchrun" | "none"
+  /** The default of `launch`, where it is not the command's. */
+  readonly launchDefault?: string
+  /** Two jobs cannot share the value. An application may launch many, so `launch` does not read it from `Config`. */
+  readonly exclusive?: true
+}
+
+interface Row<A = unknown, I = unknown> extends Traits {
+  readonly form: Forms.Form<A, I>
+  readonly default: A
+  readonly help: string
+}
+
+/** The default is written as a user would write it, and the help shows it so. */
+const row = <A, I>(form: Forms.Form<A, I>, fallback: string, help: string, traits?: Traits): Row<A, I> => ({
+  form,
+  default: Option.getOrThrow(Forms.read(form, fallback)),
+  help: form.takes === undefined || fallback === "" ? help : `${help} (${fallback})`,
+  ...traits
+})
+
+const optional = <A, I>(form: Forms.Form<A, I>, help: string, traits?: Traits): Row<A | undefined, I> => ({
+  form,
+  default: undefined,
+  help,
+  ...traits
+})
+
+const { choice, countOr, integer, integers, ListenAddress, Restarts, Switch, text, Time, Timeout } = Forms
+
+/** What the watchdog enforces. `RuleWatchdog.layer` takes these too. */
+export const watchdogRows = {
+  /** How often health checks run, and a worker process gives a sign of life. 1 second by default. */
+  monitorInterval: row(Timeout, "1s", "How often a rank gives a sign of life", { flag: "torchrun" }),
+  /** The grace period between asking the workers to stop and forcing them. 30 seconds by default. */
+  shutdownTimeout: row(Time, "30s", "Grace before SIGKILL", { flag: "torchrun" }),
+  /** When to name late and silent ranks in a warning. 60 seconds by default. */
+  hangWarn: row(Timeout, "60s", "Name late ranks and show their stacks after this long"),
+  /** How long a collective may wait for its last rank. Off by default. */
+  collectiveTimeout: row(Timeout, "off", "Fail when a collective has waited this long"),
+  /** How long the ranks may take to be ready. 15 minutes by default. */
+  startupTimeout: row(Timeout, "15m", "For nodes, rank tables and library workers to be ready"),
+  /** How long ranks may wait for one another in PyTorch's `init_process_group`. Off by default. */
+  initTimeout: row(Timeout, "off", "For ranks to meet in init_process_group"),
+  /** How long a rank may give no sign of life. Off by default. */
+  healthCheckTimeout: row(Timeout, "off", "Fail when a rank gives no sign of life"),
+  /** How long a rank may neither report nor finish a collective. Off by default. */
+  progressTimeout: row(Timeout, "off", "Fail when there is no progress for this long"),
+  /** How long all the worker processes may print nothing. Off by default. */
+  outputTimeout: row(Timeout, "off", "Fail when there is no output for this long"),
+  /** Exit codes after which there is no restart. */
+  fatalExitCodes: row(integers(1, 255), "", "Never restart on these exit codes")
+}
+
+/** The fields of the option `checkpoints`. */
+export const checkpointRows = {
+  /** Where checkpoints are kept. Every node must see it under this path. By default it is in the run folder. */
+  directory: optional(text("DIR"), "Where checkpoints go (in the run folder)", {
+    name: "checkpointDir",
+    exclusive: true
+  }),
+  /** How many to keep besides the latest, if that is not among them. All by default. */
+  keep: row(countOr("all"), "all", "Keep the best N checkpoints, and the latest", { name: "keepCheckpoints" }),
+  /** The metric that ranks checkpoints. Without one, newer is better. */
+  score: optional(text("METRIC"), "The metric that ranks checkpoints", { name: "checkpointScore" }),
+  /** Which end of the score is best. `max` by default. */
+  order: row(choice("ORDER", "max", "min"), "max", "Whether the best score is max or min", { name: "checkpointOrder" }),
+  /** Record each file's SHA-256, so that resuming notices a change that keeps the size. */
+  hashes: row(Switch, "off", "Store each file's SHA-256, and check it on resuming", { name: "checkpointHashes" }),
+  /** Set a checkpoint aside once this many attempts in a row have failed from it. Off by default. */
+  rollbackAfter: row(countOr("off"), "off", "Set a checkpoint aside after N failures from it")
+}
+
+/** What decides how a job is put together. */
+export const jobRows = {
+  /** The number of ranks on this node. 1 by default. */
+  worldSize: row(integer(1, 100_000), "1", "Ranks on this node", { flag: "none" }),
+  /** `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. */
+  recovery: row(choice("MODE", "restart", "in-place"), "restart", "Which ranks a restart replaces", { flag: "none" }),
+  restart: row(Restarts, "0", "Restarts of the whole group; -1 for no limit", {
+    name: "maxRestarts",
+    flag: "torchrun"
+  }),
+  /** With a number in `restart`, only the restarts within this time count against it. Off by default. */
+  restartWindow: row(Timeout, "off", "Count only the restarts within this time"),
+  /** With a number in `restart`, the longest pause between attempts that keep failing early. Off by default. */
+  restartBackoff: row(Time, "5s", "The longest pause between quick failures", { launchDefault: "off" }),
+  /** Which starts of Python ranks are warm: restarts (`auto`, the default), the first start too (`on`), or none. */
+  warm: row(choice("MODE", "auto", "on", "off"), "auto", "Warm starts: auto (restarts), on (all) or off"),
+  /** A folder for the job's events, result, logs and checkpoints. Naming it again resumes. None by default. */
+  runDir: optional(text("DIR"), "The exact folder for this run; naming it again resumes", { exclusive: true }),
+  /** A shell command that must pass on this node before each attempt. */
+  deviceCheck: optional(text("COMMAND"), "Must pass on a node before each attempt"),
+  /** Do not check the visible GPUs with `nvidia-smi` before each attempt of a Python job. */
+  noGpuCheck: row(Switch, "off", "Do not check the visible GPUs with nvidia-smi"),
+  /** Serve Prometheus metrics on this port of loopback, or at `ADDRESS:PORT`. Off by default. */
+  metricsPort: row(ListenAddress, "off", "Serve Prometheus metrics, on loopback by default", { exclusive: true })
+}
+
+type Rows = Readonly<Record<string, Row>>
+
+type ValuesOf<R extends Rows> = { readonly [K in keyof R]: R[K]["default"] }
+
+/** The options that some rows give. `Text` is what a duration may be besides Effect's `DurationInput`. */
+export type OptionsOf<R extends Rows, Text = never> = {
+  readonly [K in keyof R]?:
+    | R[K]["form"]["Input"]
+    | (R[K]["default"] extends Duration.Duration ? Text : never)
+    | undefined
+}
 
 /** The deadlines and rules of a job. An infinite duration turns one off. */
-export interface Settings {
-  /** How often a worker process gives a sign of life and runs its health checks. */
-  readonly monitorInterval: Duration.Duration
-  /** After this long, late and silent ranks are named in a warning. */
-  readonly hangWarn: Duration.Duration
-  readonly collectiveTimeout: Duration.Duration
-  readonly startupTimeout: Duration.Duration
-  readonly initTimeout: Duration.Duration
-  readonly healthCheckTimeout: Duration.Duration
-  readonly progressTimeout: Duration.Duration
-  readonly outputTimeout: Duration.Duration
-  /** The one grace period between asking the workers to stop and forcing them. */
-  readonly shutdownTimeout: Duration.Duration
-  readonly fatalExitCodes: ReadonlyArray<number>
+export type Settings = ValuesOf<typeof watchdogRows>
+
+export interface JobSettings extends Settings, ValuesOf<typeof jobRows> {
+  readonly checkpoints: ValuesOf<typeof checkpointRows>
 }
 
-/** `launch` also reads each from `Config`, as `REGROUP_HANG_WARN` for `hangWarn`. `Duration.infinity` is off. */
-export interface Timeouts {
-  /** How often health checks run, and a worker process gives a sign of life. 1 second by default. */
-  readonly monitorInterval?: Duration.DurationInput | undefined
-  /** When to name late and silent ranks in a warning. 60 seconds by default. */
-  readonly hangWarn?: Duration.DurationInput | undefined
-  /** How long a round may wait for its last rank. Off by default. */
-  readonly collectiveTimeout?: Duration.DurationInput | undefined
-  /** How long the ranks may take to be ready. 15 minutes by default. */
-  readonly startupTimeout?: Duration.DurationInput | undefined
-  /** How long a rank may give no sign of life. Off by default. */
-  readonly healthCheckTimeout?: Duration.DurationInput | undefined
-  /** How long a rank may neither report nor finish a collective. Off by default. */
-  readonly progressTimeout?: Duration.DurationInput | undefined
-  /** The grace period between asking the workers to stop and forcing them. 30 seconds by default. */
-  readonly shutdownTimeout?: Duration.DurationInput | undefined
+/** A row, with its names. */
+export interface Setting extends Row {
+  readonly name: string
+  /** The option's path among the options of `launch`, such as `checkpoints.keep`. */
+  readonly option: string
 }
 
-export const defaultSettings: Settings = {
-  monitorInterval: Duration.seconds(1),
-  hangWarn: Duration.seconds(60),
-  collectiveTimeout: Duration.infinity,
-  startupTimeout: Duration.minutes(15),
-  initTimeout: Duration.infinity,
-  healthCheckTimeout: Duration.infinity,
-  progressTimeout: Duration.infinity,
-  outputTimeout: Duration.infinity,
-  shutdownTimeout: Duration.seconds(30),
-  fatalExitCodes: []
+const named = (rows: Rows, parent = ""): ReadonlyArray<Setting> =>
+  Object.entries(rows).map(([key, row]) => ({ name: key, ...row, option: `${parent}${key}` }))
+
+export const allSettings: ReadonlyArray<Setting> = [
+  ...named(jobRows),
+  ...named(watchdogRows),
+  ...named(checkpointRows, "checkpoints.")
+]
+
+/** `read` gives what the row's own form has read, so each key has its row's type. TypeScript cannot follow that. */
+const readRows = <R extends Rows>(rows: R, read: (row: Row, key: string) => Either.Either<unknown, InputError>) =>
+  Either.all(Record.map<string, Row, ReturnType<typeof read>>(rows, read)) as Either.Either<ValuesOf<R>, InputError>
+
+/** What a user gave for a setting, and in which flag, variable or option. */
+export interface Given {
+  readonly origin: string
+  readonly input: unknown
 }
+
+/** Checks what was given, by the settings' names, and fills in the defaults. */
+export const readSettings = (given: ReadonlyMap<string, Given>): Either.Either<JobSettings, InputError> => {
+  const read = ({ default: fallback, form, name }: Row, key: string) => {
+    const found = given.get(name ?? key)
+    if (found === undefined) return Either.right(fallback)
+    return Either.fromOption(Forms.read(form, found.input), () => badValue(found.origin, form.expected, found.input))
+  }
+  return Either.map(
+    Either.all([readRows(watchdogRows, read), readRows(jobRows, read), readRows(checkpointRows, read)]),
+    ([watchdog, job, checkpoints]) => ({ ...watchdog, ...job, checkpoints })
+  )
+}
+
+/**
+ * For a layer that has no way to fail. It takes every spelling, but checks no range, so a deadline may be zero. Like
+ * `Duration.decode`, it throws for what it cannot read at all.
+ */
+export const decodeOptions = <R extends Rows>(rows: R, options: OptionsOf<R, Forms.DurationText> = {}): ValuesOf<R> =>
+  readRows(rows, ({ default: fallback, form }, key) => {
+    const input = options[key]
+    if (input === undefined || input === null) return Either.right(fallback)
+    return Either.fromOption(form.decode(input), () => badValue(key, form.expected, input))
+  }).pipe(Either.getOrThrowWith(({ message }) => new TypeError(message)))
+
+export const defaultSettings: Settings = decodeOptions(watchdogRows)

@@ -5,7 +5,8 @@ import * as Duration from "effect/Duration"
 import * as Either from "effect/Either"
 import * as FastCheck from "effect/FastCheck"
 import { describe, expect, it } from "vitest"
-import { flagName, regroupFlags, torchrunFlags } from "../../src/programs/cli/run/flags.js"
+import { flagName } from "../../src/errors/settings.js"
+import { regroupFlags, torchrunFlags } from "../../src/programs/cli/run/flags.js"
 import { findPython } from "../../src/programs/cli/run/program.js"
 import { split } from "../../src/programs/cli/run/split.js"
 import { root, workspace } from "../support/job.js"
@@ -87,17 +88,18 @@ describe("torchrun's command line", () => {
       ...env,
       TORCH_ELASTIC_SHUTDOWN_TIMEOUT: "4"
     })
-    expect(flags).toMatchObject({ maxRestarts: 2, nprocPerNode: 3, role: "default" })
+    expect(flags).toMatchObject({ nprocPerNode: 3, role: "default" })
+    expect(settings.restart).toBe(2)
     expect(program).toMatchObject({ mode: "module", target: "train" })
     expect([settings.hangWarn, settings.shutdownTimeout].map(Duration.toSeconds)).toEqual([120, 4])
   })
 
   it("reads lists and durations", () => {
-    const { flags } = planOf(
+    const { flags, settings } = planOf(
       "-r 0:1,12:3 --duplicate-stdout-filters a,,b,c --init-timeout 500ms --hang-warn off --node-timeout -1 -m train"
     )
     expect(flags).toMatchObject({ redirects: { 0: 1, 12: 3 }, duplicateStdoutFilters: ["a,b", "c"] })
-    expect([flags.initTimeout, flags.hangWarn, flags.nodeTimeout].map(Duration.toMillis)).toEqual([
+    expect([settings.initTimeout, settings.hangWarn, flags.nodeTimeout].map(Duration.toMillis)).toEqual([
       500,
       Infinity,
       Infinity
@@ -178,6 +180,8 @@ describe("bad input", () => {
     ["--max-restarts -2 -m train", "-1 for no limit"],
     ["--hang-warn soon -m train", "--hang-warn must be a duration"],
     ["--collective-timeout -5 -m train", "--collective-timeout must be a duration"],
+    ["--run-dir= -m train", '--run-dir must be some text, not "".'],
+    ["--server-id a -m train", "--server-id needs a rank table"],
     ["--tee 4 -m train", "--tee must be 0 (none)"],
     ["--signals-to-handle SIGKILL -m train", "signals that can be handled"],
     ["--rdzv-conf timeout -m train", "key1=value1"],

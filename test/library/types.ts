@@ -1,6 +1,18 @@
 /** Compiled, never run: what the types of `launch` and `runWorker` accept and refuse. */
-import { Context, Data, Effect, Schedule, Schema } from "effect"
-import { Collective, type LaunchError, launch, Monitor, Restart, runWorker } from "effect-regroup"
+import { Context, Data, type Duration, Effect, type Layer, Schedule, Schema } from "effect"
+import {
+  type CheckpointOptions,
+  Collective,
+  type Journal,
+  type LaunchError,
+  type LaunchOptions,
+  launch,
+  Monitor,
+  Restart,
+  RuleWatchdog,
+  runWorker,
+  type Watchdog
+} from "effect-regroup"
 import { expectTypeOf } from "vitest"
 
 class Oops extends Data.TaggedError("Oops")<{ readonly code: number }> {}
@@ -45,3 +57,17 @@ runWorker(worker)
 runWorker(provided, { success: Schema.String })
 // @ts-expect-error The Schema does not cover the worker's errors.
 runWorker(provided, { error: Schema.String })
+
+launch({ python: "train.py", args: ["--lr", "1"] }, { initTimeout: "90s", hangWarn: "off", fatalExitCodes: [42] })
+launch(provided, { checkpoints: { keep: 2, order: "min" }, runDir: "run", metricsPort: 9100, warm: "on" })
+RuleWatchdog.layer({ collectiveTimeout: "500ms" }) satisfies Layer.Layer<Watchdog, never, Journal>
+// @ts-expect-error There is no such unit.
+launch(provided, { hangWarn: "5 secnds" })
+// @ts-expect-error There is no such order.
+launch(provided, { checkpoints: { order: "best" } })
+// Programs read these types too, and hand their fields to Effect.
+expectTypeOf<LaunchOptions["hangWarn"]>().toEqualTypeOf<Duration.DurationInput | undefined>()
+expectTypeOf<RuleWatchdog.Options["hangWarn"]>().toEqualTypeOf<Duration.DurationInput | undefined>()
+declare const checkpoints: CheckpointOptions
+launch(provided, { checkpoints } satisfies LaunchOptions)
+expectTypeOf<LaunchOptions["checkpoints"]>().toExtend<CheckpointOptions | undefined>()

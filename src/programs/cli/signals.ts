@@ -9,11 +9,11 @@ import { isSignal } from "../../layers/platform/procfs.js"
 import type { Requests } from "../../services/Shutdown.js"
 import { CommandFailed } from "./exit.js"
 import { slurmSignalsRanks } from "./run/slurm.js"
+import { stopSignals } from "./run/values.js"
 
 /** The shell's status for a process that a signal stopped. */
 export const statusOf = (signal: string): number => (isSignal(signal) ? 128 + constants.signals[signal] : 1)
 
-export const stopSignals: ReadonlyArray<NodeJS.Signals> = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT"]
 const userSignals: ReadonlyArray<NodeJS.Signals> = ["SIGUSR1", "SIGUSR2"]
 
 /** Under `npx` or `timeout`, one Ctrl-C arrives twice within this time: from the terminal, and passed on. */
@@ -57,7 +57,7 @@ export const shutdownRequests = (handled: ReadonlyArray<NodeJS.Signals>): Effect
         if (!ranksHaveIt) forwarded.unsafeOffer(signal)
         return
       }
-      // Only a person hurries: schedulers and wrappers repeat SIGTERM, and that must not cost the last checkpoint.
+      // Only a second Ctrl-C skips the grace period. Schedulers repeat SIGTERM, which must not cost the last checkpoint.
       const now = clock.unsafeCurrentTimeMillis()
       firstAt ??= now
       const fromKeyboard = signal === "SIGINT" || signal === "SIGQUIT"

@@ -1,32 +1,43 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
+import { InputError, settingName } from "../../errors/settings.js"
 import type { Feed } from "../../layers/journal/feed.js"
-import { openRunFolder } from "../../layers/journal/writer.js"
+import { borrowJournal, makeJournal } from "../../layers/journal/recorder.js"
+import { type Options, openRunFolder } from "../../layers/journal/writer.js"
 import { Journal } from "../../services/Journal.js"
-import { type CommandError, UsageError } from "../cli/exit.js"
-import type { Meeting } from "../cli/run/meeting.js"
-import type { Job } from "../cli/run/plan.js"
+import type { JobSettings } from "../../services/Settings.js"
 
-export const journalLayer = (job: Job, meeting: Meeting): Layer.Layer<Journal | Feed, CommandError> =>
-  Layer.mapError(
-    Layer.scopedContext(openRunFolder({ directory: job.runDir, runId: job.runId, job: meeting.instance })),
-    ({ message }) => new UsageError({ message })
+/** What a run folder records of the job that uses it. */
+export type RunIdentity = Omit<Options, "directory">
+
+/** The run folder's journal, else the one in the context, else one in memory. */
+export const journalLayer = (
+  directory: string | undefined,
+  identity: RunIdentity | undefined
+): Layer.Layer<Journal | Feed, InputError> =>
+  Layer.scopedContext(
+    directory === undefined
+      ? Effect.flatMap(
+          Effect.serviceOption(Journal),
+          Option.match({ onNone: () => makeJournal(), onSome: borrowJournal })
+        )
+      : Effect.mapError(openRunFolder({ ...identity, directory }), ({ message }) => new InputError({ message }))
   )
 
-/** Starts what follows the journal besides the console. It runs before the first attempt. */
-export const observe = ({
-  flags: { metricsPort }
-}: Job): Effect.Effect<void, CommandError, Journal | Feed | Scope.Scope> =>
-  Effect.gen(function* () {
-    if (metricsPort === "off") return
-    const { serveMetrics } = yield* Effect.promise(() => import("../views/metricsServer.js"))
-    const host = metricsPort.host.includes(":") ? `[${metricsPort.host}]` : metricsPort.host
-    const port = yield* Effect.mapError(
-      serveMetrics(metricsPort),
-      ({ message }) =>
-        new UsageError({ message: `--metrics-port ${host}:${metricsPort.port} cannot be used: ${message}` })
-    )
-    const message = `metrics are at http://${host}:${port}/metrics`
-    yield* (yield* Journal).record({ _tag: "Notice", level: "info", topic: "metrics", message })
-  })
+/** Serves metrics until the scope closes, if there is an address for them. */
+export const startMetrics = Effect.fnUntraced(function* (
+  address: JobSettings["metricsPort"]
+): Effect.fn.Return<void, InputError, Journal | Feed | Scope.Scope> {
+  if (address === undefined) return
+  const { serveMetrics } = yield* Effect.promise(() => import("../views/metricsServer.js"))
+  const host = address.host.includes(":") ? `[${address.host}]` : address.host
+  const port = yield* Effect.mapError(
+    serveMetrics(address),
+    ({ message }) =>
+      new InputError({ message: `${settingName("metricsPort")} ${host}:${address.port} cannot be used: ${message}` })
+  )
+  const message = `metrics are at http://${host}:${port}/metrics`
+  yield* (yield* Journal).record({ _tag: "Notice", level: "info", topic: "metrics", message })
+})

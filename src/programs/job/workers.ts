@@ -1,50 +1,51 @@
+/** Chooses the layer that starts a job's ranks. Each launcher is loaded only for a job that uses it. */
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import type { JobError } from "../../errors/job.js"
+import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
 import type { Feed } from "../../layers/journal/feed.js"
 import * as NodeWorkerGroup from "../../layers/worker-group/NodeWorkerGroup.js"
+import { processLayer } from "../../layers/worker-group/process/processes.js"
 import type { ProcessOptions } from "../../layers/worker-group/spec/options.js"
 import type { Journal } from "../../services/Journal.js"
+import type { JobSettings } from "../../services/Settings.js"
 import type { WorkerGroup } from "../../services/WorkerGroup.js"
-import type { CommandError } from "../cli/exit.js"
-import type { Job } from "../cli/run/plan.js"
 
-const processOptions = ({ args, flags, program, runDir }: Job): ProcessOptions => ({
-  program,
-  args,
-  runDir,
-  rankMacro: true,
-  role: flags.role,
-  maxRestarts: flags.maxRestarts,
-  signalsToHandle: flags.signalsToHandle.join(","),
-  virtualLocalRank: flags.virtualLocalRank,
-  numaBinding: flags.numaBinding,
-  grace: flags.shutdownTimeout,
-  redirects: flags.redirects,
-  tee: flags.tee,
-  localRanksFilter: flags.localRanksFilter.length === 0 ? undefined : flags.localRanksFilter,
-  duplicateStdoutFilters: flags.duplicateStdoutFilters,
-  duplicateStderrFilters: flags.duplicateStderrFilters,
-  prefixTemplate: process.env.TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE || undefined
-})
+export type Workers<R = never> =
+  /** A function, so that the command does not load the code of fibers, and fibers do no I/O to load it. */
+  | { readonly _tag: "Fibers"; readonly layer: (settings: JobSettings) => Layer.Layer<WorkerGroup, never, R> }
+  | ({
+      readonly _tag: "Processes"
+      /** `REGROUP_CALLER`, if Python's `regroup.launch` started the job and will fork its ranks. */
+      readonly caller?: string | undefined
+    } & Omit<ProcessOptions, "grace" | "maxRestarts" | "runDir">)
 
-export const workersLayer = (job: Job): Layer.Layer<WorkerGroup, CommandError | JobError, Journal | Feed> => {
-  const options = processOptions(job)
-  const caller = process.env.REGROUP_CALLER
-  if (caller !== undefined) {
-    // A job that one of the ranks starts has no such caller.
-    delete process.env.REGROUP_CALLER
-    const load = Effect.promise(() => import("./caller.js"))
-    return Layer.unwrapEffect(Effect.map(load, ({ callerLayer }) => callerLayer(options, caller)))
-  }
-  const { warm, maxRestarts } = job.flags
-  // A job of varying size restarts for free, whatever its budget.
-  const mayRestart = maxRestarts !== 0 || job.flags.nnodes.min < job.flags.nnodes.max
-  if (warm === "off" || (warm === "auto" && !mayRestart)) return NodeWorkerGroup.layer(options)
+export const workersLayer = <R>(
+  settings: JobSettings,
+  workers: Workers<R>,
+  restarts: { readonly limit: number | undefined; readonly possible: boolean }
+): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, R | Journal | Feed> => {
+  if (workers._tag === "Fibers") return workers.layer(settings)
+  const { caller, program } = workers
+  const options = { ...workers, grace: settings.shutdownTimeout, maxRestarts: restarts.limit, runDir: settings.runDir }
+  const warm = settings.warm === "on" || (settings.warm === "auto" && restarts.possible)
+  const standby = warm && program._tag === "Node"
+  const inPlace = settings.recovery === "in-place" && program._tag !== "Python"
+
   return Layer.unwrapEffect(
-    Effect.map(
-      Effect.promise(() => import("../../layers/worker-group/WarmWorkerGroup.js")),
-      ({ layer }) => layer({ ...options, warmFirst: warm === "on" })
-    )
+    Effect.gen(function* () {
+      if (caller !== undefined) {
+        const { callerLayer } = yield* Effect.promise(() => import("./caller.js"))
+        return callerLayer(options, caller)
+      }
+      if (warm && program._tag === "Python") {
+        const { layer } = yield* Effect.promise(() => import("../../layers/worker-group/WarmWorkerGroup.js"))
+        return layer({ ...options, warmFirst: settings.warm === "on" })
+      }
+      if (standby || inPlace) {
+        const { reuseProcesses } = yield* Effect.promise(() => import("../../layers/worker-group/launchers/reuse.js"))
+        return processLayer(options, reuseProcesses({ inPlace, standby }))
+      }
+      return NodeWorkerGroup.layer(options)
+    })
   )
 }

@@ -1,17 +1,13 @@
-import { statSync } from "node:fs"
+/** Finds what the worker processes of `launch` will run, so that a missing file is named before anything starts. */
+import { existsSync, statSync } from "node:fs"
 import { resolve } from "node:path"
 import { fileURLToPath } from "node:url"
-import type * as Duration from "effect/Duration"
-import * as Effect from "effect/Effect"
-import * as Layer from "effect/Layer"
+import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
-import type { WorkerGroupStartupFailedError } from "../../errors/worker.js"
-import { reuseProcesses } from "../../layers/worker-group/launchers/reuse.js"
-import { processLayer } from "../../layers/worker-group/process/processes.js"
+import { InputError } from "../../errors/settings.js"
 import type { Program } from "../../layers/worker-group/spec/options.js"
-import { startupFailure } from "../../layers/worker-group/spec/startupFailure.js"
-import type { Journal } from "../../services/Journal.js"
-import type { WorkerGroup } from "../../services/WorkerGroup.js"
+import { findInterpreter } from "../job/executables.js"
+import type { Workers } from "../job/workers.js"
 
 interface Invocation {
   readonly args?: ReadonlyArray<string> | undefined
@@ -20,42 +16,53 @@ interface Invocation {
   readonly cwd?: string | undefined
 }
 
-/** A JavaScript or TypeScript module that calls `runWorker`, by path or URL; or any command. */
-export type WorkerProgram =
-  string | URL | (Invocation & ({ readonly module: string | URL } | { readonly command: string }))
+type Target = Invocation &
+  (
+    | { readonly module: string | URL }
+    | { readonly command: string }
+    | {
+        /** The script. It is run by `PYTHON_EXEC`, else by the active environment's Python, else by the one on `PATH`. */
+        readonly python: string | URL
+      }
+  )
 
-const findModule = (module: string | URL, cwd = "."): Program => {
-  const file = module instanceof URL || module.startsWith("file:") ? fileURLToPath(module) : resolve(cwd, module)
-  if (statSync(file, { throwIfNoEntry: false })?.isFile()) return { _tag: "Node", file }
-  throw new Error(`there is no module at ${file}. For an executable, give { command }`)
+/** A JavaScript or TypeScript module that calls `runWorker`, by path or URL; a Python script; or any command. */
+export type WorkerProgram = string | URL | Target
+
+const refuse = (message: string) => Either.left(new InputError({ message }))
+
+const notAWorker = "the worker must be an Effect, a module's path or URL, { module }, { python } or { command }"
+
+const pathOf = (file: string | URL, cwd = ".") =>
+  file instanceof URL || file.startsWith("file:") ? fileURLToPath(file) : resolve(cwd, file)
+
+const findProgram = (target: Target): Either.Either<Program, InputError> => {
+  if (!Predicate.isObject(target)) return refuse(notAWorker)
+  if ("module" in target) {
+    const file = pathOf(target.module, target.cwd)
+    return statSync(file, { throwIfNoEntry: false })?.isFile()
+      ? Either.right({ _tag: "Node", file })
+      : refuse(`there is no module at ${file}. For an executable, give { command }`)
+  }
+  if ("command" in target) return Either.right({ _tag: "Executable", command: target.command })
+  if (!("python" in target)) return refuse(notAWorker)
+  const script = pathOf(target.python, target.cwd)
+  if (!existsSync(script)) return refuse(`there is no Python script at ${script}`)
+  return Either.map(findInterpreter({ ...process.env, ...target.env }), (interpreter) => ({
+    _tag: "Python",
+    interpreter,
+    mode: "script",
+    target: script
+  }))
 }
 
-export const processGroup = (
-  given: WorkerProgram,
-  options: {
-    readonly inPlace: boolean
-    readonly standby: boolean
-    readonly grace: Duration.Duration
-    readonly maxRestarts: number | undefined
-  }
-): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, Journal> =>
-  Layer.unwrapEffect(
-    Effect.try({
-      try: () => {
-        const target: Exclude<WorkerProgram, string | URL> =
-          typeof given === "string" || given instanceof URL ? { module: given } : given
-        if (!Predicate.hasProperty(target, "module") && !Predicate.hasProperty(target, "command")) {
-          throw new Error("the worker must be an Effect, a module's path or URL, { module } or { command }")
-        }
-        const { args, cwd, env } = target
-        const program: Program =
-          "module" in target ? findModule(target.module, cwd) : { _tag: "Executable", command: target.command }
-        const isModule = program._tag === "Node"
-        return processLayer(
-          { program, args, cwd, env, grace: options.grace, maxRestarts: options.maxRestarts, mustBeReady: isModule },
-          reuseProcesses({ inPlace: options.inPlace, standby: options.standby && isModule })
-        )
-      },
-      catch: startupFailure
+export const processesOf = (given: WorkerProgram): Either.Either<Workers, InputError> =>
+  Either.gen(function* () {
+    const target = typeof given === "string" || given instanceof URL ? { module: given } : given
+    const program = yield* yield* Either.try({
+      try: () => findProgram(target),
+      catch: (error) => new InputError({ message: error instanceof Error ? error.message : String(error) })
     })
-  )
+    const { args, cwd, env }: Invocation = target
+    return { _tag: "Processes", program, args, cwd, env, mustBeReady: program._tag === "Node" }
+  })

@@ -3,7 +3,7 @@ import * as Console from "effect/Console"
 import * as Effect from "effect/Effect"
 import { Shutdown } from "../../../services/Shutdown.js"
 import type { Main } from "../commands.js"
-import { runJob } from "../run/execute.js"
+import { execute } from "../run/execute.js"
 import { help } from "../run/help.js"
 import { makePlan } from "../run/plan.js"
 import { split } from "../run/split.js"
@@ -16,5 +16,5 @@ export const main: Main = Effect.fnUntraced(function* (args) {
   if (line.given.has("version")) return yield* Console.log(version())
   const plan = yield* makePlan(line, process.env, new Date(yield* Clock.currentTimeMillis))
   const requests = yield* shutdownRequests(plan.flags.signalsToHandle)
-  yield* Effect.provideService(runJob(plan), Shutdown, requests)
+  yield* Effect.provideService(execute(plan), Shutdown, requests)
 }, Effect.scoped)

@@ -12,20 +12,30 @@ import { meetAtEtcd } from "../../../layers/rendezvous/etcd.js"
 import { meetHosted } from "../../../layers/rendezvous/hosted.js"
 import type { ClusterOptions, MeetingOptions } from "../../../layers/rendezvous/options.js"
 import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
+import type { Journal } from "../../../services/Journal.js"
 import { Rendezvous } from "../../../services/Rendezvous.js"
+import type { JobSettings } from "../../../services/Settings.js"
 import { paintFor } from "../../views/terminal.js"
 import { type CommandError, UsageError } from "../exit.js"
 import { warning } from "./console.js"
-import type { Flags } from "./flags.js"
 import { expandHostlist } from "./hostlist.js"
-import type { Meeting } from "./meeting.js"
 import type { Plan } from "./plan.js"
 import type { Topology } from "./topology.js"
 
-const restartPolicy = ({ fatalExitCodes, maxRestarts, restartBackoff, restartWindow }: Flags) => {
+/** What the nodes settle before there is a run folder. */
+export interface Meeting {
+  /** The one name of the default run folder: the first node's `plan.runName`. */
+  readonly runName: string
+  /** On several nodes, a word that all of this job's nodes share, and no other job. */
+  readonly instance?: string | undefined
+  readonly layer: Layer.Layer<Rendezvous, never, Journal>
+}
+
+/** The restart settings in words. Nodes compare this text, and one that differs is refused. */
+const restartPolicy = ({ fatalExitCodes, restart, restartBackoff, restartWindow }: JobSettings) => {
   const seconds = (time: Duration.Duration) => (Duration.isFinite(time) ? `${Duration.toSeconds(time)}s` : "off")
   return [
-    `--max-restarts ${Number.isFinite(maxRestarts) ? maxRestarts : -1}`,
+    `--max-restarts ${restart}`,
     `--restart-window ${seconds(restartWindow)}`,
     `--restart-backoff ${seconds(restartBackoff)}`,
     ...(fatalExitCodes.length === 0 ? [] : [`--fatal-exit-codes ${[...new Set(fatalExitCodes)].sort((a, b) => a - b)}`])
@@ -39,7 +49,7 @@ const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan
   nodeTimeout: flags.nodeTimeout,
   startupTimeout: settings.startupTimeout,
   lastCall: rendezvousConf.last_call_timeout,
-  restartPolicy: restartPolicy(flags),
+  restartPolicy: restartPolicy(settings),
   expectedHosts: expandHostlist(process.env.SLURM_STEP_NODELIST ?? ""),
   runName,
   role: flags.role === "default" ? undefined : flags.role,
@@ -52,7 +62,7 @@ const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan
 
 const readPem = (key: string, file: string | undefined) =>
   Effect.try({
-    try: () => (file === undefined ? undefined : readFileSync(file, "utf8").replace(/^\uFEFF/, "")),
+    try: () => (file === undefined ? undefined : new TextDecoder().decode(readFileSync(file))),
     catch: (error) =>
       new UsageError({
         message: `${key} in --rdzv-conf cannot be read: ${error instanceof Error ? error.message : error}`
@@ -88,10 +98,16 @@ export const etcdOptions = Effect.fnUntraced(function* (
   }
 })
 
-/** A run folder that the user named gets the verdict too, unless the nodes that did meet are using it. */
-const unmet = Effect.fnUntraced(function* ({ flags, runId, runName }: Plan, error: WorkerGroupStartupTimeoutError) {
-  if (flags.runDir === undefined) return yield* error
-  const agents = yield* Effect.mapError(liveAgents(flags.runDir), () => error)
+/**
+ * When the nodes do not meet in time, the job is still run, only to fail at once: that puts the error in the run folder
+ * that the user named. It is not done if other nodes are using that folder.
+ */
+const failInRunFolder = Effect.fnUntraced(function* (
+  { runId, runName, settings: { runDir } }: Plan,
+  error: WorkerGroupStartupTimeoutError
+) {
+  if (runDir === undefined) return yield* error
+  const agents = yield* Effect.mapError(liveAgents(runDir), () => error)
   if (agents.length > 0) return yield* error
   const meeting: Meeting = {
     runName,
@@ -116,4 +132,4 @@ export const meetOthers = (
           isHost: rendezvousConf.is_host,
           secret: flags.noAuth ? false : undefined
         })
-  }).pipe(Effect.catchTag("WorkerGroupStartupTimeoutError", (error) => unmet(plan, error)))
+  }).pipe(Effect.catchTag("WorkerGroupStartupTimeoutError", (error) => failInRunFolder(plan, error)))

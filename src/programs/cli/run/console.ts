@@ -6,9 +6,9 @@ import { describeGoodput, goodputOf } from "../../../layers/journal/goodput.js"
 import { Timeline } from "../../../layers/journal/timeline.js"
 import type { Verdict } from "../../../services/Attempt.js"
 import type { JournalEntry } from "../../../services/Journal.js"
+import type { JobSettings } from "../../../services/Settings.js"
 import { type Paint, safeLine, safeText } from "../../views/terminal.js"
 import { displayPath, logsOf, renderCause, renderFailure, renderStacks } from "../../views/verdict.js"
-import type { Job } from "./plan.js"
 
 type Entry<Tag> = Extract<JournalEntry, { _tag: Tag }>
 type Lines = ReadonlyArray<string>
@@ -31,7 +31,7 @@ export class ConsoleView {
   private last: Entry<"AttemptDecided"> | undefined
 
   constructor(
-    private readonly job: Pick<Job, "flags" | "runDir">,
+    private readonly job: { readonly settings: JobSettings; readonly runDir: string; readonly severalNodes: boolean },
     private readonly paint: Paint
   ) {}
 
@@ -78,7 +78,7 @@ export class ConsoleView {
   stillStopping(): Lines {
     const outcome = this.last?.verdict.outcome
     if (this.ended || this.last === undefined || outcome?._tag !== "Failed") return []
-    const { shutdownTimeout } = this.job.flags
+    const { shutdownTimeout } = this.job.settings
     const limit = Duration.isFinite(shutdownTimeout) ? `for up to ${formatDuration(shutdownTimeout)}` : "with no limit"
     return [
       this.failed(this.last.attempt, outcome.error),
@@ -96,17 +96,15 @@ export class ConsoleView {
     if (error._tag === "JobInterruptedError") return [`regroup: ${renderCause(error)}. Logs: ${folder}`]
     const outcome = this.last?.verdict.restartAfter === null ? this.last.verdict.outcome : undefined
     const failed = outcome?._tag === "Failed" ? outcome : undefined
-    const { maxRestarts } = this.job.flags
     const why = failed?.retry === "never" ? "; it is not restarted for this" : "; no restart is left"
-    const title = `the job failed${after}${failed && maxRestarts !== 0 ? why : ""} (${error._tag})`
+    const title = `the job failed${after}${failed && this.job.settings.restart !== 0 ? why : ""} (${error._tag})`
     const logs = failed && this.last ? this.logs(this.last.attempt, error) : this.job.runDir
     return [`regroup: ${this.paint("red", title)}`, ...renderFailure({ ...failed, error }, logs, this.paint)]
   }
 
   /** Nodes may have seen different numbers of restarts, but they agree on the attempt. */
   private when(): string {
-    if (this.job.flags.nnodes.max === 1)
-      return this.attempts > 1 ? ` after ${plural(this.attempts - 1, "restart")}` : ""
+    if (!this.job.severalNodes) return this.attempts > 1 ? ` after ${plural(this.attempts - 1, "restart")}` : ""
     return this.last?.verdict.restartAfter === null && this.last.attempt > 0 ? ` in attempt ${this.last.attempt}` : ""
   }
 
@@ -139,7 +137,7 @@ export class ConsoleView {
     const logs = displayPath(this.logs(attempt, outcome.error))
     return [
       this.failed(attempt, outcome.error),
-      `regroup: restarting ${when} (${outcome.retry === "free" ? "no restart is spent" : this.spend()}).${casualties} Logs: ${logs}`
+      `regroup: restarting ${when} (${outcome.retry === "free" ? "no restart is spent" : this.countRestart()}).${casualties} Logs: ${logs}`
     ]
   }
 
@@ -147,10 +145,10 @@ export class ConsoleView {
     return `regroup: ${this.paint("yellow", `attempt ${attempt} failed:`)} ${renderCause(error)}`
   }
 
-  private spend(): string {
-    const { maxRestarts, nnodes, restartWindow } = this.job.flags
+  private countRestart(): string {
+    const { restart: maxRestarts, restartWindow } = this.job.settings
     // A node that joined late has not seen every restart.
-    if (nnodes.max > 1) return "a restart is spent"
+    if (this.job.severalNodes) return "a restart is spent"
     this.restarts++
     // Under a window the count may pass the limit.
     const counted = maxRestarts >= 0 && !Duration.isFinite(restartWindow)

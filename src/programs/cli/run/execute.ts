@@ -1,36 +1,25 @@
-/** Wires a plan to the supervisor, and shows its journal on the console. */
+/** Runs a plan's job, and shows it on the console. */
 import * as Clock from "effect/Clock"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import * as Either from "effect/Either"
-import * as Fiber from "effect/Fiber"
-import * as Layer from "effect/Layer"
-import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
 import { formatDuration } from "../../../errors/format.js"
 import { isJobError, type JobError, JobInterruptedError } from "../../../errors/job.js"
-import { Feed } from "../../../layers/journal/feed.js"
+import type { Subscriber } from "../../../layers/journal/feed.js"
 import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
-import { Journal } from "../../../services/Journal.js"
+import type { JournalEntry } from "../../../services/Journal.js"
 import { Shutdown } from "../../../services/Shutdown.js"
-import { devicesLayer } from "../../job/devices.js"
-import { journalLayer, observe } from "../../job/journal.js"
-import { workersLayer } from "../../job/workers.js"
-import * as Restart from "../../Restart.js"
-import { supervise } from "../../supervise.js"
+import { runJob } from "../../job.js"
 import { paintFor } from "../../views/terminal.js"
 import { renderCause } from "../../views/verdict.js"
 import { type CommandError, CommandFailed } from "../exit.js"
 import { statusOf } from "../signals.js"
-import { watchdogLayer } from "../wiring/watchdog.js"
 import { ConsoleView, warning } from "./console.js"
+import { describeJob } from "./describe.js"
 import { writeErrorFile } from "./errorFile.js"
-import type { Flags } from "./flags.js"
-import { chooseRunDir } from "./folder.js"
-import { type Meeting, meet } from "./meeting.js"
 import { keepMemoryFlat } from "./memory.js"
-import type { Job, Plan } from "./plan.js"
-import { countWorkers } from "./workerCount.js"
+import type { Plan } from "./plan.js"
+import { asUsageError } from "./values.js"
 
 const say = (lines: ReadonlyArray<string>) =>
   Effect.sync(() => {
@@ -39,13 +28,9 @@ const say = (lines: ReadonlyArray<string>) =>
     process.stderr.write(`${lines.join("\n")}\n`)
   })
 
-const restartSchedule = ({ maxRestarts, restartBackoff, restartWindow }: Flags) =>
-  Schedule.intersect(
-    Duration.isFinite(restartWindow) ? Restart.window(maxRestarts, restartWindow) : Restart.budget(maxRestarts),
-    Restart.backoff({ max: Duration.isFinite(restartBackoff) ? restartBackoff : 0 })
-  )
+const warn = (message: string) => say([warning(message, paintFor(process.stderr))])
 
-const announceStop = Effect.fnUntraced(function* ({ shutdownTimeout }: Flags) {
+const announceStop = Effect.fnUntraced(function* (shutdownTimeout: Duration.Duration) {
   const signal = yield* (yield* Shutdown).requested
   const grace = Duration.isFinite(shutdownTimeout) ? ` within ${formatDuration(shutdownTimeout)}` : ""
   yield* say([
@@ -59,78 +44,52 @@ const announceSlowTeardown = Effect.fnUntraced(function* (view: ConsoleView) {
   yield* say(view.stillStopping())
 })
 
-const superviseOnConsole = (job: Job, meeting: Meeting, view: ConsoleView) =>
-  Effect.gen(function* () {
-    const events = yield* (yield* Feed).subscribe
-    const shown = yield* events.pipe(
+const showOnConsole = (view: ConsoleView): Subscriber => {
+  const show = Effect.fnUntraced(function* (entry: JournalEntry) {
+    yield* say(view.show(entry))
+    if (entry._tag === "JobStarted") yield* Effect.forkScoped(keepMemoryFlat)
+    if (entry._tag === "AttemptDecided" && entry.verdict.restartAfter === null) {
+      yield* Effect.forkScoped(announceSlowTeardown(view))
+    }
+  })
+  return (entries) =>
+    entries.pipe(
       Stream.takeUntil((entry) => entry._tag === "JobEnded"),
       Stream.filter((entry) => entry._tag !== "Reported"),
-      Stream.runForEach((entry) =>
-        entry._tag === "AttemptDecided" && entry.verdict.restartAfter === null
-          ? Effect.zipRight(say(view.show(entry)), Effect.forkScoped(announceSlowTeardown(view)))
-          : say(view.show(entry))
-      ),
-      Effect.forkScoped
+      Stream.runForEach(show),
+      Effect.scoped
     )
-    yield* Effect.forkScoped(announceStop(job.flags))
-    yield* observe(job)
-    const services = yield* Layer.build(
-      Layer.mergeAll(meeting.layer, devicesLayer(job), watchdogLayer(job), workersLayer(job))
-    ).pipe(
-      Effect.tapError((error) =>
-        Effect.flatMap(Journal, ({ record }) =>
-          record({
-            _tag: "JobEnded",
-            status: "failed",
-            error: isJobError(error) ? error : undefined,
-            refusal: error._tag === "UsageError" ? error.message : undefined
-          })
-        )
-      )
-    )
-    yield* Effect.forkScoped(keepMemoryFlat)
-    yield* supervise({ restart: restartSchedule(job.flags), shutdownTimeout: job.flags.shutdownTimeout }).pipe(
-      Effect.provide(services),
-      Effect.ensuring(Fiber.await(shown))
-    )
-  }).pipe(Effect.scoped, Effect.provide(journalLayer(job, meeting)))
-
-const prepare = Effect.fnUntraced(function* (plan: Plan) {
-  const workers = yield* countWorkers(plan, (message) => say([warning(message, paintFor(process.stderr))]))
-  const meeting = yield* meet(plan)
-  const job: Job = { ...plan, workers, runDir: yield* chooseRunDir(plan.flags, meeting.runName) }
-  return { job, meeting }
-})
-
-const isCommandError = (error: CommandError | JobError) => error._tag === "UsageError" || error._tag === "CommandFailed"
+}
 
 const statusAfter = (error: JobError) => (error._tag === "JobInterruptedError" ? statusOf(error.signal) : 1)
 
-/** Runs the job to its verdict, which is printed once every worker and helper has gone. */
-export const runJob = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<void, CommandError> {
-  const paint = paintFor(process.stderr)
+/** Succeeds once the job has ended, with its error if it has one. */
+const runOnConsole = Effect.fnUntraced(function* (plan: Plan) {
   const { requested } = yield* Shutdown
   const stopped = Effect.flatMap(requested, (signal) => new JobInterruptedError({ ranks: [], signal }))
-  yield* say(plan.warnings.map((message) => warning(message, paint)))
-
-  const { error, view } = yield* Effect.gen(function* () {
-    const { job, meeting } = yield* Effect.raceFirst(prepare(plan), stopped)
-    const view = new ConsoleView(job, paint)
-    const ended = yield* Effect.either(superviseOnConsole(job, meeting, view))
-    const error = Either.isLeft(ended) ? ended.left : undefined
-    return error !== undefined && isCommandError(error) ? yield* error : { error, view }
-  }).pipe(
-    Effect.scoped,
-    Effect.mapError((error) =>
-      isCommandError(error)
-        ? error
-        : new CommandFailed({ status: statusAfter(error), message: `${renderCause(error)} (${error._tag})` })
-    )
+  const job = yield* Effect.catchIf(
+    Effect.raceFirst(describeJob(plan, warn), stopped),
+    isJobError,
+    (error) => new CommandFailed({ status: statusAfter(error), message: `${renderCause(error)} (${error._tag})` })
   )
+  const { settings } = job
+  const severalNodes = plan.flags.nnodes.max > 1
+  const view = new ConsoleView({ settings, runDir: settings.runDir, severalNodes }, paintFor(process.stderr))
+  yield* Effect.forkScoped(announceStop(settings.shutdownTimeout))
+  const error = yield* Effect.matchEffect(runJob({ ...job, subscribers: [showOnConsole(view)] }), {
+    onSuccess: () => Effect.succeed(undefined),
+    onFailure: (error) => (error._tag === "InputError" ? Effect.fail(asUsageError(error)) : Effect.succeed(error))
+  })
+  return { error, view }
+}, Effect.scoped)
+
+/** Runs the job to its verdict, which is printed once every worker and helper has gone. */
+export const execute = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<void, CommandError> {
+  yield* Effect.forEach(plan.warnings, warn)
+  const { error, view } = yield* runOnConsole(plan)
   const errorFile = process.env.TORCHELASTIC_ERROR_FILE
   if (errorFile && error !== undefined && error._tag !== "JobInterruptedError") {
-    const now = yield* Clock.currentTimeMillis
-    yield* Effect.catchAll(writeErrorFile(errorFile, error, now), (message) => say([warning(message, paint)]))
+    yield* Effect.catchAll(writeErrorFile(errorFile, error, yield* Clock.currentTimeMillis), warn)
   }
   yield* say([...view.goodput(), ...view.verdict(error)])
   if (error !== undefined) return yield* new CommandFailed({ status: statusAfter(error) })

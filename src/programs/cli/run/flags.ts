@@ -1,8 +1,10 @@
-/** Every flag of `regroup run`. The key gives the name: `nprocPerNode` is `--nproc-per-node`. */
+/**
+ * Every flag of `regroup run`: the table of settings, and the flags here, which only the command has. The key gives the
+ * name: `nprocPerNode` is `--nproc-per-node`.
+ */
 import * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
-import { defaultSettings } from "../../../services/Settings.js"
-import { stopSignals } from "../signals.js"
+import { allSettings, type Setting } from "../../../services/Settings.js"
 import * as Values from "./values.js"
 
 export interface Described {
@@ -19,13 +21,9 @@ const defaulted = <A>(takes: string | undefined, value: Values.Value<A>, fallbac
 
 const toggle = (help: string) => defaulted(undefined, Values.Switch, false, help)
 
-const timeout = (fallback: Duration.Duration, help: string) => defaulted("TIME", Values.Timeout, fallback, help)
-
-/** These also have an underscore spelling, a `PET_` variable, and may be cut to a unique prefix. */
-export const torchrunFlags = {
+const torchrunOwn = {
   nnodes: defaulted("N|MIN:MAX", Values.Nodes, { min: 1, max: 1 }, "Number of nodes (1)"),
   nprocPerNode: optional("N", Values.WorkerCount, "Workers on this node: a number, auto, cpu, gpu, xpu or npu (1)"),
-  maxRestarts: defaulted("N", Values.Restarts, 0, "Restarts of the whole group; -1 for no limit (0)"),
   module: toggle("The program is a Python module"),
   noPython: toggle("Execute the program directly"),
   runPath: toggle("Run the script through runpy.run_path"),
@@ -67,15 +65,8 @@ export const torchrunFlags = {
   signalsToHandle: defaulted(
     "SIG,...",
     Values.Signals,
-    stopSignals,
+    Values.stopSignals,
     "Signals that stop the job (SIGTERM,SIGINT,SIGHUP,SIGQUIT)"
-  ),
-  shutdownTimeout: defaulted("TIME", Values.Grace, defaultSettings.shutdownTimeout, "Grace before SIGKILL (30s)"),
-  monitorInterval: defaulted(
-    "TIME",
-    Values.Interval,
-    defaultSettings.monitorInterval,
-    "How often a rank gives a sign of life (1s)"
   ),
   virtualLocalRank: toggle("Give every worker LOCAL_RANK=0 and one visible GPU"),
   numaBinding: optional(
@@ -88,56 +79,34 @@ export const torchrunFlags = {
   eventLogHandler: optional("NAME", Values.Name, "A Python plug-in of torchrun; null and console are accepted")
 }
 
-/** These are spelled in full, and have a `REGROUP_` variable. */
-export const regroupFlags = {
-  runDir: optional("DIR", Values.Name, "The exact folder for this run; naming it again resumes"),
-  hangWarn: timeout(defaultSettings.hangWarn, "Name late ranks and show their stacks after this long (60s)"),
-  collectiveTimeout: timeout(defaultSettings.collectiveTimeout, "Fail when a collective has waited this long (off)"),
-  startupTimeout: timeout(
-    defaultSettings.startupTimeout,
-    "For nodes, rank tables and library workers to be ready (15m)"
-  ),
-  initTimeout: timeout(defaultSettings.initTimeout, "For ranks to meet in init_process_group (off)"),
-  healthCheckTimeout: timeout(defaultSettings.healthCheckTimeout, "Fail when a rank gives no sign of life (off)"),
-  progressTimeout: timeout(defaultSettings.progressTimeout, "Fail when there is no progress for this long (off)"),
-  outputTimeout: timeout(defaultSettings.outputTimeout, "Fail when there is no output for this long (off)"),
-  fatalExitCodes: defaulted("N,...", Values.integers(1, 255), [], "Never restart on these exit codes"),
-  restartWindow: timeout(Duration.infinity, "Count only the restarts within this time (off)"),
-  restartBackoff: defaulted("TIME", Values.Grace, Duration.seconds(5), "The longest pause between quick failures (5s)"),
-  warm: defaulted(
-    "MODE",
-    Values.choice("auto", "on", "off"),
-    "auto",
-    "Warm starts: auto (restarts), on (all) or off (auto)"
-  ),
-  checkpointDir: optional("DIR", Values.Name, "Where checkpoints go (in the run folder)"),
-  keepCheckpoints: defaulted("N", Values.countOr("all"), Infinity, "Keep the best N checkpoints, and the latest (all)"),
-  checkpointScore: optional("METRIC", Values.Name, "The metric that ranks checkpoints"),
-  checkpointOrder: defaulted("ORDER", Values.choice("max", "min"), "max", "Whether the best score is max or min (max)"),
-  checkpointHashes: toggle("Store each file's SHA-256, and check it on resuming"),
-  rollbackAfter: defaulted(
-    "N",
-    Values.countOr("off"),
-    Infinity,
-    "Set a checkpoint aside after N failures from it (off)"
-  ),
-  nodeTimeout: timeout(Duration.seconds(10), "Silence after which a node is lost (10s)"),
+const regroupOwn = {
+  nodeTimeout: defaulted("TIME", Values.Timeout, Duration.seconds(10), "Silence after which a node is lost (10s)"),
   noAuth: toggle("Let nodes join without the shared secret"),
   rankTable: optional("FILE", Values.Name, "Start one worker for each device in this Ascend rank table"),
   replicaSize: optional("N", Values.integer(1), "The devices that one model replica needs"),
   restoreRanks: optional("N,...", Values.RestoreRanks, "The ranks that make up one replica"),
   shardGroups: optional("FILE", Values.Name, "The groups of ranks that hold the same shard"),
   faultFile: optional("FILE", Values.Name, "Names the faulty devices; read before each attempt"),
-  serverId: optional("ID", Values.Name, "This server in the rank table"),
-  deviceCheck: optional("COMMAND", Values.Name, "Must pass on a node before each attempt"),
-  noGpuCheck: toggle("Do not check the visible GPUs with nvidia-smi"),
-  metricsPort: defaulted(
-    "[ADDR:]PORT",
-    Values.ListenAddress,
-    "off",
-    "Serve Prometheus metrics, on loopback by default (off)"
-  )
+  serverId: optional("ID", Values.Name, "This server in the rank table")
 }
+
+const fromTable = (flag: Setting["flag"]): Record<string, Described> =>
+  Object.fromEntries(
+    allSettings.filter((row) => row.flag === flag).map(({ form, help, name }) => [name, { takes: form.takes, help }])
+  )
+
+const { nnodes, nprocPerNode, ...laterInHelp } = torchrunOwn
+
+/** These also have an underscore spelling, a `PET_` variable, and may be cut to a unique prefix. */
+export const torchrunFlags: Record<string, Described> = {
+  nnodes,
+  nprocPerNode,
+  ...fromTable("torchrun"),
+  ...laterInHelp
+}
+
+/** These are spelled in full. */
+export const regroupFlags: Record<string, Described> = { ...fromTable(undefined), ...regroupOwn }
 
 export const shortFlags: ReadonlyMap<string, FlagKey> = new Map([
   ["-m", "module"],
@@ -145,8 +114,7 @@ export const shortFlags: ReadonlyMap<string, FlagKey> = new Map([
   ["-t", "tee"]
 ])
 
-export const Flags = Schema.Struct({ ...torchrunFlags, ...regroupFlags })
+/** The flags that are not in the table of settings. */
+export const Flags = Schema.Struct({ ...torchrunOwn, ...regroupOwn })
 export type Flags = typeof Flags.Type
 export type FlagKey = keyof Flags
-
-export const flagName = (key: string): string => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`

@@ -4,7 +4,7 @@ import { join, resolve } from "node:path"
 import * as Effect from "effect/Effect"
 import { defaultRunsFolder } from "../../../layers/journal/runs.js"
 import { UsageError } from "../exit.js"
-import type { Flags } from "./flags.js"
+import type { Plan } from "./plan.js"
 
 /** `.regroup` in the working folder. It keeps itself out of the user's commits. */
 const localRoot = () => {
@@ -24,7 +24,10 @@ const temporaryRoot = () => {
 }
 
 /** The absolute path of the run folder. The journal makes the folder itself. */
-export const chooseRunDir = ({ logDir, runDir }: Flags, name: string): Effect.Effect<string, UsageError> => {
+export const chooseRunDir = (
+  { flags: { logDir }, settings: { runDir } }: Plan,
+  name: string
+): Effect.Effect<string, UsageError> => {
   if (runDir !== undefined) return Effect.sync(() => resolve(runDir))
   if (logDir !== undefined && logDir !== "/dev/null") return Effect.sync(() => resolve(logDir, name))
   const temporary = Effect.try({

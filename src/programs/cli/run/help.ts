@@ -1,6 +1,7 @@
+import { flagName } from "../../../errors/settings.js"
 import { helpRow } from "../../views/terminal.js"
 import { commands } from "../commands.js"
-import { type Described, flagName, regroupFlags, shortFlags, torchrunFlags } from "./flags.js"
+import { type Described, regroupFlags, shortFlags, torchrunFlags } from "./flags.js"
 
 const rows = (flags: Record<string, Described>) =>
   Object.entries(flags).map(([key, { help, takes }]) => {
@@ -27,6 +28,6 @@ export const help = (): string =>
     helpRow("-h, --help", "Show this help"),
     helpRow("--version", "Show the version"),
     "",
-    "A TIME is seconds, or 500ms, 10m or 2h; off or -1 disables it.",
+    'A TIME is seconds, or 500ms, 10m, 2h or "90 seconds"; off or -1 disables it.',
     "Exit status: 0 success, 1 the job failed, 2 bad usage or input, 128 + N stopped by signal N."
   ].join("\n")

@@ -1,12 +1,14 @@
-/** A command line, checked and turned into the one value from which a job is wired. */
+/** A command line, checked and turned into the one value from which its job is described. */
 import { createHash, randomUUID } from "node:crypto"
 import * as Either from "effect/Either"
+import { flagName } from "../../../errors/settings.js"
 import type { Program } from "../../../layers/worker-group/spec/options.js"
-import type { Settings } from "../../../services/Settings.js"
+import type { JobSettings } from "../../../services/Settings.js"
+import type { Environment } from "../../job/executables.js"
 import { UsageError } from "../exit.js"
 import type { Flags } from "./flags.js"
 import { chooseProgram } from "./program.js"
-import { type Environment, slurmRunName } from "./slurm.js"
+import { slurmRunName } from "./slurm.js"
 import { chooseFlags } from "./sources.js"
 import type { CommandLine } from "./split.js"
 import {
@@ -23,7 +25,9 @@ export interface Plan {
   readonly program: Program
   /** The program's own arguments, untouched. */
   readonly args: ReadonlyArray<string>
-  readonly settings: Settings
+  readonly settings: JobSettings
+  /** The file of the rank table that places the workers, if one does. */
+  readonly rankTable: string | undefined
   readonly topology: Topology
   readonly rendezvousConf: RendezvousConf
   /** As in torchrun: `--rdzv-id`, else `none`; random for a standalone job. */
@@ -32,14 +36,6 @@ export interface Plan {
   readonly runName: string
   /** Input that is odd, but no reason to refuse the job. */
   readonly warnings: ReadonlyArray<string>
-}
-
-/** A plan, once its nodes have agreed on a run folder. */
-export interface Job extends Plan {
-  /** An absolute path. */
-  readonly runDir: string
-  /** `--nproc-per-node` as a number. */
-  readonly workers: number
 }
 
 const checkPlugIns = ({ eventLogHandler = "null", logsSpecs = "default" }: Flags): Either.Either<void, UsageError> => {
@@ -58,13 +54,23 @@ const checkPlugIns = ({ eventLogHandler = "null", logsSpecs = "default" }: Flags
     : refuse(`--event-log-handler ${eventLogHandler}`, "The job's events are in the run folder, under events/.")
 }
 
+const rankTableFlags = ["replicaSize", "restoreRanks", "shardGroups", "faultFile", "serverId"] as const
+
+/** Ascend's images set `RANK_TABLE_FILE` for every job, so it counts only beside a flag that needs a table. */
+const chooseRankTable = (flags: Flags, env: Environment): Either.Either<string | undefined, UsageError> => {
+  const needing = rankTableFlags.find((key) => flags[key] !== undefined)
+  if (flags.rankTable !== undefined || needing === undefined) return Either.right(flags.rankTable)
+  const message = `${flagName(needing)} needs a rank table: give --rank-table, or set RANK_TABLE_FILE.`
+  return env.RANK_TABLE_FILE ? Either.right(env.RANK_TABLE_FILE) : Either.left(new UsageError({ message }))
+}
+
 /** Sorts by time, and is still unique among jobs that start together. */
 const freshName = (now: Date) =>
   `${now.toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "-")}-${randomUUID().slice(0, 8)}`
 
 export const makePlan = ({ given, rest }: CommandLine, env: Environment, now: Date): Either.Either<Plan, UsageError> =>
   Either.gen(function* () {
-    const { flags, isSet } = yield* chooseFlags(given, env)
+    const { flags, isSet, settings } = yield* chooseFlags(given, env)
     const [target, ...args] = rest
     if (!target) {
       const message = "no program was given.\nUsage: regroup [options] PROGRAM [ARGS...]. See regroup --help."
@@ -74,25 +80,18 @@ export const makePlan = ({ given, rest }: CommandLine, env: Environment, now: Da
     const topology = yield* chooseTopology(flags)
     const rendezvousConf = yield* readConf(flags)
     const program = yield* chooseProgram(target, flags, env)
-    const joinTimeout = isSet("startupTimeout") ? undefined : (rendezvousConf.join_timeout ?? rendezvousConf.timeout)
+    // On one node torchrun's limit for joining never runs out, so it must not limit anything else.
+    const joinTimeout =
+      isSet("startupTimeout") || topology._tag === "OneNode"
+        ? undefined
+        : (rendezvousConf.join_timeout ?? rendezvousConf.timeout)
     const command = () => createHash("sha256").update(rest.join("\0")).digest("hex").slice(0, 8)
     return {
       flags,
       program,
       args,
-      settings: {
-        monitorInterval: flags.monitorInterval,
-        hangWarn: flags.hangWarn,
-        collectiveTimeout: flags.collectiveTimeout,
-        // On one node torchrun's limit for joining never runs out, so it must not limit anything else.
-        startupTimeout: (topology._tag === "OneNode" ? undefined : joinTimeout) ?? flags.startupTimeout,
-        initTimeout: flags.initTimeout,
-        healthCheckTimeout: flags.healthCheckTimeout,
-        progressTimeout: flags.progressTimeout,
-        outputTimeout: flags.outputTimeout,
-        shutdownTimeout: flags.shutdownTimeout,
-        fatalExitCodes: flags.fatalExitCodes
-      },
+      settings: { ...settings, startupTimeout: joinTimeout ?? settings.startupTimeout },
+      rankTable: yield* chooseRankTable(flags, env),
       topology,
       rendezvousConf,
       runId: isStandalone(flags) ? randomUUID() : (flags.rdzvId ?? "none"),

@@ -1,11 +1,10 @@
 /** What Slurm's variables say about a job, so that `srun regroup train.py` needs no flags. */
 import * as Either from "effect/Either"
+import type { Environment } from "../../job/executables.js"
 import { clip } from "../../views/terminal.js"
 import { UsageError } from "../exit.js"
 import type { FlagKey } from "./flags.js"
 import { expandHostlist } from "./hostlist.js"
-
-export type Environment = Readonly<Record<string, string | undefined>>
 
 const count = (text: string | undefined) => (text !== undefined && /^\d{1,10}$/.test(text) ? Number(text) : undefined)
 

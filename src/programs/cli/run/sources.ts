@@ -1,20 +1,35 @@
 /** Where a flag's value comes from: the command line, else its variable, else Slurm, else its default. */
 import * as Either from "effect/Either"
+import { badValue, flagName, variableName } from "../../../errors/settings.js"
+import { allSettings, type Given, type JobSettings, readSettings } from "../../../services/Settings.js"
+import type { Environment } from "../../job/executables.js"
 import type { UsageError } from "../exit.js"
-import { Flags, flagName, regroupFlags, torchrunFlags } from "./flags.js"
-import { type Environment, slurmDefaults } from "./slurm.js"
-import { decodeAll } from "./values.js"
+import { Flags, regroupFlags, torchrunFlags } from "./flags.js"
+import { slurmDefaults } from "./slurm.js"
+import { asUsageError, decodeAll } from "./values.js"
 
-export const variableName = (key: string): string =>
-  `${key in torchrunFlags ? "PET" : "REGROUP"}_${key.replace(/[A-Z]/g, "_$&").toUpperCase()}`
+/** The first that is set wins. torchrun's come first, so that they mean what they mean to torchrun. */
+const variablesOf = (key: string) => [
+  ...(key in torchrunFlags ? [variableName(key, "PET")] : []),
+  ...(key === "shutdownTimeout" ? ["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] : []),
+  ...(key in regroupFlags || allSettings.some(({ name }) => name === key) ? [variableName(key)] : [])
+]
 
-const variablesOf = (key: string) =>
-  key === "shutdownTimeout" ? [variableName(key), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] : [variableName(key)]
+const settingsIn = (texts: ReadonlyMap<string, string>, originOf: (key: string) => string) =>
+  Either.gen(function* () {
+    const given = new Map<string, Given>()
+    for (const [key, text] of texts) given.set(key, { origin: originOf(key), input: text.trim() })
+    // An empty flag is most often a shell variable that was not set. It is a value only where the setting is a list.
+    const empty = allSettings.find((row) => given.get(row.name)?.input === "" && !Array.isArray(row.default))
+    if (empty !== undefined) return yield* Either.left(badValue(originOf(empty.name), empty.form.expected, ""))
+    return yield* readSettings(given)
+  }).pipe(Either.mapLeft(asUsageError))
 
 export interface Chosen {
   readonly flags: Flags
+  readonly settings: JobSettings
   /** Whether the user or Slurm chose a value, as opposed to leaving the default. */
-  readonly isSet: (key: keyof Flags) => boolean
+  readonly isSet: (key: string) => boolean
 }
 
 export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment): Either.Either<Chosen, UsageError> =>
@@ -26,7 +41,8 @@ export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment
       texts.set(key, text)
       origins.set(key, origin)
     }
-    const decode = () => decodeAll(Flags, texts, (key) => origins.get(key) ?? flagName(key))
+    const originOf = (key: string) => origins.get(key) ?? flagName(key)
+    const decode = () => decodeAll(Flags, texts, originOf)
 
     // Scripts pass `--rdzv-id "$ID"` with nothing in it, and torchrun takes that.
     for (const key of ["rdzvId", "localAddr", "logDir", "masterAddr"]) if (texts.get(key) === "") texts.delete(key)
@@ -34,11 +50,12 @@ export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment
       for (const variable of variablesOf(key)) offer(key, env[variable], variable)
     }
     const own = yield* decode()
+    const settings = yield* settingsIn(texts, originOf)
     const placed = yield* slurmDefaults(env, {
       nnodes: own.standalone ? 1 : texts.has("nnodes") ? own.nnodes.max : undefined,
       backend: own.rdzvBackend,
       endpoint: own.rdzvEndpoint.length > 0
     })
     for (const [key, text] of placed) offer(key, text, `Slurm's value for ${flagName(key)}`)
-    return { flags: placed.size === 0 ? own : yield* decode(), isSet: (key) => texts.has(key) }
+    return { flags: placed.size === 0 ? own : yield* decode(), settings, isSet: (key) => texts.has(key) }
   })

@@ -3,9 +3,10 @@
  * among the program's own arguments.
  */
 import * as Either from "effect/Either"
+import { flagName } from "../../../errors/settings.js"
 import { didYouMean } from "../../../errors/suggest.js"
 import { UsageError } from "../exit.js"
-import { type Described, flagName, regroupFlags, shortFlags, torchrunFlags } from "./flags.js"
+import { type Described, regroupFlags, shortFlags, torchrunFlags } from "./flags.js"
 
 export interface CommandLine {
   /** The text of each flag that was given, by key. The last of a repeated flag wins. */

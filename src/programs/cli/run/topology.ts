@@ -2,6 +2,7 @@
 import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
 import { didYouMean } from "../../../errors/suggest.js"
+import type { Endpoint } from "../../../services/settings/forms.js"
 import { UsageError } from "../exit.js"
 import type { Flags } from "./flags.js"
 import * as Values from "./values.js"
@@ -11,9 +12,9 @@ export type Topology =
   | { readonly _tag: "OneNode"; readonly address: string; readonly port: number | undefined }
   /** One agent hosts the store at `host:port`: under static node 0, under c10d the one that `host` names. */
   | { readonly _tag: "Hosted"; readonly host: string; readonly port: number; readonly nodeRank: number | undefined }
-  | { readonly _tag: "Etcd"; readonly endpoints: ReadonlyArray<Values.Endpoint & { readonly port: number }> }
+  | { readonly _tag: "Etcd"; readonly endpoints: ReadonlyArray<Endpoint & { readonly port: number }> }
 
-const seconds = Schema.optional(Values.Grace)
+const seconds = Schema.optional(Values.Time)
 const text = Schema.optional(Values.Name)
 
 /** The keys of `--rdzv-conf`. torchrun's two etcd backends name the same things differently. */

@@ -1,12 +1,13 @@
-/** How the text of a flag or variable becomes a value. Each message completes "FLAG must be ...". */
+/** How the text of the command's own flags becomes a value. Each message completes "FLAG must be ...". */
 import * as Duration from "effect/Duration"
 import * as Either from "effect/Either"
+import * as Option from "effect/Option"
 import * as ParseResult from "effect/ParseResult"
 import * as Schema from "effect/Schema"
+import { badValue, type InputError } from "../../../errors/settings.js"
 import { isSignal } from "../../../layers/platform/procfs.js"
 import type { StreamsByRank } from "../../../layers/worker-group/spec/options.js"
-import { readDuration } from "../../../services/settings/forms.js"
-import { clip } from "../../views/terminal.js"
+import * as Forms from "../../../services/settings/forms.js"
 import { UsageError } from "../exit.js"
 
 export type Value<A> = Schema.Schema<A, string>
@@ -27,6 +28,9 @@ const value = <A>(expected: string, read: (text: string) => A | undefined): Valu
     }
   )
 
+const fromForm = <A>(form: Forms.Form<A, unknown>): Value<A> =>
+  value(form.expected, (text) => Option.getOrUndefined(Forms.read(form, text)))
+
 const whole = (text: string, min: number, max: number): number | undefined =>
   /^[+-]?\d+$/.test(text) && Number(text) >= min && Number(text) <= max ? Number(text) : undefined
 
@@ -39,23 +43,16 @@ const listOf = <A>(text: string, read: (item: string) => A | undefined): Readonl
 
 export const limits = { workersPerNode: 4096, nodes: 100_000 }
 
-export const Text: Value<string> = Schema.String
-
 export const Name = value("some text", (text) => (text === "" ? undefined : text))
 
-export const Switch = value("1 or 0", (text) => {
-  if (/^(true|yes|on)$/i.test(text)) return true
-  if (/^(false|no|off)$/i.test(text)) return false
-  return /^-?\d+$/.test(text) ? Number(text) !== 0 : undefined
-})
+export const Switch = fromForm(Forms.Switch)
 
 export const integer = (min: number, max: number = Number.MAX_SAFE_INTEGER): Value<number> =>
   value(`a whole number ${max === Number.MAX_SAFE_INTEGER ? `of ${min} or more` : `from ${min} to ${max}`}`, (text) =>
     whole(text, min, max)
   )
 
-export const integers = (min: number, max: number): Value<ReadonlyArray<number>> =>
-  value(`a comma list of whole numbers from ${min} to ${max}`, (text) => listOf(text, (item) => whole(item, min, max)))
+export const integers = (min: number, max: number): Value<ReadonlyArray<number>> => fromForm(Forms.integers(min, max))
 
 const readRanks = (text: string) => listOf(text, (item) => whole(item, 0, Number.MAX_SAFE_INTEGER))
 
@@ -66,14 +63,8 @@ export const RestoreRanks = value("a comma list of different ranks, or -1", (tex
   return new Set(ranks).size === ranks?.length ? ranks : undefined
 })
 
-/** A count from 1 up. `word` and -1 stand for no limit. */
-export const countOr = (word: string): Value<number> =>
-  value(`a whole number of 1 or more, or ${word}`, (text) =>
-    [word, "off", "-1"].includes(text) ? Number.POSITIVE_INFINITY : whole(text, 1, Number.MAX_SAFE_INTEGER)
-  )
-
 export const choice = <const A extends string>(...words: ReadonlyArray<A>): Value<A> =>
-  value(`one of ${words.join(", ")}`, (text) => words.find((word) => word === text))
+  fromForm(Forms.choice("", ...words))
 
 /** A comma list of one or more of the words. */
 export const choices = <const A extends string>(...words: ReadonlyArray<A>): Value<ReadonlyArray<A>> =>
@@ -82,21 +73,14 @@ export const choices = <const A extends string>(...words: ReadonlyArray<A>): Val
     return chosen?.length ? chosen : undefined
   })
 
-const positive = (text: string) => {
-  const duration = readDuration(text)
-  return duration === undefined || Duration.isZero(duration) ? undefined : duration
-}
+export const Timeout = fromForm(Forms.Timeout)
 
-const durationForms = "seconds, or with a unit as in 500ms, 10m or 2h"
+export const Time = fromForm(Forms.Time)
 
-/** A duration above zero. `off` and -1 are infinite. */
-export const Timeout = value(`a duration above 0 (${durationForms}) or off`, positive)
-
-export const Grace = value(`a duration (${durationForms}) or off`, readDuration)
-
-export const Interval = value(`a duration above 0 (${durationForms})`, (text) => {
-  const duration = positive(text)
-  return duration !== undefined && Duration.isFinite(duration) ? duration : undefined
+export const Interval = fromForm({
+  ...Forms.Timeout,
+  expected: `a duration above 0 (${Forms.durationSpellings})`,
+  allows: (duration: Duration.Duration) => Forms.Timeout.allows(duration) && Duration.isFinite(duration)
 })
 
 export interface NodeRange {
@@ -115,10 +99,6 @@ const deviceKinds = ["auto", "cpu", "gpu", "xpu", "npu"] as const
 export const WorkerCount = value(
   `a whole number from 1 to ${limits.workersPerNode}, or one of ${deviceKinds.join(", ")}`,
   (text) => whole(text, 1, limits.workersPerNode) ?? deviceKinds.find((kind) => kind === text)
-)
-
-export const Restarts = value("a whole number of 0 or more, or -1 for no limit", (text) =>
-  whole(text, -1, Number.MAX_SAFE_INTEGER)
 )
 
 const readStreams = (text: string | undefined) => ([0, 1, 2, 3] as const).find((streams) => `${streams}` === text)
@@ -142,6 +122,8 @@ export const Substrings: Value<ReadonlyArray<string>> = Schema.transform(Schema.
   encode: (items) => items.map((item) => item.replaceAll(",", ",,")).join(",")
 })
 
+export const stopSignals: ReadonlyArray<NodeJS.Signals> = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT"]
+
 /** Those that no process can handle, and those that Node raises in the course of its own work. */
 const unusable = ["SIGKILL", "SIGSTOP", "SIGCHLD", "SIGPIPE", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL"]
 
@@ -157,39 +139,11 @@ export const Pairs = value<ReadonlyMap<string, string>>("a list such as key1=val
   return pairs && new Map(pairs)
 })
 
-export interface Endpoint {
-  /** An IPv6 address is without its brackets. */
-  readonly host: string
-  readonly port: number | undefined
-  /** Present where it was written, as etcd's endpoints often are. */
-  readonly scheme?: "http" | "https"
-}
-
-const readEndpoint = (text: string): Endpoint | undefined => {
-  const [, scheme, bracketed, name, digits] =
-    /^(?:(https?):\/\/)?(?:\[([0-9a-f:.]+(?:%[\w.-]+)?)\]|([\w.-]+))(?::(\d+))?\/?$/i.exec(text) ?? []
-  const host = bracketed ?? name
-  const port = digits === undefined ? undefined : whole(digits, 0, 65535)
-  if (host === undefined || (digits !== undefined && port === undefined)) return undefined
-  return scheme === undefined
-    ? { host, port }
-    : { host, port, scheme: scheme.toLowerCase() === "https" ? "https" : "http" }
-}
-
 export const Endpoints = value("HOST or HOST:PORT, or for etcd a comma list of them", (text) =>
-  listOf(text, readEndpoint)
+  listOf(text, Forms.readEndpoint)
 )
 
-export interface Listen {
-  readonly host: string
-  readonly port: number
-}
-
-export const ListenAddress = value<Listen | "off">("PORT, ADDRESS:PORT or off", (text) => {
-  if (text === "off") return text
-  const { host, port } = readEndpoint(/^\d+$/.test(text) ? `127.0.0.1:${text}` : text) ?? {}
-  return host === undefined || port === undefined ? undefined : { host, port }
-})
+export const asUsageError = ({ message }: InputError): UsageError => new UsageError({ message })
 
 /** Decodes text by key. `describe` says where a key's text came from, for the message. */
 export const decodeAll = <A, I>(
@@ -200,6 +154,5 @@ export const decodeAll = <A, I>(
   Either.mapLeft(Schema.decodeUnknownEither(schema)(Object.fromEntries(texts)), (error) => {
     const [issue] = ParseResult.ArrayFormatter.formatErrorSync(error)
     const key = String(issue?.path[0])
-    const text = JSON.stringify(clip(texts.get(key) ?? "", 60))
-    return new UsageError({ message: `${describe(key)} must be ${issue?.message}, not ${text}.` })
+    return asUsageError(badValue(describe(key), `${issue?.message}`, texts.get(key)))
   })

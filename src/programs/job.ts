@@ -1,0 +1,81 @@
+/** Builds a job from its description and runs it. The command and `launch` differ only in how they describe it. */
+import { join } from "node:path"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Schedule from "effect/Schedule"
+import type * as Scope from "effect/Scope"
+import { isJobError, type JobError } from "../errors/job.js"
+import { InputError } from "../errors/settings.js"
+import { type Feed, follow, type Subscriber } from "../layers/journal/feed.js"
+import * as RuleWatchdog from "../layers/watchdog/RuleWatchdog.js"
+import { Journal } from "../services/Journal.js"
+import type { Rendezvous } from "../services/Rendezvous.js"
+import type { JobSettings } from "../services/Settings.js"
+import { devicesLayer, type RankTable } from "./job/devices.js"
+import { journalLayer, type RunIdentity, startMetrics } from "./job/journal.js"
+import { type Workers, workersLayer } from "./job/workers.js"
+import * as Restart from "./Restart.js"
+import { supervise } from "./supervise.js"
+
+export interface Job<E = never, R = never> {
+  readonly settings: JobSettings
+  readonly workers: Workers<R>
+  readonly rendezvous: Layer.Layer<Rendezvous, E, R | Journal>
+  /** The number of nodes may change. That restarts the job whatever its budget. */
+  readonly elastic?: boolean | undefined
+  /** Takes the place of the restart count, window and back-off in the settings. */
+  readonly schedule?: Schedule.Schedule<unknown, JobError, R> | undefined
+  /** Takes the place of `worldSize` in the settings. */
+  readonly rankTable?: RankTable | undefined
+  readonly identity?: RunIdentity | undefined
+  /** Each reads the job's events, and may finish before the job returns. */
+  readonly subscribers: ReadonlyArray<Subscriber<R>>
+}
+
+const scheduleOf = ({ restart, restartBackoff, restartWindow }: JobSettings): Schedule.Schedule<unknown> => {
+  const budget = Duration.isFinite(restartWindow) ? Restart.window(restart, restartWindow) : Restart.budget(restart)
+  const pauses = Duration.isFinite(restartBackoff) && !Duration.isZero(restartBackoff)
+  return pauses ? Schedule.intersect(budget, Restart.backoff({ max: restartBackoff })) : budget
+}
+
+const watchdogLayer = (settings: JobSettings) => {
+  const { checkpoints, runDir } = settings
+  const directory = checkpoints.directory ?? (runDir && join(runDir, "checkpoints"))
+  return RuleWatchdog.layer({ ...settings, checkpoints: { ...checkpoints, directory } })
+}
+
+/** `supervise` records the end of a job. This records it for a job whose layers could not be built. */
+const recordFailure = (error: unknown) =>
+  Effect.flatMap(Journal, ({ record }) =>
+    record({
+      _tag: "JobEnded",
+      status: "failed",
+      error: isJobError(error) ? error : undefined,
+      refusal: error instanceof InputError ? error.message : undefined
+    })
+  )
+
+/** Succeeds with the ranks' results, once the workers have gone and the subscribers have finished. */
+export const runJob = <E, R>(
+  job: Job<E, R>
+): Effect.Effect<ReadonlyArray<unknown>, JobError | InputError | E, Exclude<Exclude<R, Scope.Scope>, Journal | Feed>> =>
+  Effect.gen(function* () {
+    const { schedule, settings, workers } = job
+    yield* Effect.forEach(job.subscribers, follow)
+    yield* startMetrics(settings.metricsPort)
+
+    const restarts = {
+      limit: schedule === undefined ? settings.restart : undefined,
+      possible: schedule !== undefined || settings.restart !== 0 || job.elastic === true
+    }
+    const layers = Layer.mergeAll(
+      job.rendezvous,
+      devicesLayer(settings, workers, job.rankTable),
+      watchdogLayer(settings),
+      workersLayer(settings, workers, restarts)
+    )
+    const services = yield* Effect.tapError(Layer.build(layers), recordFailure)
+    const restart = schedule ?? scheduleOf(settings)
+    return yield* Effect.provide(supervise({ restart, shutdownTimeout: settings.shutdownTimeout }), services)
+  }).pipe(Effect.scoped, Effect.provide(journalLayer(job.settings.runDir, job.identity)))

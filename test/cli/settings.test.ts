@@ -1,0 +1,176 @@
+/** Every row of the table of settings, through every entry, in every spelling. */
+import { readFileSync } from "node:fs"
+import { join } from "node:path"
+import { describe, expect, it } from "@effect/vitest"
+import { ConfigProvider, Duration, Effect, Fiber, Layer, TestClock } from "effect"
+import { flagName, variableName } from "../../src/errors/settings.js"
+import * as Regroup from "../../src/index.js"
+import { help } from "../../src/programs/cli/run/help.js"
+import { chooseSettings } from "../../src/programs/launch/settings.js"
+import { allSettings, checkpointRows, decodeOptions, type Setting, watchdogRows } from "../../src/services/Settings.js"
+import { root } from "../support/job.js"
+import { planOf, refusalOf } from "./support.js"
+
+interface Spellings {
+  /** Inputs, and the value that each means. A duration's value is in milliseconds. */
+  readonly good: ReadonlyArray<readonly [unknown, unknown]>
+  readonly bad: ReadonlyArray<unknown>
+}
+
+const meaning = (value: unknown, ...inputs: Array<unknown>) => inputs.map((input) => [input, value] as const)
+
+const durations = [
+  ...meaning(120_000, "120", "120.", "1.2e2", "120s", "120 s", "2m", "2min", "120000ms", "2 minutes"),
+  ...meaning(120_000, 120_000, 120_000_000_000n, [120, 0], Duration.minutes(2)),
+  ...meaning(43_200_000, "12h", ".5d", "0.5 days"),
+  ...meaning(Infinity, "off", "-1", -1, Infinity, Duration.infinity)
+]
+const badDurations = ["soon", "-5", "5 parsecs", -5, Number.NaN, {}]
+const loopback = { host: "127.0.0.1", port: 9100 }
+
+/** By how the form describes itself, so that a row of a new form fails until its spellings are listed here. */
+const spellings: ReadonlyArray<readonly [RegExp, Spellings]> = [
+  [/^a duration above 0/, { good: durations, bad: [...badDurations, "0", 0] }],
+  [/^a duration \(/, { good: [...durations, ...meaning(0, "0", 0, "0 seconds")], bad: badDurations }],
+  [/^a whole number from/, { good: meaning(20, 20, "20", "+20", "2e1"), bad: [0, "0", 1.5, "1e9", "many"] }],
+  [/no limit/, { good: [...meaning(3, 3, "3"), ...meaning(-1, -1, "-1", Infinity, "Infinity")], bad: [-2, "1.5"] }],
+  [/of 1 or more, or/, { good: [...meaning(3, 3, "3"), ...meaning(undefined, "off", "-1", -1)], bad: [0, "1.5"] }],
+  [/^a list of whole/, { good: [...meaning([3, 42], [3, 42], "3,42", "3, 42,"), [[], []]], bad: [[0], "256", "3;4"] }],
+  [
+    /^1 or 0/,
+    { good: [...meaning(true, true, "1", "yes", "ON"), ...meaning(false, false, "0", "no")], bad: ["maybe"] }
+  ],
+  [/^some text/, { good: meaning("a b", "a b"), bad: [7] }],
+  [
+    /^PORT/,
+    {
+      good: [...meaning(loopback, 9100, "9100"), ["[::]:1", { host: "::", port: 1 }], ["off", undefined]],
+      bad: ["host", 65_536]
+    }
+  ]
+]
+
+const spellingsOf = ({ form, name }: Setting): Spellings => {
+  const words = /^one of (.*)/.exec(form.expected)?.[1].split(", ")
+  if (words) return { good: words.map((word) => [word, word]), bad: ["neither"] }
+  const found = spellings.find(([pattern]) => pattern.test(form.expected))
+  if (found === undefined) throw new Error(`No spellings are listed for ${name}`)
+  return found[1]
+}
+
+const optionsWith = ({ option }: Setting, input: unknown) =>
+  option.split(".").reduceRight((value, key) => ({ [key]: value }), input) as object
+
+const pick = ({ option }: Setting, settings: object) => {
+  const value = option.split(".").reduce((parent, key) => parent[key], settings)
+  return Duration.isDuration(value) ? Duration.toMillis(value) : value
+}
+
+const inLaunch = (options: object, variables: Record<string, string> = {}) =>
+  chooseSettings(options).pipe(
+    Effect.withConfigProvider(ConfigProvider.fromMap(new Map(Object.entries(variables)))),
+    Effect.runSync
+  )
+
+/** Each way to give a setting, by the name that a refusal must use. It gives the settings, or throws. */
+const entriesOf = (setting: Setting, input: unknown): Record<string, () => object> => {
+  const { exclusive, flag, form, name, option } = setting
+  const [variable, pet] = [variableName(name), variableName(name, "PET")]
+  const isText = typeof input === "string"
+  const inCommand = isText && flag !== "none"
+  const command = (words: Array<string>, env = {}) => planOf([...words, "-m", "train"], env).settings
+  return {
+    [option]: () => inLaunch(optionsWith(setting, input)),
+    ...(isText && !exclusive && { [`${variable} in Config`]: () => inLaunch({}, { [variable]: input }) }),
+    ...(inCommand && form.takes && { [flagName(name)]: () => command([flagName(name), input]) }),
+    ...(inCommand && { [variable]: () => command([], { [variable]: input }) }),
+    ...(inCommand && flag === "torchrun" && { [pet]: () => command([], { [pet]: input }) })
+  }
+}
+
+/** `RuleWatchdog.layer` reads its options so. */
+const inLayer = (options) => ({
+  ...decodeOptions(watchdogRows, options),
+  checkpoints: decodeOptions(checkpointRows, options.checkpoints)
+})
+
+describe.each(allSettings)("$name", (setting) => {
+  const { bad, good } = spellingsOf(setting)
+
+  it("means the same in every entry and spelling", () => {
+    const layerTakesIt = setting.option.split(".")[0] in inLayer({})
+    for (const [input, value] of good) {
+      for (const [entry, read] of Object.entries(entriesOf(setting, input))) {
+        expect(pick(setting, read()), `${entry}: ${input}`).toEqual(value)
+      }
+      // To the layer, the number -1 is what it is to Effect.
+      if (layerTakesIt && input !== -1) {
+        expect(pick(setting, inLayer(optionsWith(setting, input))), `the layer: ${input}`).toEqual(value)
+      }
+    }
+  })
+
+  it("is refused by the name under which it was given", () => {
+    for (const input of bad) {
+      for (const [entry, read] of Object.entries(entriesOf(setting, input))) {
+        expect(read, `${entry}: ${input}`).toThrow(`${entry.split(" ")[0]} must be ${setting.form.expected}, not `)
+      }
+    }
+  })
+
+  it("is in the help and the manual", () => {
+    const page = (name: string) => readFileSync(join(root, "docs", name), "utf8")
+    expect(help().includes(` ${flagName(setting.name)} `)).toBe(setting.flag !== "none")
+    expect(page("library.md")).toContain(`\`${setting.option}\``)
+  })
+})
+
+it("a switch's flag takes no value", () => {
+  const switches = allSettings.filter(({ form }) => form.takes === undefined)
+  const { settings } = planOf([...switches.map(({ name }) => flagName(name)), "-m", "train"])
+  expect(new Set(switches.map((setting) => pick(setting, settings)))).toEqual(new Set([true]))
+  expect(refusalOf("--checkpoint-hashes=1 -m train")).toContain("takes no value")
+})
+
+it("the command and launch have the same defaults, except that launch does not pause between restarts", () => {
+  const { settings } = planOf("-m train")
+  expect(Duration.toSeconds(settings.restartBackoff)).toBe(5)
+  expect(inLaunch({})).toEqual({ ...settings, restartBackoff: Duration.infinity })
+})
+
+it("torchrun's variable wins over Regroup's in the command, and launch does not read it", () => {
+  const env = { PET_MAX_RESTARTS: "1", REGROUP_MAX_RESTARTS: "2" }
+  expect([planOf("-m train", env).settings.restart, inLaunch({}, env).restart]).toEqual([1, 2])
+})
+
+it("launch does not take a folder or a port from Config, since its jobs could not share one", () => {
+  const variables = { REGROUP_RUN_DIR: "run", REGROUP_CHECKPOINT_DIR: "saved", REGROUP_METRICS_PORT: "9100" }
+  expect(inLaunch({}, variables)).toEqual(inLaunch({}))
+})
+
+describe("RuleWatchdog.layer", () => {
+  const { Collective, FiberWorkerGroup, FixedDevices, LocalRendezvous, MemoryJournal, RuleWatchdog } = Regroup
+  const worker = Effect.flatMap(Collective, (group) => (group.rank === 0 ? group.barrier : Effect.never))
+
+  it.effect.each([
+    ["2m", 120_000],
+    [0, 0],
+    [-1, 0]
+  ] as const)("keeps a deadline of %j", ([collectiveTimeout, millis]) =>
+    Effect.gen(function* () {
+      const layers = Layer.mergeAll(
+        FiberWorkerGroup.layer(worker),
+        RuleWatchdog.layer({ collectiveTimeout, hangWarn: "off" }),
+        LocalRendezvous.layer(),
+        FixedDevices.layer(2)
+      ).pipe(Layer.provideMerge(MemoryJournal.layer()))
+      const job = yield* Effect.fork(Effect.flip(Effect.provide(Regroup.supervise(), layers)))
+      yield* TestClock.adjust("3 minutes")
+      expect(Duration.toMillis((yield* Fiber.join(job)).timeout)).toBe(millis)
+    })
+  )
+
+  it("throws for what is no duration", () => {
+    expect(() => RuleWatchdog.layer({ hangWarn: "soon" as never })).toThrow("hangWarn must be a duration")
+  })
+})
