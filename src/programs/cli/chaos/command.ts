@@ -1,8 +1,9 @@
 import { basename } from "node:path"
 import * as Duration from "effect/Duration"
 import * as Either from "effect/Either"
+import { flagName } from "../../../errors/settings.js"
 import { UsageError } from "../exit.js"
-import { type Described, flagName, regroupFlags, torchrunFlags } from "../run/flags.js"
+import { type Described, regroupFlags, torchrunFlags } from "../run/flags.js"
 import { makePlan } from "../run/plan.js"
 import { split } from "../run/split.js"
 
@@ -31,17 +32,17 @@ export const readCommand = (words: ReadonlyArray<string>, now: Date): Either.Eit
     if (words.length === 0)
       return yield* refuse("chaos needs a job: regroup chaos [options] -- [flags] PROGRAM [ARGS...]")
     const line = yield* split(withoutLauncher(words))
-    const { flags, topology } = yield* makePlan(line, process.env, now)
+    const { settings, topology } = yield* makePlan(line, process.env, now)
     if (topology._tag !== "OneNode") return yield* refuse("chaos runs jobs of one node only.")
     if (line.given.has("runDir"))
       return yield* refuse("chaos makes a run folder for each job: use its --dir, not --run-dir.")
-    if (flags.checkpointDir !== undefined && !flags.checkpointDir.includes(placeholder)) {
+    if (settings.checkpoints.directory?.includes(placeholder) === false) {
       return yield* refuse(
         `each job needs checkpoints of its own: leave --checkpoint-dir out, or put ${placeholder} in it.`
       )
     }
     // Without a deadline nothing would end an attempt with a frozen rank.
-    const hasDeadline = [flags.healthCheckTimeout, flags.collectiveTimeout].some(Duration.isFinite)
+    const hasDeadline = [settings.healthCheckTimeout, settings.collectiveTimeout].some(Duration.isFinite)
     const forFaults = { maxRestarts: "-1", restartBackoff: "off", ...(!hasDeadline && { healthCheckTimeout: "5s" }) }
     return {
       usesPlaceholder: words.some((word) => word.includes(placeholder)),

@@ -6,8 +6,8 @@ import { survey } from "../../../layers/devices/survey.js"
 import { fit } from "../../../layers/devices/table/fit.js"
 import { findServer } from "../../../layers/devices/table/server.js"
 import { namesIn } from "../../../layers/platform/files.js"
+import { findExecutable } from "../../job/executables.js"
 import type { Flags } from "../run/flags.js"
-import { findExecutable } from "../run/program.js"
 import { about, type Finding } from "./finding.js"
 
 const devices = about("Devices")

@@ -4,9 +4,9 @@ import { isLoopback, ownAddress } from "../../../layers/rendezvous/network/addre
 import { checkPort, freePort } from "../../../layers/rendezvous/network/freePort.js"
 import { formatEndpoint } from "../../../layers/rendezvous/network/Network.js"
 import { etcdStore } from "../../../layers/rendezvous/store/etcd.js"
+import { etcdOptions } from "../run/cluster.js"
 import type { Flags } from "../run/flags.js"
 import type { RendezvousConf, Topology } from "../run/topology.js"
-import { etcdOptions } from "../wiring/cluster.js"
 import { about, type Finding } from "./finding.js"
 
 const [ports, address, etcd] = [about("Ports"), about("Address"), about("etcd")]
