@@ -6,8 +6,8 @@ import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
 import type { JobError } from "../errors/job.js"
 import { toJobError } from "../layers/worker/failure.js"
-import { announceLoaded, awaitAdmission, lobbyVariables } from "../layers/worker/lobby.js"
-import { type Memory, makeMemory } from "../layers/worker/memory.js"
+import { announceLoaded, awaitAdmission, lobbyVariables } from "../layers/worker/pool.js"
+import { type Memory, makeMemory } from "../layers/worker/rankState.js"
 import { type Ending, type Readiness, runSession, type WorkerServices } from "../layers/worker/session.js"
 import { socketLink } from "../layers/worker/socket.js"
 import { workerVariables } from "../services/Protocol.js"
@@ -21,7 +21,7 @@ export interface RunWorkerOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI
 
 /** A worker that has Regroup bundled into it has nothing to gain from a standby. */
 const standbyModule = import.meta.url?.endsWith("/dist/programs/runWorker.js")
-  ? new URL("standby.js", import.meta.url).href
+  ? new URL("../standby.js", import.meta.url).href
   : undefined
 
 const place = Config.all({

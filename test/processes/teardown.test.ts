@@ -3,8 +3,8 @@ import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Option from "effect/Option"
 import * as TestClock from "effect/TestClock"
-import type { Family } from "../../src/layers/worker-group/process/family.js"
-import { describeSurvivors, tearDown } from "../../src/layers/worker-group/process/teardown.js"
+import { describeSurvivors, tearDown } from "../../src/layers/worker-group/cleanup/teardown.js"
+import type { Family } from "../../src/layers/worker-group/cleanup/tracker.js"
 
 it.effect("teardown waits out the grace and ten seconds more, then names a process that will not die", () =>
   Effect.gen(function* () {

@@ -15,7 +15,7 @@ import { type RecoveryMode, survives } from "../../services/survivors.js"
 import type { LocalWorkers, WorkerCommand, WorkerEvent, WorkerGroup } from "../../services/WorkerGroup.js"
 import type { Link } from "../../services/WorkerLink.js"
 import { makeInbox, type OpenInbox } from "../worker/inbox.js"
-import { type Memory, makeMemory } from "../worker/memory.js"
+import { type Memory, makeMemory } from "../worker/rankState.js"
 import { type Readiness, runSession, type Session, type WorkerServices } from "../worker/session.js"
 
 export interface Options {

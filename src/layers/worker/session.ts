@@ -20,8 +20,8 @@ import { type Link, type Seat, WorkerLink } from "../../services/WorkerLink.js"
 import { makeCheckpoints } from "./checkpoints.js"
 import { makeCollective } from "./collective.js"
 import { toJobError } from "./failure.js"
-import type { Memory } from "./memory.js"
 import { makeMonitor } from "./monitor.js"
+import type { Memory } from "./rankState.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
 export type WorkerServices = Checkpoints | Collective | DeviceStream | Monitor | Recovery | Scope.Scope

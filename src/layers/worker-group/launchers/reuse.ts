@@ -8,7 +8,7 @@ import * as Schema from "effect/Schema"
 import type { Attempt } from "../../../services/Attempt.js"
 import { survives } from "../../../services/survivors.js"
 import { frameParser } from "../../platform/frames.js"
-import { type Admission, lobbyVariables, Visit } from "../../worker/lobby.js"
+import { type Admission, lobbyVariables, Visit } from "../../worker/pool.js"
 import type { Environment, HostedProcess, Launcher, MakeLauncher, RankProcess, RankSpec } from "../spec/launcher.js"
 
 export interface ReuseOptions {

@@ -5,12 +5,12 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as FiberId from "effect/FiberId"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import { makeFamily } from "../cleanup/tracker.js"
 import { makeOutlets } from "../output/pipes.js"
 import { jobEnvironment } from "../spec/environment.js"
 import type { Command, ExitStatus, HostedProcess, Launcher, Outlet, ProcessHost } from "../spec/launcher.js"
 import type { ProcessOptions } from "../spec/options.js"
 import { startupFailure } from "../spec/startupFailure.js"
-import { makeFamily } from "./family.js"
 
 const spawnFailure = (error: unknown, command: string, cwd: string | undefined) => {
   const code = error instanceof Error && "code" in error ? error.code : undefined

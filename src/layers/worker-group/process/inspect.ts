@@ -3,9 +3,9 @@ import * as Effect from "effect/Effect"
 import type { WorkerMessage } from "../../../services/Protocol.js"
 import type { Inspected } from "../../../services/WorkerGroup.js"
 import { processInfo, readText, signal, startedWith, withDescendants } from "../../platform/procfs.js"
+import { readEvidence } from "../diagnostics/evidence.js"
+import { requestedStack } from "../diagnostics/faulthandler.js"
 import type { Links } from "./control.js"
-import { readEvidence } from "./evidence.js"
-import { requestedStack } from "./faulthandler.js"
 import type { Rank } from "./rank.js"
 
 const mainOf = (stack: string) => stack.split(/\n\n(?=Thread )/, 1).join("")

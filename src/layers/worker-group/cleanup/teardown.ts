@@ -3,8 +3,8 @@ import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import { hasSignal, type ProcessInfo, readText, signal, withDescendants } from "../../platform/procfs.js"
 import type { HostedProcess } from "../spec/launcher.js"
-import type { Family } from "./family.js"
 import { cleanerCommand } from "./sharedMemory.js"
+import type { Family } from "./tracker.js"
 
 /** How long to wait after SIGKILL. Freeing much memory takes seconds; a process stuck in a driver takes for ever. */
 const killTime = Duration.seconds(10)
