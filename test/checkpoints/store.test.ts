@@ -141,7 +141,7 @@ describe("resuming", () => {
       expect(yield* latest(place, skipped)).toBe("000001-step-1")
       expect(skipped).toEqual([
         "000006-step-6: its folder is missing",
-        "000005-step-5: its manifest is corrupt (it is not valid JSON)",
+        "000005-step-5: its manifest is corrupt (it is not valid JSON in UTF-8)",
         "000004-step-4: weights is missing",
         "000003-step-3: weights has 5 bytes instead of 17",
         "000002-step-2: weights does not match its SHA-256"
@@ -176,7 +176,6 @@ describe("the index", () => {
     { what: "a torn last line", edit: (text: string) => text.slice(0, -20) },
     { what: "zeros from a power cut", edit: (text: string) => `${text}\0\0\0` },
     { what: "a byte order mark and CRLF", edit: (text: string) => `\ufeff${text.replaceAll("\n", "\r\n")}` },
-    { what: "UTF-16", edit: (text: string) => Buffer.from(`\ufeff${text}`, "utf16le") },
     { what: "blank lines", edit: (text: string) => `\n${text.replaceAll("\n", "\n \n")}` },
     { what: "lines taken out", edit: (text: string) => text.split("\n")[0] }
   ])("is read with $what, and can be added to", ({ edit }) =>
@@ -189,6 +188,7 @@ describe("the index", () => {
   )
 
   it.live.each([
+    { edit: (text: string) => Buffer.from(`\ufeff${text}`, "utf16le"), says: "line 1: it is not valid JSON in UTF-8" },
     { edit: () => "", says: "it is empty" },
     { edit: () => "{not json", says: "line 1: it is not valid JSON" },
     { edit: (text: string) => text.replace('"op"', "op"), says: "line 2: it is not valid JSON" },

@@ -14,7 +14,7 @@ const save = (content: string | Buffer) => {
   return file
 }
 const read = (content: string | Buffer) => survey({ rankTable: save(content) })
-const refused = (content: string) => {
+const refused = (content: string | Buffer) => {
   const { error, pending } = Either.getOrThrow(Either.flip(read(content)))
   return { said: `${error.path}: ${error.reason}`, pending }
 }
@@ -49,10 +49,16 @@ describe("rank tables", () => {
   it.each([
     ["a byte-order mark and CRLF", Buffer.from(`\ufeff${windows}`)],
     ["UTF-16LE", Buffer.from(`\ufeff${windows}`, "utf16le")],
-    ["UTF-16BE", Buffer.from(`\ufeff${windows}`, "utf16le").swap16()],
-    ["UTF-16 without a mark", Buffer.from(windows, "utf16le")]
+    ["UTF-16BE", Buffer.from(`\ufeff${windows}`, "utf16le").swap16()]
   ])("reads %s like a clean file", (_, bytes) => {
     expect(unchanged(bytes)).toEqual(serverList(2))
+  })
+
+  it.each([
+    ["UTF-16LE", Buffer.from(windows, "utf16le")],
+    ["UTF-16BE", Buffer.from(windows, "utf16le").swap16()]
+  ])("refuses %s without a byte-order mark, and says how to save it", (_, bytes) => {
+    expect(refused(bytes)).toEqual({ said: expect.stringContaining("with a byte-order mark"), pending: false })
   })
 
   it.each([

@@ -1,7 +1,8 @@
 import * as Either from "effect/Either"
 import * as fc from "effect/FastCheck"
 import { describe, expect, it } from "vitest"
-import { frameCodec, frameParser, maxFrameDepth } from "../../src/layers/platform/frames.js"
+import { frameParser, maxFrameDepth } from "../../src/layers/platform/frames.js"
+import { frameCodec } from "../../src/layers/worker/codec.js"
 import { WorkerMessage } from "../../src/services/Protocol.js"
 
 const seeded = { seed: 20240, numRuns: 500 }

@@ -3,7 +3,7 @@ import * as Either from "effect/Either"
 import * as Option from "effect/Option"
 import { CheckpointManagerInitializationError } from "../../errors/checkpoint.js"
 import * as Format from "./format.js"
-import { concurrency, replaceFile, type Storage, StorageError } from "./storage.js"
+import { concurrency, replaceDurably, type Storage, StorageError } from "./storage.js"
 
 /** A checkpoint folder. */
 export interface Place {
@@ -120,5 +120,5 @@ export const rebuildIndex = (place: Place): Effect.Effect<void, CheckpointManage
       while (taken.has(`${Format.indexFile}.old-${copy}`)) copy++
       yield* storage.write(`${directory}/${Format.indexFile}.old-${copy}`, bytes.value)
     }
-    yield* replaceFile(storage, directory, Format.indexFile, Format.printIndex(entries))
+    yield* replaceDurably(storage, directory, Format.indexFile, Format.printIndex(entries))
   }).pipe(Effect.catchTag("StorageError", inaccessible(place)))

@@ -65,17 +65,13 @@ export class Unreadable extends Data.TaggedError("Unreadable")<{ readonly reason
 const corrupt = (detail: string) => new Unreadable({ reason: `is corrupt (${detail})`, newer: false })
 
 const parseJson = (text: string) =>
-  Either.try({ try: (): unknown => JSON.parse(text), catch: () => "it is not valid JSON" })
+  Either.try({ try: (): unknown => JSON.parse(text), catch: () => "it is not valid JSON in UTF-8" })
 
 const decode = <A, I>(schema: Schema.Schema<A, I>, json: unknown) =>
   Either.mapLeft(Schema.decodeUnknownEither(schema)(json), (error) => {
     const [issue] = ParseResult.ArrayFormatter.formatErrorSync(error)
     return [issue?.path.join("."), issue?.message.slice(0, 200)].filter(Boolean).join(": ")
   })
-
-/** Editors on Windows add a byte order mark, or save as UTF-16. */
-const textOf = (bytes: Uint8Array) =>
-  new TextDecoder(bytes[0] === 0xff ? "utf-16le" : bytes[0] === 0xfe ? "utf-16be" : "utf-8").decode(bytes)
 
 const parseVersioned = <A, I>(schema: Schema.Schema<A, I>, text: string, where = ""): Either.Either<A, Unreadable> => {
   const json = parseJson(text)
@@ -91,7 +87,7 @@ const parseVersioned = <A, I>(schema: Schema.Schema<A, I>, text: string, where =
 }
 
 export const parseFile = <A, I>(schema: Schema.Schema<A, I>, bytes: Uint8Array): Either.Either<A, Unreadable> =>
-  parseVersioned(schema, textOf(bytes))
+  parseVersioned(schema, new TextDecoder().decode(bytes))
 
 export const printLine = <A, I>(schema: Schema.Schema<A, I>, value: NoInfer<A>): string =>
   `${JSON.stringify(Schema.encodeSync(schema)(value))}\n`
@@ -107,7 +103,7 @@ export const printIndex = (entries: ReadonlyArray<Entry>): string =>
 /** Replays the index. A last line that a crash cut short is passed over: the folders tell what it would have. */
 export const parseIndex = (bytes: Uint8Array): Either.Either<Map<string, Entry>, Unreadable> =>
   Either.gen(function* () {
-    const lines = textOf(bytes).split(/\r\n|\n|\r/)
+    const lines = new TextDecoder().decode(bytes).split(/\r\n|\n|\r/)
     const first = lines.findIndex((line) => line.trim() !== "")
     yield* parseVersioned(Header, lines[first] ?? (yield* Either.left(corrupt("it is empty"))), `line ${first + 1}: `)
     const entries = new Map<string, Entry>()

@@ -4,7 +4,7 @@ import * as Option from "effect/Option"
 import type { CheckpointManagerInitializationError } from "../../errors/checkpoint.js"
 import { inaccessible, type Place, readCatalog, startAfresh, unusable, verify } from "./catalog.js"
 import * as Format from "./format.js"
-import { replaceFile, type StorageError } from "./storage.js"
+import { replaceDurably, type StorageError } from "./storage.js"
 
 export interface Resumed {
   readonly entry: Format.Entry
@@ -20,7 +20,7 @@ export interface ResumeOptions {
 
 /** The count is on disk because the next attempt may belong to another job, or be led by another node. */
 export const writeStreak = (place: Place, checkpoint: string, failures: number): Effect.Effect<void, StorageError> =>
-  replaceFile(
+  replaceDurably(
     place.storage,
     place.directory,
     Format.streakFile,

@@ -48,7 +48,7 @@ export const syncTree = (storage: Storage, folder: string): Io<ReadonlyArray<Ite
   )
 
 /** Readers see the old text or the new, even after a power cut. */
-export const replaceFile = (storage: Storage, folder: string, name: string, text: string): Io => {
+export const replaceDurably = (storage: Storage, folder: string, name: string, text: string): Io => {
   const draft = `${folder}/.${name}.new`
   return Effect.all([
     storage.remove(draft),

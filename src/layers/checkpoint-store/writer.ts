@@ -6,7 +6,7 @@ import type { CheckpointManagerInitializationError } from "../../errors/checkpoi
 import { type Place, readCatalog, verify } from "./catalog.js"
 import * as Format from "./format.js"
 import { makeRetainer, type Retention } from "./retention.js"
-import { concurrency, replaceFile, StorageError, syncTree } from "./storage.js"
+import { concurrency, replaceDurably, StorageError, syncTree } from "./storage.js"
 
 export interface WriterOptions extends Retention {
   readonly hashes?: boolean | undefined
@@ -79,7 +79,7 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
       Either.isLeft(checked) ? { ...entry, damaged: checked.left } : entry
     )
   })
-  yield* replaceFile(storage, directory, Format.indexFile, Format.printIndex(entries))
+  yield* replaceDurably(storage, directory, Format.indexFile, Format.printIndex(entries))
 
   const retain = makeRetainer(
     options,

@@ -13,7 +13,7 @@ import { defaultSettings } from "../../services/Settings.js"
 import { describeCause, replaceFile } from "../platform/files.js"
 import { formatJson, quote, refusal } from "./json.js"
 import { makeSayOnce } from "./notices.js"
-import { type Sources, survey } from "./survey.js"
+import type { Sources } from "./survey.js"
 import { fit } from "./table/fit.js"
 import { findServer } from "./table/server.js"
 
@@ -45,6 +45,8 @@ const writeFitted = (directory: string, json: unknown) => {
 }
 
 const make = Effect.fnUntraced(function* (options: Options) {
+  // Every worker imports this module through the index, and should not wait for the text decoder to load.
+  const { survey } = yield* Effect.promise(() => import("./survey.js"))
   const sayOnce = yield* makeSayOnce
   const timeout = Duration.decode(options.startupTimeout ?? defaultSettings.startupTimeout)
 

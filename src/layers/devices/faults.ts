@@ -1,7 +1,8 @@
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import { Digits, decode, type Fault, fault, list, Name, object, parseJson, readIfPresent } from "./json.js"
+import { readIfPresent } from "./files.js"
+import { Digits, decode, type Fault, fault, list, Name, object, parseJson } from "./json.js"
 
 const FaultNpus = object({ FaultRankIds: list(Digits) })
 

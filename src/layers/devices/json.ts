@@ -1,4 +1,3 @@
-import { statSync } from "node:fs"
 import * as Data from "effect/Data"
 import * as Either from "effect/Either"
 import * as ParseResult from "effect/ParseResult"
@@ -6,7 +5,7 @@ import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { RankTableError } from "../../errors/devices.js"
 import { nearest } from "../../errors/suggest.js"
-import { codeOf, describeCause, readText } from "../platform/files.js"
+import { describeCause } from "../platform/files.js"
 
 /* The JSON files that describe devices, which other programs write and people edit. */
 
@@ -72,6 +71,9 @@ const parseExactly = (text: string): unknown => {
 export const formatJson = (json: unknown): string =>
   `${JSON.stringify(json, null, 2).replace(/"\\u0000exact:(-?\d+)"/g, "$1")}\n`
 
+const zeroBytes =
+  "the file is not valid JSON: it has zero bytes. If it is UTF-16, save it with a byte-order mark, or as UTF-8"
+
 export const parseJson = (text: string): Either.Either<unknown, Fault> => {
   if (text.trim() === "") return pending([], "the file is empty")
   const { deepest, open } = scan(text)
@@ -79,6 +81,7 @@ export const parseJson = (text: string): Either.Either<unknown, Fault> => {
   try {
     return Either.right(parseExactly(text))
   } catch (cause) {
+    if (text.includes("\0")) return fault([], zeroBytes)
     const [what = "", digits] = describeCause(cause).split(/ (?:in JSON )?at position (\d+).*/s)
     const position = digits === undefined ? undefined : Number(digits)
     const atEnd = position === undefined ? /end of JSON/.test(what) : position >= text.trimEnd().length
@@ -90,25 +93,6 @@ export const parseJson = (text: string): Either.Either<unknown, Fault> => {
     )
   }
 }
-
-/** The file's text, or undefined if there is no such file. */
-export const readIfPresent = (file: string): Either.Either<string | undefined, Fault> => {
-  try {
-    const stats = statSync(file)
-    if (!stats.isFile()) return fault([], "it is not a regular file")
-    if (stats.size > limits.bytes) return fault([], `the file is larger than the limit of ${limits.bytes >> 20} MiB`)
-    return Either.right(readText(file))
-  } catch (cause) {
-    return codeOf(cause) === "ENOENT"
-      ? Either.right(undefined)
-      : fault([], `it cannot be read: ${describeCause(cause)}`)
-  }
-}
-
-export const readJson = (file: string): Either.Either<unknown, Fault> =>
-  Either.flatMap(readIfPresent(file), (text) =>
-    text === undefined ? pending([], "there is no such file") : parseJson(text)
-  )
 
 /** Text, given as a string or as a whole number. */
 const textWhere = (expected: string, read: (text: string) => string | undefined) =>

@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from "node:crypto"
-import { mkdirSync, readFileSync, readlinkSync, rmSync, statSync, utimesSync } from "node:fs"
+import { mkdirSync, readlinkSync, rmSync, statSync, utimesSync } from "node:fs"
 import { hostname } from "node:os"
 import { join } from "node:path"
 import * as Clock from "effect/Clock"
@@ -10,7 +10,9 @@ import * as Random from "effect/Random"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import type { RunFolderError } from "../../errors/runFolder.js"
-import { codeOf, formatVersion, namesIn, reading, refusal, replaceFile } from "../platform/files.js"
+import { codeOf, namesIn, orNothing, readText, replaceFile } from "../platform/files.js"
+import { readKernelFile } from "../platform/procfs.js"
+import { formatVersion, reading, refusal } from "./runFolder.js"
 
 /** What an agent keeps in `agents/` for as long as it uses the folder. */
 const Claim = Schema.Struct({
@@ -41,17 +43,13 @@ const touchMillis = 3_000
 const expiryMillis = 15_000
 
 const digest = (text: string) => createHash("sha256").update(text).digest("hex").slice(0, 16)
-const orNothing = <A>(read: () => A): A | undefined => Either.getOrUndefined(Either.try(read))
 
 const pidSpace = () =>
-  digest(
-    orNothing(() => readFileSync("/proc/sys/kernel/random/boot_id", "utf8") + readlinkSync("/proc/self/ns/pid")) ??
-      hostname()
-  )
+  digest(orNothing(() => readText("/proc/sys/kernel/random/boot_id") + readlinkSync("/proc/self/ns/pid")) ?? hostname())
 
 /** The start time of a running process. It is empty where there is no `/proc`, and undefined if the process is gone. */
 const startOf = (pid: number): string | undefined => {
-  const stat = orNothing(() => readFileSync(`/proc/${pid}/stat`, "utf8"))
+  const stat = readKernelFile(`/proc/${pid}/stat`)
   if (stat === undefined) {
     const probe = Either.try(() => process.kill(pid, 0))
     return Either.isRight(probe) || codeOf(probe.left) === "EPERM" ? "" : undefined
@@ -68,7 +66,7 @@ export const listAgents = (directory: string): Effect.Effect<ReadonlyArray<Agent
     const folder = join(directory, "agents")
     const here = pidSpace()
     const read = (file: string): Array<Agent> => {
-      const claim = Option.getOrUndefined(decodeClaim(orNothing(() => readFileSync(file, "utf8"))))
+      const claim = Option.getOrUndefined(decodeClaim(orNothing(() => readText(file))))
       const touchedAt = orNothing(() => statSync(file).mtimeMs)
       if (claim === undefined || touchedAt === undefined) return []
       const local = claim.pidSpace === here

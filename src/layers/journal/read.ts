@@ -7,8 +7,9 @@ import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
 import type { RunFolderError } from "../../errors/runFolder.js"
 import type { JobEvent, JournalEntry } from "../../services/Journal.js"
-import { ifNewer, namesIn, reading } from "../platform/files.js"
+import { namesIn } from "../platform/files.js"
 import { decodeEvent } from "./decode.js"
+import { ifNewer, reading } from "./runFolder.js"
 
 /** An entry, and the node whose file holds it. */
 export type StoredEntry = JournalEntry & { readonly node: string }
@@ -27,9 +28,11 @@ const newline = 0x0a
 /** The last instant that a `Date` can hold. */
 const maxTime = 8.64e15
 
+const utf8 = new TextDecoder()
+
 const parseJson = (line: string): unknown => {
   try {
-    return JSON.parse(line.trim())
+    return JSON.parse(line)
   } catch {
     return undefined
   }
@@ -66,8 +69,8 @@ class Cursor {
     this.atEnd = bytes.length === 0
     const end = bytes.lastIndexOf(newline) + 1
     // A last line without its newline counts if it is whole. If not, the rest may yet come.
-    if (end > 0 || (this.atEnd && parseJson(Buffer.concat(this.partial).toString()) !== undefined)) {
-      const text = Buffer.concat([...this.partial, bytes.subarray(0, end)]).toString()
+    if (end > 0 || (this.atEnd && parseJson(utf8.decode(Buffer.concat(this.partial))) !== undefined)) {
+      const text = utf8.decode(Buffer.concat([...this.partial, bytes.subarray(0, end)]))
       text.split("\n").forEach((line, index) => {
         if (index > 0) this.line++
         this.take(line)

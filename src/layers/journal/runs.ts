@@ -2,8 +2,9 @@ import { existsSync, statSync } from "node:fs"
 import { dirname, join } from "node:path"
 import * as Effect from "effect/Effect"
 import type { RunFolderError } from "../../errors/runFolder.js"
-import { namesIn, reading, refusal, unlessMissing } from "../platform/files.js"
+import { namesIn, unlessMissing } from "../platform/files.js"
 import { liveAgents } from "./agents.js"
+import { reading, refusal } from "./runFolder.js"
 
 /** Where runs go unless a folder is named. */
 export const defaultRunsFolder = ".regroup"

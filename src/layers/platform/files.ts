@@ -1,41 +1,15 @@
 import { randomBytes } from "node:crypto"
 import { readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs"
-import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
-import { RunFolderError } from "../../errors/runFolder.js"
 
-/*
- * The run folder is read and written synchronously. A line in the page cache takes microseconds, a trip through
- * Node's thread pool takes longer, and what was recorded then survives a SIGKILL.
- */
-
-/** The version of `result.json`, of each journal line and of the agents' claims. */
-export const formatVersion = 1
-
-export const refusal = (path: string, reason: string): RunFolderError => new RunFolderError({ ranks: [], path, reason })
-
+/** The code of a system error, such as `ENOENT`. */
 export const codeOf = (cause: unknown): unknown => (Predicate.hasProperty(cause, "code") ? cause.code : undefined)
 
 /** A system error without the call and the path that Node adds to it. */
 export const describeCause = (cause: unknown): string =>
   cause instanceof Error ? cause.message.replace(/^E\w+: (.*?), .*$/s, "$1") : String(cause)
 
-export const reading = <A>(path: string, read: () => A): Effect.Effect<A, RunFolderError> =>
-  Effect.try({
-    try: read,
-    catch: (cause) =>
-      cause instanceof RunFolderError ? cause : refusal(path, `cannot be read: ${describeCause(cause)}`)
-  })
-
-/** The refusal for stored data that a later release wrote, if one did. */
-export const ifNewer = (path: string, json: unknown): RunFolderError | undefined =>
-  Predicate.hasProperty(json, "version") && typeof json.version === "number" && json.version > formatVersion
-    ? refusal(
-        path,
-        `has version ${json.version}, and this Regroup reads version ${formatVersion}. Upgrade Regroup, or use another folder.`
-      )
-    : undefined
-
+/** What `read` gives, or nothing if its file does not exist. */
 export const unlessMissing = <A>(read: () => A): A | undefined => {
   try {
     return read()
@@ -47,17 +21,16 @@ export const unlessMissing = <A>(read: () => A): A | undefined => {
 
 export const namesIn = (folder: string): ReadonlyArray<string> => unlessMissing(() => readdirSync(folder).sort()) ?? []
 
-/** A file's text, in whichever Unicode form an editor saved it. */
-export const readText = (file: string): string => {
-  const bytes = readFileSync(file)
-  // Without a byte-order mark, UTF-16 shows in the zero byte beside JSON's first character.
-  const start = bytes.subarray(0, 2).toString("hex")
-  const encoding = /^(fffe|(?!00)..00)$/.test(start)
-    ? "utf-16le"
-    : /^(feff|00(?!00)..)$/.test(start)
-      ? "utf-16be"
-      : "utf-8"
-  return new TextDecoder(encoding).decode(bytes)
+/** A UTF-8 file's text. */
+export const readText = (file: string): string => new TextDecoder().decode(readFileSync(file))
+
+/** What `read` gives, or nothing if it throws. */
+export const orNothing = <A>(read: () => A): A | undefined => {
+  try {
+    return read()
+  } catch {
+    return undefined
+  }
 }
 
 /** Readers see the old text or the new, never a part. `flush` also makes it last through a power cut. */

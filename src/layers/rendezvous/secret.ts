@@ -1,10 +1,11 @@
 import { randomBytes } from "node:crypto"
-import { linkSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs"
+import { linkSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs"
 import { homedir } from "node:os"
 import { dirname, isAbsolute, join } from "node:path"
 import * as Config from "effect/Config"
 import * as Effect from "effect/Effect"
 import { RendezvousRefusedError } from "../../errors/cluster.js"
+import { codeOf, readText } from "../platform/files.js"
 
 export interface Secret {
   readonly value: string
@@ -12,7 +13,7 @@ export interface Secret {
   readonly source: string
 }
 
-/** An editor's byte-order mark and line end are no part of a secret. */
+/** White space around a secret, such as a line end, is no part of it. */
 const variable = (name: string) =>
   Config.string(name).pipe(
     Effect.map((text) => text.trim()),
@@ -22,8 +23,6 @@ const variable = (name: string) =>
 /** Empty if it is not set. */
 export const tokenVariable: Effect.Effect<string> = variable("REGROUP_TOKEN")
 
-const hasCode = (error: unknown, code: string) => error instanceof Error && "code" in error && error.code === code
-
 /** A link makes the file appear whole, and only once, even when many nodes start together in a shared home. */
 const create = (file: string) => {
   const draft = `${file}.${randomBytes(6).toString("hex")}`
@@ -32,7 +31,7 @@ const create = (file: string) => {
   try {
     linkSync(draft, file)
   } catch (error) {
-    if (!hasCode(error, "EEXIST")) throw error
+    if (codeOf(error) !== "EEXIST") throw error
   } finally {
     rmSync(draft, { force: true })
   }
@@ -53,7 +52,7 @@ export const findSecret: Effect.Effect<Secret, RendezvousRefusedError> = Effect.
     try: () => {
       const file = join(isAbsolute(configHome) ? configHome : join(homedir(), ".config"), "regroup", "token")
       if (statSync(file, { throwIfNoEntry: false }) === undefined) create(file)
-      return { file, mode: statSync(file).mode, value: readFileSync(file, "utf8").trim() }
+      return { file, mode: statSync(file).mode, value: readText(file).trim() }
     },
     catch: (error) =>
       refused(

@@ -4,7 +4,8 @@ import * as Either from "effect/Either"
 import type * as Scope from "effect/Scope"
 import type { WorkerMessage } from "../../services/Protocol.js"
 import type { Link } from "../../services/WorkerLink.js"
-import { frameParser, fromWorker, toWorker } from "../platform/frames.js"
+import { frameParser } from "../platform/frames.js"
+import { fromWorker, toWorker } from "./codec.js"
 import { makeInbox } from "./inbox.js"
 
 /** Closing waits for what was written to leave, so that a rank's last words arrive before its exit. */

@@ -1,7 +1,8 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
-import { hasSignal, type ProcessInfo, readText, signal, withDescendants } from "../../platform/procfs.js"
+import { type ProcessInfo, readKernelFile, withDescendants } from "../../platform/procfs.js"
+import { hasSignal, signal } from "../../platform/signals.js"
 import type { HostedProcess } from "../spec/launcher.js"
 import { cleanerCommand } from "./sharedMemory.js"
 import type { Family } from "./tracker.js"
@@ -121,7 +122,7 @@ const endProcesses = Effect.fnUntraced(function* (look: Look, plan: Teardown) {
 })
 
 const isCleaner = (pid: number) =>
-  (readText(`/proc/${pid}/cmdline`) ?? "").split("\0").some((argument) => cleanerCommand.test(argument))
+  (readKernelFile(`/proc/${pid}/cmdline`) ?? "").split("\0").some((argument) => cleanerCommand.test(argument))
 
 /** Ends the job's processes, and then frees their shared memory. It gives the processes that could not be ended. */
 export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* ({ census, sharedMemory }: Family, plan: Teardown) {

@@ -10,11 +10,11 @@ import {
   allPids,
   type ProcessInfo,
   processInfo,
-  signal,
   startedWith,
   withDescendants,
   writesInto
 } from "../../platform/procfs.js"
+import { signal } from "../../platform/signals.js"
 import type { Environment, HostedProcess } from "../spec/launcher.js"
 import { startupFailure } from "../spec/startupFailure.js"
 import { makeReaper } from "./reaper.js"

@@ -7,8 +7,7 @@ import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import type { Attempt } from "../../../services/Attempt.js"
 import { Inspected } from "../../../services/WorkerGroup.js"
-import { formatVersion, namesIn, replaceFile } from "../../platform/files.js"
-import { readText } from "../../platform/procfs.js"
+import { namesIn, orNothing, readText, replaceFile } from "../../platform/files.js"
 
 /*
  * `regroup stacks` and a job's nodes talk through the run folder, so that it works from any machine that shares the
@@ -21,6 +20,7 @@ const requestIn = (runDir: string) => join(folderIn(runDir), "request.json")
 /** A file system sends no events for another machine's writes. libuv does this polling without waking JavaScript. */
 const pollMillis = 500
 
+const formatVersion = 1
 const version = Schema.Literal(formatVersion)
 const Request = Schema.parseJson(Schema.Struct({ version, id: Schema.String }))
 
@@ -32,6 +32,7 @@ const Answer = Schema.parseJson(
   Schema.Struct({ version, id: Schema.String, attempt: Schema.Int, worldSize: Schema.Int, looks: Schema.Array(Look) })
 )
 export type Answer = typeof Answer.Type
+const decodeAnswer = Schema.decodeUnknownOption(Answer)
 
 /** Until the scope closes, answers each new request with a look at this node's ranks. */
 export const answerStackRequests = Effect.fnUntraced(function* (
@@ -48,7 +49,7 @@ export const answerStackRequests = Effect.fnUntraced(function* (
   )
   for (;;) {
     yield* Effect.zipRight(asked.await, asked.close)
-    const request = Schema.decodeUnknownOption(Request)(readText(file))
+    const request = Schema.decodeUnknownOption(Request)(orNothing(() => readText(file)))
     if (Option.isNone(request)) continue
     const answer = { ...request.value, attempt: attempt.number, worldSize: attempt.worldSize, looks: yield* look }
     const path = join(folderIn(runDir), `node_${attempt.nodeRank}.json`)
@@ -68,4 +69,4 @@ export const requestStacks = (runDir: string): void => {
 export const readAnswers = (runDir: string): ReadonlyArray<Answer> =>
   namesIn(folderIn(runDir))
     .filter((name) => /^node_\d+\.json$/.test(name))
-    .flatMap((name) => Option.toArray(Schema.decodeUnknownOption(Answer)(readText(join(folderIn(runDir), name)))))
+    .flatMap((name) => Option.toArray(decodeAnswer(orNothing(() => readText(join(folderIn(runDir), name))))))

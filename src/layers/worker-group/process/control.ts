@@ -9,7 +9,8 @@ import {
   type SupervisorMessage,
   type WorkerMessage
 } from "../../../services/Protocol.js"
-import { frameParser, fromWorker, toWorker } from "../../platform/frames.js"
+import { frameParser } from "../../platform/frames.js"
+import { fromWorker, toWorker } from "../../worker/codec.js"
 import { startupFailure } from "../spec/startupFailure.js"
 
 /** Workers are read no further while this much awaits the watchdog. */

@@ -2,7 +2,8 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { WorkerMessage } from "../../../services/Protocol.js"
 import type { Inspected } from "../../../services/WorkerGroup.js"
-import { processInfo, readText, signal, startedWith, withDescendants } from "../../platform/procfs.js"
+import { processInfo, readKernelFile, startedWith, withDescendants } from "../../platform/procfs.js"
+import { signal } from "../../platform/signals.js"
 import { readEvidence } from "../diagnostics/evidence.js"
 import { requestedStack } from "../diagnostics/faulthandler.js"
 import type { Links } from "./control.js"
@@ -52,7 +53,7 @@ const isOwn = (rank: Rank, pid: number) =>
   withDescendants([rank.process.pid]).has(pid) || startedWith(pid, `REGROUP_STACK_FILE=${rank.files.fault}\0`)
 
 const catchesDumpSignal = (pid: number) => {
-  const caught = /^SigCgt:\s*([0-9a-f]+)$/m.exec(readText(`/proc/${pid}/status`) ?? "")?.[1] ?? "0"
+  const caught = /^SigCgt:\s*([0-9a-f]+)$/m.exec(readKernelFile(`/proc/${pid}/status`) ?? "")?.[1] ?? "0"
   return ((BigInt(`0x${caught}`) >> BigInt(dumpSignal - 1)) & 1n) === 1n
 }
 

@@ -3,7 +3,7 @@ import { readdirSync } from "node:fs"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
-import { readText } from "../../platform/procfs.js"
+import { readKernelFile } from "../../platform/procfs.js"
 import type { Environment } from "./launcher.js"
 import type { NumaBinding } from "./options.js"
 import { startupFailure } from "./startupFailure.js"
@@ -57,7 +57,7 @@ const parseRanges = (text: string): Array<number> =>
 
 const readCpu = (id: number): Cpu => {
   const folder = `/sys/devices/system/cpu/cpu${id}`
-  const read = (file: string) => readText(`${folder}/${file}`)?.trim()
+  const read = (file: string) => readKernelFile(`${folder}/${file}`)?.trim()
   const node = readdirSync(folder).find((name) => /^node\d+$/.test(name))
   const caches = Arr.range(0, 7).flatMap((index) => read(`cache/index${index}/shared_cpu_list`) ?? [])
   return {
@@ -78,7 +78,7 @@ const gpuNodes = (env: Environment) =>
     execFile("nvidia-smi", query, { env, timeout: 60_000 }, (error, stdout) => {
       if (error) return resume(Effect.fail(failure(`needs nvidia-smi to find the GPUs, and it failed (${error.code})`)))
       const gpus = [...stdout.matchAll(/^(\d+), *(\S+), *\w*(\w{4}:\S+)/gm)].map(([, index, uuid, address]) => {
-        const node = Number(readText(`/sys/bus/pci/devices/${address?.toLowerCase()}/numa_node`) ?? 0)
+        const node = Number(readKernelFile(`/sys/bus/pci/devices/${address?.toLowerCase()}/numa_node`) ?? 0)
         return { index, uuid, node: Math.max(0, node) }
       })
       const named = (name: string) =>
@@ -92,7 +92,7 @@ const gpuNodes = (env: Environment) =>
 export const bindRanks = Effect.fnUntraced(function* (binding: NumaBinding, count: number, env: Environment) {
   const nodes = yield* gpuNodes(env)
   if (nodes.length < count) return yield* failure(`needs a GPU for each of ${count} ranks, and found ${nodes.length}`)
-  const allowed = /^Cpus_allowed_list:(.*)$/m.exec(readText("/proc/self/status") ?? "")?.[1] ?? ""
+  const allowed = /^Cpus_allowed_list:(.*)$/m.exec(readKernelFile("/proc/self/status") ?? "")?.[1] ?? ""
   const cpus = yield* Effect.try({ try: () => parseRanges(allowed).map(readCpu), catch: startupFailure })
   const chosen = Arr.makeBy(count, (gpu) => cpusFor(binding, cpus, nodes, gpu))
   const starved = chosen.findIndex((ids) => ids.length === 0)

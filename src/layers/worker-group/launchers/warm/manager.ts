@@ -4,7 +4,7 @@ import { join } from "node:path"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as FiberSet from "effect/FiberSet"
-import { readText } from "../../../platform/procfs.js"
+import { orNothing, readText } from "../../../platform/files.js"
 import { programCommand } from "../../spec/environment.js"
 import type { Command, Environment, ProcessHost, RankSpec } from "../../spec/launcher.js"
 import type { Program } from "../../spec/options.js"
@@ -39,7 +39,7 @@ interface Generation {
 
 /** A script in the interpreter's place may treat ranks differently, and would be run only once for all. */
 const wrapperUsesRank = (interpreter: string): boolean => {
-  const text = (statSync(interpreter, { throwIfNoEntry: false })?.size ?? 0) < 65_536 ? readText(interpreter) : ""
+  const text = orNothing(() => (statSync(interpreter).size < 65_536 ? readText(interpreter) : undefined))
   return text?.startsWith("#!") === true && text.includes("RANK")
 }
 

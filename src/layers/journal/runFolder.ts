@@ -1,0 +1,31 @@
+import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import { RunFolderError } from "../../errors/runFolder.js"
+import { describeCause } from "../platform/files.js"
+
+/*
+ * The run folder is read and written synchronously. A line in the page cache takes microseconds, a trip through
+ * Node's thread pool takes longer, and what was recorded then survives a SIGKILL.
+ */
+
+/** The version of `result.json`, of each journal line and of the agents' claims. */
+export const formatVersion = 1
+
+export const refusal = (path: string, reason: string): RunFolderError => new RunFolderError({ ranks: [], path, reason })
+
+/** Runs `read`, and turns what it throws into an error about `path`. */
+export const reading = <A>(path: string, read: () => A): Effect.Effect<A, RunFolderError> =>
+  Effect.try({
+    try: read,
+    catch: (cause) =>
+      cause instanceof RunFolderError ? cause : refusal(path, `cannot be read: ${describeCause(cause)}`)
+  })
+
+/** The refusal for stored data that a later release wrote, if one did. */
+export const ifNewer = (path: string, json: unknown): RunFolderError | undefined =>
+  Predicate.hasProperty(json, "version") && typeof json.version === "number" && json.version > formatVersion
+    ? refusal(
+        path,
+        `has version ${json.version}, and this Regroup reads version ${formatVersion}. Upgrade Regroup, or use another folder.`
+      )
+    : undefined
