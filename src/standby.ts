@@ -4,12 +4,12 @@
  */
 import { isMainThread } from "node:worker_threads"
 import * as Effect from "effect/Effect"
-import { awaitAdmission, lobbyVariables } from "./layers/worker/pool.js"
+import { awaitAssignment, poolVariables } from "./layers/worker/pool.js"
 
-if (isMainThread && process.env[lobbyVariables.standby] !== undefined) {
+if (isMainThread && process.env[poolVariables.standby] !== undefined) {
   const own = process.execArgv.indexOf(import.meta.url)
   // Children and threads inherit these options.
   if (own > 0) process.execArgv.splice(own - 1, 2)
   await Promise.all([import("effect"), import("./index.js")])
-  if (!(await Effect.runPromise(awaitAdmission))) process.exit(0)
+  if (!(await Effect.runPromise(awaitAssignment))) process.exit(0)
 }

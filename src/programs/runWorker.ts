@@ -5,8 +5,9 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
 import type { JobError } from "../errors/job.js"
+import { standbyModule } from "../layers/platform/assets.js"
 import { toJobError } from "../layers/worker/failure.js"
-import { announceLoaded, awaitAdmission, lobbyVariables } from "../layers/worker/pool.js"
+import { announceLoaded, awaitAssignment, poolVariables } from "../layers/worker/pool.js"
 import { type Memory, makeMemory } from "../layers/worker/rankState.js"
 import { type Ending, type Readiness, runSession, type WorkerServices } from "../layers/worker/session.js"
 import { socketLink } from "../layers/worker/socket.js"
@@ -18,11 +19,6 @@ export interface RunWorkerOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI
   /** `manual`: the worker calls `monitor.ready` itself. By default it is ready once its Effect has started. */
   readonly readiness?: Readiness | undefined
 }
-
-/** A worker that has Regroup bundled into it has nothing to gain from a standby. */
-const standbyModule = import.meta.url?.endsWith("/dist/programs/runWorker.js")
-  ? new URL("../standby.js", import.meta.url).href
-  : undefined
 
 const place = Config.all({
   socket: Config.string(workerVariables.socket),
@@ -46,7 +42,7 @@ const runAttempt = <A, E, AI, EI>(
 ) =>
   Effect.gen(function* () {
     const { attempt, rank, socket } = yield* place
-    const seat = { rank, attempt, host: hostname() }
+    const identity = { rank, attempt, host: hostname() }
     const line = yield* socketLink(socket, attempt)
     const { inbox, send } = encodingFailures(line, options.error)
     const link: Link = {
@@ -60,11 +56,11 @@ const runAttempt = <A, E, AI, EI>(
     // A throw in a timer or a promise is outside every fiber, and Node ends the process once this returns.
     yield* onProcess("uncaughtExceptionMonitor", (error: unknown) => {
       if (process.listenerCount("uncaughtException") > 0) return
-      line.unsafeSend({ _tag: "Fail", error: toJobError(seat, Cause.die(error)), retry: true })
+      line.unsafeSend({ _tag: "Fail", error: toJobError(identity, Cause.die(error)), retry: true })
     })
     const worker = Effect.flatMap(effect, (result) => encodeResult(result, options.success))
     return yield* runSession({
-      ...seat,
+      ...identity,
       link,
       worker,
       memory,
@@ -79,14 +75,14 @@ const supervised = <A, E, AI, EI>(
 ) =>
   Effect.gen(function* () {
     const memory = yield* makeMemory
-    yield* announceLoaded(standbyModule)
+    yield* announceLoaded(standbyModule())
     while (true) {
       const ending: Ending = yield* runAttempt(effect, options, memory)
       sigterm.passOn = undefined
       if (ending === "done") return 0
       // It may have been the teardown's own signal, arriving before its message.
       if (sigterm.passedOn) return 1
-      if (process.env[lobbyVariables.inPlace] !== "1" || !(yield* awaitAdmission)) return 1
+      if (process.env[poolVariables.inPlace] !== "1" || !(yield* awaitAssignment)) return 1
     }
   }).pipe(Effect.scoped)
 

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
-import { signal } from "../../src/layers/platform/procfs.js"
+import { signal } from "../../src/layers/platform/signals.js"
 import { descendantsOf } from "../support/family.js"
 import { readEvents, readResult, regroup, root, until, workspace } from "../support/job.js"
 import { frameworksPython, lacks } from "../support/tools.js"

@@ -8,7 +8,7 @@ import { WorkerHealthCheckFailedError } from "../../errors/worker.js"
 import { Devices } from "../../services/Devices.js"
 import type { Journal } from "../../services/Journal.js"
 import { defaultSettings } from "../../services/Settings.js"
-import { capture } from "../platform/exec.js"
+import { exec } from "../platform/exec.js"
 import { makeSayOnce } from "./notices.js"
 import { queryGpus } from "./nvidia.js"
 
@@ -35,7 +35,7 @@ const make = Effect.fnUntraced(function* ({ command, gpuEach, nvidiaSmi, startup
 
   const checkCommand = Effect.gen(function* () {
     if (command === undefined) return
-    const { output, status } = yield* capture(["/bin/sh", "-c", command], timeout)
+    const { output, status } = yield* exec(["/bin/sh", "-c", command], { timeout })
     if (status === 0) return
     const ending =
       status === undefined

@@ -1,12 +1,12 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { formatDuration } from "../../errors/format.js"
-import { type Captured, capture } from "../platform/exec.js"
+import { type ExecResult, exec } from "../platform/exec.js"
 
 const fields = ["index", "uuid", "pstate", "ecc.errors.uncorrected.volatile.total"]
 
 /** The documented return codes that mean a broken GPU. Others, such as 9 for no driver, prove nothing of the job. */
-const brokenCodes: ReadonlySet<Captured["status"]> = new Set([8, 10, 15])
+const brokenCodes: ReadonlySet<ExecResult["status"]> = new Set([8, 10, 15])
 
 const brokenText = /GPU is lost|GPU requires reset|fallen off the bus|Unable to determine the device handle/i
 
@@ -31,7 +31,7 @@ const readRow = (line: string) => {
 }
 
 /** Reads the answer to the query. Whatever is not understood is a warning. */
-export const readGpus = ({ output, status }: Captured, entries: ReadonlyArray<string> | undefined): GpuReport => {
+export const readGpus = ({ output, status }: ExecResult, entries: ReadonlyArray<string> | undefined): GpuReport => {
   const lines = output.split(/\r?\n/).filter((line) => line.trim() !== "")
   const rows = lines.flatMap(readRow)
   const named = entries?.map((entry) => rows.find(({ index, uuid }) => index === entry || uuid.startsWith(entry)))
@@ -64,7 +64,7 @@ const patience = Duration.seconds(30)
 export const queryGpus = (nvidiaSmi: string, timeout: Duration.DurationInput = patience): Effect.Effect<GpuReport> => {
   const limit = Duration.min(timeout, patience)
   return Effect.map(
-    capture([nvidiaSmi, `--query-gpu=${fields.join()}`, "--format=csv,noheader,nounits"], limit),
+    exec([nvidiaSmi, `--query-gpu=${fields.join()}`, "--format=csv,noheader,nounits"], { timeout: limit }),
     (answer) =>
       answer.status === undefined
         ? {

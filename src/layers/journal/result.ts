@@ -8,7 +8,8 @@ import { Rank, Ranks } from "../../errors/fields.js"
 import { JobError } from "../../errors/job.js"
 import type { RunFolderError } from "../../errors/runFolder.js"
 import type { JobEvent, JournalEntry } from "../../services/Journal.js"
-import { formatVersion, ifNewer, reading, readText, refusal, unlessMissing } from "../platform/files.js"
+import { readText, unlessMissing } from "../platform/files.js"
+import { formatVersion, ifNewer, reading, refusal } from "./runFolder.js"
 
 /** Fields that a later release added are kept as they are. */
 const more = Schema.Record({ key: Schema.String, value: Schema.Unknown })

@@ -4,31 +4,48 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
+import { signal } from "./signals.js"
 
-export interface Captured {
-  /** The exit code, or a signal's name. Undefined if the time ran out. */
+export interface ExecOptions {
+  readonly timeout: Duration.DurationInput
+  /** The whole environment. By default, this process's. */
+  readonly env?: NodeJS.ProcessEnv
+}
+
+export interface ExecResult {
+  /** The exit code, a signal's name, or the message of `spawnError`. Undefined if the time ran out. */
   readonly status: number | string | undefined
-  /** The end of both streams. */
+  /** The end of standard output and standard error together. */
   readonly output: string
+  /** Why no process could be started. A program that is not found is exit code 127 instead, as in a shell. */
+  readonly spawnError?: Error
 }
 
 const keptCharacters = 16 * 1024
 
-/** Descriptor 3 closes when the supervisor dies, however it dies, and the watcher then ends the whole process group. */
-const guarded = `trap '' USR1 USR2; { read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 & exec "$@" 3<&- 2>&1`
+/**
+ * The command runs beside a background shell that reads descriptor 3. That closes when this process dies, even of
+ * SIGKILL, and the shell then kills the whole process group.
+ */
+const wrapper = `trap '' USR1 USR2; { read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 & exec "$@" 3<&- 2>&1`
 
-/** Runs a short command under a deadline, and leaves nothing of its process group behind. */
-export const capture = (argv: ReadonlyArray<string>, timeout: Duration.DurationInput): Effect.Effect<Captured> =>
+/** Runs a short command. Its process group is killed when it exits, when its time runs out, and on an interrupt. */
+export const exec = (argv: ReadonlyArray<string>, { env, timeout }: ExecOptions): Effect.Effect<ExecResult> =>
   Effect.gen(function* () {
-    const exited = yield* Deferred.make<number | string>()
+    const exited = yield* Deferred.make<Omit<ExecResult, "output">>()
     const drained = yield* Effect.makeLatch()
     let output = ""
     const child = yield* Effect.acquireRelease(
       Effect.sync(() =>
-        spawn("/bin/sh", ["-c", guarded, "sh", ...argv], {
+        spawn("/bin/sh", ["-c", wrapper, "sh", ...argv], {
+          env,
           detached: true,
           stdio: ["ignore", "pipe", "ignore", "pipe"]
         })
+          .on("error", (error) =>
+            Deferred.unsafeDone(exited, Exit.succeed({ status: error.message, spawnError: error }))
+          )
+          .on("exit", (code, signal) => Deferred.unsafeDone(exited, Exit.succeed({ status: code ?? `${signal}` })))
       ),
       (child) =>
         Effect.sync(() => {
@@ -36,18 +53,25 @@ export const capture = (argv: ReadonlyArray<string>, timeout: Duration.DurationI
           child.unref()
         })
     )
-    child.on("error", (error) => Deferred.unsafeDone(exited, Exit.succeed(error.message)))
-    child.on("exit", (code, signal) => Deferred.unsafeDone(exited, Exit.succeed(code ?? `${signal}`)))
-    child.stdout
+    const { pid, stdout } = child
+    if (pid === undefined) return { ...(yield* exited), output }
+    stdout
       ?.setEncoding("utf8")
       .on("close", () => drained.unsafeOpen())
       .on("data", (text: string) => {
         output = (output + text).slice(-keptCharacters)
       })
 
-    const status = yield* Effect.timeoutOption(exited, timeout)
-    // The watcher keeps the group's id in use, so it cannot have passed to a stranger.
-    if (child.pid !== undefined) yield* Effect.ignore(Effect.try(() => process.kill(-Number(child.pid), "SIGKILL")))
+    // The background shell keeps the group's id in use, so that it cannot have passed to another process.
+    const killGroup = Effect.sync(() => signal(-pid, "SIGKILL"))
+    const ending = yield* Effect.ensuring(Effect.timeoutOption(exited, timeout), killGroup)
+    // A daemon that left the group may hold the pipe open for ever.
     yield* Effect.timeoutOption(drained.await, "1 second")
-    return { status: Option.getOrUndefined(status), output: output.trim() }
+    return { status: undefined, ...Option.getOrUndefined(ending), output: output.trim() }
   }).pipe(Effect.scoped)
+
+/** Why a command failed, in one line: the last that it printed, else how it ended. */
+export const describeFailure = ({ output, status }: ExecResult): string =>
+  status === undefined
+    ? "it did not finish in time"
+    : output.split("\n").at(-1) || (typeof status === "number" ? `exit code ${status}` : status)

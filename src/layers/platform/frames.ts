@@ -1,3 +1,4 @@
+import type { Socket } from "node:net"
 import { maxFrameBytes } from "../../services/Protocol.js"
 
 /*
@@ -84,4 +85,14 @@ export const frameParser = (
     }
     return fault
   }
+}
+
+/** Gives each of the socket's frames to `onFrame`, and destroys the socket at the first that is refused. */
+export const readFrames = (
+  socket: Socket,
+  onFrame: (frame: unknown) => string | undefined,
+  maxBytes?: number
+): void => {
+  const parse = frameParser(onFrame, maxBytes)
+  socket.on("data", (chunk) => parse(chunk) === undefined || socket.destroy())
 }

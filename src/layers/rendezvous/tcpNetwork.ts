@@ -1,12 +1,14 @@
-import { connect, createServer, type Socket } from "node:net"
+import { createServer, type Socket } from "node:net"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import { maxFrameBytes } from "../../services/Protocol.js"
 import { frameParser } from "../platform/frames.js"
+import { listen } from "../platform/listen.js"
+import { connectTcp, ignoreErrors, untilClosed } from "../platform/sockets.js"
 import { routeOf } from "./network/address.js"
-import { freePort, listen } from "./network/freePort.js"
+import { freePort } from "./network/freePort.js"
 import { proveAsCaller, proveAsListener } from "./network/handshake.js"
 import { drain, type Endpoint, type Link, LinkError, type Network } from "./network/Network.js"
 import { makeSharedPort } from "./torch-store/sharedPort.js"
@@ -47,9 +49,6 @@ const wrap = Effect.fnUntraced(function* (socket: Socket) {
   return { link, admit }
 })
 
-/** An error is followed by `close`, which is what a link's users hear of. */
-const ignoreErrors = (socket: Socket) => socket.on("error", () => {})
-
 const toLinkError = (error: NodeJS.ErrnoException) => {
   if (error.code === "ECONNREFUSED") return new LinkError({ kind: "refused", reason: "nothing listens there" })
   if (error.code === "EADDRINUSE") return new LinkError({ kind: "refused", reason: "the port is in use" })
@@ -62,13 +61,8 @@ const noAnswer = (duration: number) => ({
   onTimeout: () => new LinkError({ kind: "unreachable", reason: "it does not answer" })
 })
 
-const open = ({ host, port }: Endpoint) =>
-  Effect.async<Socket, LinkError>((resume) => {
-    const socket: Socket = ignoreErrors(connect({ host, port, autoSelectFamily: true }))
-    socket.once("connect", () => resume(Effect.succeed(socket)))
-    socket.once("error", (error) => resume(Effect.fail(toLinkError(error))))
-    return Effect.sync(() => socket.destroy())
-  }).pipe(Effect.timeoutFail(noAnswer(connectMillis)))
+const open = (endpoint: Endpoint) =>
+  connectTcp(endpoint).pipe(Effect.mapError(toLinkError), Effect.timeoutFail(noAnswer(connectMillis)))
 
 const dial: Network["dial"] = Effect.fnUntraced(function* (endpoint, secret) {
   const { admit, link } = yield* Effect.flatMap(open(endpoint), wrap)
@@ -86,7 +80,7 @@ const listenOn = (host: string | undefined): Network["listen"] =>
     const sockets = yield* Mailbox.make<Socket>()
     const links = yield* Mailbox.make<Link>()
     const server = createServer((socket) => sockets.unsafeOffer(ignoreErrors(socket)))
-    const address = (yield* Effect.mapError(listen(server, { host, port }), toLinkError)).address()
+    const bound = yield* Effect.mapError(listen(server, { host, port }), toLinkError)
     const shared = yield* makeSharedPort
     const connections = yield* FiberSet.make<void, never>()
 
@@ -94,24 +88,16 @@ const listenOn = (host: string | undefined): Network["listen"] =>
       if (yield* shared.divert(socket)) return
       const { admit, link } = yield* wrap(socket)
       socket.resume()
-      const closed = Effect.async<void>((resume) => {
-        if (socket.destroyed) resume(Effect.void)
-        else socket.once("close", () => resume(Effect.void))
-      })
       yield* proveAsListener(link, secret, admit).pipe(
         Effect.timeout(handshakeMillis),
         Effect.zipRight(links.offer(link)),
-        Effect.zipRight(closed),
+        Effect.zipRight(untilClosed(socket)),
         Effect.ignore,
         Effect.ensuring(Effect.sync(link.close))
       )
     })
     yield* Effect.forkScoped(drain(sockets, (socket) => FiberSet.run(connections, accept(socket))))
-    return {
-      port: typeof address === "object" && address !== null ? address.port : port,
-      links,
-      serveTorchStore: shared.serve
-    }
+    return { port: bound, links, serveTorchStore: shared.serve }
   })
 
 /** Listens on `host`, or on every interface if there is none. */

@@ -1,8 +1,11 @@
-import { createRequire } from "node:module"
+import * as Either from "effect/Either"
+import { identity } from "effect/Function"
 import * as Schema from "effect/Schema"
+import { packageJson } from "../../layers/platform/assets.js"
+import { readText } from "../../layers/platform/files.js"
 
-/** The package's version. It names itself, which works from the source, the library and the bundle alike. */
+/** The package's version. It throws if the package has lost its package.json. */
 export const version = (): string =>
-  Schema.decodeUnknownSync(Schema.Struct({ version: Schema.String }))(
-    createRequire(import.meta.url)("effect-regroup/package.json")
+  Schema.decodeSync(Schema.parseJson(Schema.Struct({ version: Schema.String })))(
+    readText(Either.getOrThrowWith(packageJson(), identity))
   ).version

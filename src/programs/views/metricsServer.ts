@@ -4,6 +4,7 @@ import * as Metric from "effect/Metric"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { type Feed, follow } from "../../layers/journal/feed.js"
+import { listen } from "../../layers/platform/listen.js"
 import { Journal, type JournalEntry } from "../../services/Journal.js"
 import { renderPrometheus } from "./prometheus.js"
 
@@ -55,16 +56,8 @@ export const serveMetrics = Effect.fnUntraced(function* (address: {
     else send(404, "text/plain", "Try /metrics or /health.\n")
   }
 
-  const server = yield* Effect.acquireRelease(
-    Effect.sync(() => Object.assign(createServer(limits, answer), { maxConnections })),
-    // A scraper that hangs on must not hold up the exit.
-    (server) => Effect.sync(() => server.close().closeAllConnections())
-  )
-  yield* Effect.async<void, Error>((resume) => {
-    server
-      .on("error", (error) => resume(Effect.fail(error)))
-      .listen(address.port, address.host, () => resume(Effect.void))
-  })
-  const bound = server.address()
-  return typeof bound === "object" && bound !== null ? bound.port : address.port
+  const server = Object.assign(createServer(limits, answer), { maxConnections })
+  // A scraper that keeps its connection open must not hold up the exit.
+  yield* Effect.addFinalizer(() => Effect.sync(() => server.closeAllConnections()))
+  return yield* listen(server, { host: address.host, port: address.port })
 })

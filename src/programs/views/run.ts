@@ -6,8 +6,8 @@ import { liveAgents } from "../../layers/journal/agents.js"
 import { type Goodput, goodputOf } from "../../layers/journal/goodput.js"
 import { openJournal } from "../../layers/journal/read.js"
 import { ResultBuilder, type RunResult, readResult } from "../../layers/journal/result.js"
+import { refusal } from "../../layers/journal/runFolder.js"
 import { type Phase, type Stretch, Timeline } from "../../layers/journal/timeline.js"
-import { refusal } from "../../layers/platform/files.js"
 import type { JournalEntry } from "../../services/Journal.js"
 
 export type Entry<Tag extends JournalEntry["_tag"]> = Extract<JournalEntry, { _tag: Tag }>

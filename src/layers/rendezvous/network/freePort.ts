@@ -1,26 +1,15 @@
-import { createServer, type Server } from "node:net"
+import { createServer } from "node:net"
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import * as Schedule from "effect/Schedule"
-import type * as Scope from "effect/Scope"
 import { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import { type Address, listen } from "../../platform/listen.js"
 
 /** Below Linux's range for outgoing connections, and apart from torchrun's defaults of 29400 and 29500. */
 const range = { first: 15_000, last: 29_000 }
 
-type Place = { readonly port: number; readonly host: string | undefined } | { readonly path: string }
-
-/** Keeps `server` listening until the scope closes. */
-export const listen = (server: Server, place: Place): Effect.Effect<Server, Error, Scope.Scope> =>
-  Effect.acquireRelease(
-    Effect.async<Server, Error>((resume) => {
-      server.on("error", (error) => resume(Effect.fail(error)))
-      server.listen({ ...place, backlog: 4096, exclusive: true }, () => resume(Effect.succeed(server)))
-    }),
-    () => Effect.sync(() => server.close())
-  )
-
-const occupy = (place: Place) => Effect.suspend(() => listen(createServer((socket) => socket.destroy()).unref(), place))
+const occupy = (address: Address) =>
+  Effect.suspend(() => listen(createServer((socket) => socket.destroy()).unref(), address))
 
 /** Fails if the port cannot be bound just now. */
 export const checkPort = (port: number): Effect.Effect<void, Error> =>

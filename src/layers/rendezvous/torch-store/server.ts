@@ -1,8 +1,9 @@
 import { createServer, type Socket } from "node:net"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { listen } from "../../platform/listen.js"
+import { ignoreErrors } from "../../platform/sockets.js"
 import { numeric } from "../network/address.js"
-import { listen } from "../network/freePort.js"
 import type { Endpoint, TorchStoreOptions } from "../network/Network.js"
 import { limits, Refusal } from "./limits.js"
 import { requestParser } from "./parser.js"
@@ -27,7 +28,7 @@ export const openTorchStore = ({
     )
 
     return (socket) => {
-      socket.on("error", () => {})
+      ignoreErrors(socket)
       if (sockets.size >= mostSockets) {
         socket.destroy()
         return onRefusal(`it has ${mostSockets} connections, which is its limit`)

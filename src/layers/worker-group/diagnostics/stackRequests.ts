@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto"
-import { mkdirSync, unwatchFile, watchFile } from "node:fs"
+import { mkdirSync } from "node:fs"
 import { join } from "node:path"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
@@ -8,6 +8,7 @@ import type * as Scope from "effect/Scope"
 import type { Attempt } from "../../../services/Attempt.js"
 import { Inspected } from "../../../services/WorkerGroup.js"
 import { namesIn, orNothing, readText, replaceFile } from "../../platform/files.js"
+import { watchFile } from "../../platform/watchFile.js"
 
 /*
  * `regroup stacks` and a job's nodes talk through the run folder, so that it works from any machine that shares the
@@ -17,7 +18,6 @@ import { namesIn, orNothing, readText, replaceFile } from "../../platform/files.
 const folderIn = (runDir: string) => join(runDir, "stacks")
 const requestIn = (runDir: string) => join(folderIn(runDir), "request.json")
 
-/** A file system sends no events for another machine's writes. libuv does this polling without waking JavaScript. */
 const pollMillis = 500
 
 const formatVersion = 1
@@ -41,14 +41,9 @@ export const answerStackRequests = Effect.fnUntraced(function* (
   look: Effect.Effect<ReadonlyArray<Look>>
 ): Effect.fn.Return<never, never, Scope.Scope> {
   const file = requestIn(runDir)
-  const asked = yield* Effect.makeLatch()
-  const onChange = () => asked.unsafeOpen()
-  yield* Effect.acquireRelease(
-    Effect.sync(() => watchFile(file, { interval: pollMillis, persistent: false }, onChange)),
-    () => Effect.sync(() => unwatchFile(file, onChange))
-  )
+  const nextChange = yield* watchFile(file, pollMillis)
   for (;;) {
-    yield* Effect.zipRight(asked.await, asked.close)
+    yield* nextChange
     const request = Schema.decodeUnknownOption(Request)(orNothing(() => readText(file)))
     if (Option.isNone(request)) continue
     const answer = { ...request.value, attempt: attempt.number, worldSize: attempt.worldSize, looks: yield* look }

@@ -4,11 +4,14 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import type { Attempt } from "../../../services/Attempt.js"
 import { survives } from "../../../services/survivors.js"
-import { frameParser } from "../../platform/frames.js"
-import { type Admission, lobbyVariables, Visit } from "../../worker/pool.js"
+import { readFrames } from "../../platform/frames.js"
+import { listen } from "../../platform/listen.js"
+import { ignoreErrors } from "../../platform/sockets.js"
+import { type Assignment, PoolMessage, poolVariables } from "../../worker/pool.js"
 import type { Environment, HostedProcess, Launcher, MakeLauncher, RankProcess, RankSpec } from "../spec/launcher.js"
 
 export interface ReuseOptions {
@@ -18,19 +21,22 @@ export interface ReuseOptions {
   readonly standby: boolean
 }
 
-/** A process that knows the way to the lobby. */
-interface Guest {
+/** A process that was started with the pool's variables (worker/pool.ts), and so may be given another rank. */
+interface PooledProcess {
   readonly process: HostedProcess
   readonly loaded: Deferred.Deferred<void>
-  /** Its next visit to wait for a rank. */
+  /** The connection on which it next waits for a rank. */
   waiting: Deferred.Deferred<Socket>
   env: Environment
-  readonly ticket: string
+  readonly id: string
   gone: boolean
   unspare: () => void
 }
 
-const admission = (before: Environment, after: Environment): Admission => ({
+const maxMessageBytes = 16 * 1024
+const decodeMessage = Schema.decodeUnknownOption(PoolMessage)
+
+const assignment = (before: Environment, after: Environment): Assignment => ({
   set: Object.fromEntries(Object.entries(after).filter(([name, value]) => before[name] !== value)),
   unset: Object.keys(before).filter((name) => !(name in after))
 })
@@ -41,80 +47,74 @@ export const reuseProcesses =
   (host, cold) =>
     Effect.gen(function* () {
       const job = yield* Effect.scope
-      const path = join(host.folder, "lobby")
-      const guests = new Map<string, Guest>()
-      const survivors = new Map<number, Guest>()
-      let standbys: ReadonlyArray<Guest> = []
+      const path = join(host.folder, "pool")
+      const pool = new Map<string, PooledProcess>()
+      const survivors = new Map<number, PooledProcess>()
+      let standbys: ReadonlyArray<PooledProcess> = []
       let preparing: Fiber.Fiber<void> = Fiber.void
-      let tickets = 0
+      let lastId = 0
       let standbyModule: string | undefined
 
       const sockets = new Set<Socket>()
-      const welcome = (socket: Socket) => {
-        sockets.add(socket)
-        const parse = frameParser((frame) => {
-          const guest = Schema.is(Visit)(frame) && guests.get(frame.ticket)
-          if (!guest) return "an unknown visitor"
-          standbyModule ??= frame.standby
-          if (frame.state === "loaded") Deferred.unsafeDone(guest.loaded, Exit.void)
-          else Deferred.unsafeDone(guest.waiting, Exit.succeed(socket))
+      const accept = (socket: Socket) => {
+        sockets.add(ignoreErrors(socket).on("close", () => sockets.delete(socket)))
+        const receive = (frame: unknown) => {
+          const message = Option.getOrUndefined(decodeMessage(frame))
+          const pooled = message && pool.get(message.id)
+          if (!pooled) return "it is not from a process of the pool"
+          standbyModule ??= message.standby
+          if (message.state === "loaded") Deferred.unsafeDone(pooled.loaded, Exit.void)
+          else Deferred.unsafeDone(pooled.waiting, Exit.succeed(socket))
           return undefined
-        }, 16 * 1024)
-        socket.on("data", (chunk) => parse(chunk) === undefined || socket.destroy())
-        socket.on("error", () => {}).on("close", () => sockets.delete(socket))
+        }
+        readFrames(socket, receive, maxMessageBytes)
       }
-      const open = yield* Effect.acquireRelease(
-        Effect.async<ReturnType<typeof createServer>>((resume) => {
-          const server = createServer(welcome)
-          server.on("error", () => resume(Effect.succeed(server))).listen(path, () => resume(Effect.succeed(server)))
-        }),
-        (server) =>
-          Effect.sync(() => {
-            server.close()
-            for (const socket of sockets) socket.destroy()
-          })
+      yield* Effect.addFinalizer(() =>
+        Effect.sync(() => {
+          for (const socket of sockets) socket.destroy()
+        })
       )
-      if (!open.listening) {
+      if (yield* Effect.isFailure(listen(createServer(accept), { path }))) {
         yield* Effect.logWarning(`restarts will be cold: ${path} could not be opened`)
         return cold
       }
 
-      const envOf = (spec: RankSpec, ticket: string): Environment => ({
+      const envOf = (spec: RankSpec, id: string): Environment => ({
         ...spec.env,
-        [lobbyVariables.socket]: path,
-        [lobbyVariables.ticket]: ticket,
-        [lobbyVariables.inPlace]: options.inPlace ? "1" : "0"
+        [poolVariables.socket]: path,
+        [poolVariables.id]: id,
+        [poolVariables.inPlace]: options.inPlace ? "1" : "0"
       })
 
-      const register = Effect.fnUntraced(function* (process: HostedProcess, ticket: string, env: Environment) {
+      const register = Effect.fnUntraced(function* (process: HostedProcess, id: string, env: Environment) {
         const [loaded, waiting] = [yield* Deferred.make<void>(), yield* Deferred.make<Socket>()]
-        const guest: Guest = { process, loaded, waiting, env, ticket, gone: false, unspare: () => {} }
-        guests.set(ticket, guest)
+        const pooled: PooledProcess = { process, loaded, waiting, env, id, gone: false, unspare: () => {} }
+        pool.set(id, pooled)
         const forget = Effect.sync(() => {
-          guest.gone = true
-          guest.unspare()
-          guests.delete(ticket)
+          pooled.gone = true
+          pooled.unspare()
+          pool.delete(id)
         })
         yield* Effect.forkIn(Effect.interruptible(Effect.zipRight(process.exit, forget)), job)
-        return guest
+        return pooled
       })
 
       const startStandby = Effect.fnUntraced(function* (module: string, spec: RankSpec) {
-        const ticket = `${++tickets}`
-        const env = { ...envOf(spec, ticket), [lobbyVariables.standby]: "1" }
+        const id = `${++lastId}`
+        const env = { ...envOf(spec, id), [poolVariables.standby]: "1" }
         const args = spec.args.toSpliced(spec.args.length - spec.programArgs.length - 1, 0, "--import", module)
         for (const outlet of yield* host.outlets(1)) {
-          const guest = yield* register(yield* host.spawn({ command: spec.command, args, env }, outlet), ticket, env)
-          guest.unspare = host.spare(guest.process.pid)
-          standbys = [...standbys, guest]
+          const pooled = yield* register(yield* host.spawn({ command: spec.command, args, env }, outlet), id, env)
+          pooled.unspare = host.spare(pooled.process.pid)
+          standbys = [...standbys, pooled]
         }
       }, Effect.uninterruptible)
 
       /** It waits for the ranks to load, so as not to compete with them. A program without `runWorker` gets none. */
       const prepareStandbys = Effect.fnUntraced(
-        function* (ranks: ReadonlyArray<Guest>, [spec, ...others]: ReadonlyArray<RankSpec>) {
+        function* (ranks: ReadonlyArray<PooledProcess>, [spec, ...others]: ReadonlyArray<RankSpec>) {
           if (!options.standby || spec === undefined || spec.cpus !== undefined) return
-          for (const guest of ranks) yield* guest.loaded
+          for (const pooled of ranks) yield* pooled.loaded
           if (standbyModule === undefined) return
           const wanted = options.inPlace ? 1 : 1 + others.length
           for (let have = standbys.length; have < wanted; have++) yield* startStandby(standbyModule, spec)
@@ -122,27 +122,27 @@ export const reuseProcesses =
         Effect.catchAll((error) => Effect.logWarning(`the next restart will be cold: ${error.cause}`))
       )
 
-      /** A standby that is still loading has a head start all the same, so its rank waits for it in the lobby. */
-      const admit = (guest: Guest, spec: RankSpec) =>
+      /** It does not block: a standby that is still loading is told of its rank once it asks, which still beats a cold start. */
+      const assign = (pooled: PooledProcess, spec: RankSpec) =>
         Effect.gen(function* () {
-          const socket = yield* guest.waiting
-          guest.waiting = yield* Deferred.make<Socket>()
-          const env = envOf(spec, guest.ticket)
-          socket.write(`${JSON.stringify(admission(guest.env, env))}\n`)
-          guest.env = env
+          const socket = yield* pooled.waiting
+          pooled.waiting = yield* Deferred.make<Socket>()
+          const env = envOf(spec, pooled.id)
+          socket.write(`${JSON.stringify(assignment(pooled.env, env))}\n`)
+          pooled.env = env
         }).pipe(Effect.interruptible, Effect.forkScoped)
 
-      const asRank = (guest: Guest, rank: number, warm: boolean): RankProcess => ({
-        ...guest.process,
+      const asRank = (pooled: PooledProcess, rank: number, warm: boolean): RankProcess => ({
+        ...pooled.process,
         warm,
         onTrial: false,
         survives: (verdict) =>
           Effect.gen(function* () {
-            if (!options.inPlace || !survives(rank, verdict) || !(yield* Deferred.isDone(guest.loaded))) return false
-            const left = Effect.as(guest.process.exit, false)
-            if (!(yield* Effect.raceFirst(Effect.as(guest.waiting, true), left))) return false
-            guest.unspare = host.spare(guest.process.pid)
-            survivors.set(rank, guest)
+            if (!options.inPlace || !survives(rank, verdict) || !(yield* Deferred.isDone(pooled.loaded))) return false
+            const left = Effect.as(pooled.process.exit, false)
+            if (!(yield* Effect.raceFirst(Effect.as(pooled.waiting, true), left))) return false
+            pooled.unspare = host.spare(pooled.process.pid)
+            survivors.set(rank, pooled)
             return true
           })
       })
@@ -159,31 +159,31 @@ export const reuseProcesses =
       const start: Launcher["start"] = Effect.fnUntraced(function* (attempt: Attempt, specs: ReadonlyArray<RankSpec>) {
         yield* Fiber.interrupt(preparing)
         standbys = standbys.filter(({ gone }) => !gone)
-        const seats = specs.map((spec) => ({ spec, guest: takeFor(spec.rank), ticket: `${++tickets}` }))
-        // The group has shrunk, or its ranks have moved. A closed lobby door makes a process release its layers and end.
-        for (const guest of survivors.values()) (yield* guest.waiting).destroy()
+        const choices = specs.map((spec) => ({ spec, pooled: takeFor(spec.rank), id: `${++lastId}` }))
+        // The group has shrunk, or its ranks have moved. A survivor whose connection closes releases its layers and exits.
+        for (const pooled of survivors.values()) (yield* pooled.waiting).destroy()
         survivors.clear()
 
-        const ranks = new Map<RankSpec, { readonly guest: Guest; readonly warm: boolean }>()
-        for (const { guest, spec } of seats) {
-          if (guest === undefined) continue
-          guest.unspare()
-          yield* admit(guest, spec)
-          ranks.set(spec, { guest, warm: true })
+        const ranks = new Map<RankSpec, { readonly pooled: PooledProcess; readonly warm: boolean }>()
+        for (const { pooled, spec } of choices) {
+          if (pooled === undefined) continue
+          pooled.unspare()
+          yield* assign(pooled, spec)
+          ranks.set(spec, { pooled, warm: true })
         }
-        const empty = seats.filter(({ guest }) => guest === undefined)
-        const coldSpecs = empty.map(({ spec, ticket }) => ({ ...spec, env: envOf(spec, ticket) }))
-        const started = empty.length === 0 ? [] : yield* cold.start(attempt, coldSpecs)
-        for (const [index, { spec, ticket }] of empty.entries()) {
+        const unfilled = choices.filter(({ pooled }) => pooled === undefined)
+        const coldSpecs = unfilled.map(({ spec, id }) => ({ ...spec, env: envOf(spec, id) }))
+        const started = unfilled.length === 0 ? [] : yield* cold.start(attempt, coldSpecs)
+        for (const [index, { spec, id }] of unfilled.entries()) {
           const process = started[index]
-          if (process) ranks.set(spec, { guest: yield* register(process, ticket, envOf(spec, ticket)), warm: false })
+          if (process) ranks.set(spec, { pooled: yield* register(process, id, envOf(spec, id)), warm: false })
         }
 
-        const everyone = [...ranks.values()].map(({ guest }) => guest)
+        const everyone = [...ranks.values()].map(({ pooled }) => pooled)
         preparing = yield* Effect.forkScoped(Effect.interruptible(prepareStandbys(everyone, specs)))
         return specs.flatMap((spec) => {
-          const seat = ranks.get(spec)
-          return seat === undefined ? [] : [asRank(seat.guest, spec.rank, seat.warm)]
+          const chosen = ranks.get(spec)
+          return chosen === undefined ? [] : [asRank(chosen.pooled, spec.rank, chosen.warm)]
         })
       })
 

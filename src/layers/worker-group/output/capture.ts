@@ -1,10 +1,10 @@
 import { closeSync, fstatSync, mkdirSync, openSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
+import { readPipe } from "../../platform/readPipe.js"
 import { roleOf, substitute } from "../spec/environment.js"
 import type { Outlet, RankSpec } from "../spec/launcher.js"
 import type { ProcessOptions, StreamsByRank } from "../spec/options.js"
 import { Cursor, Feed, Sink } from "./console.js"
-import { readPipe } from "./pipes.js"
 
 type StreamName = keyof Outlet
 

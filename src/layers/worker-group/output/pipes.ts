@@ -1,10 +1,10 @@
-import { execFile } from "node:child_process"
-import { closeSync, constants, existsSync, openSync, readSync } from "node:fs"
-import { type OnReadOpts, Socket, type SocketConstructorOpts } from "node:net"
+import { closeSync, constants, existsSync, openSync } from "node:fs"
 import { join } from "node:path"
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import { describeFailure, exec } from "../../platform/exec.js"
 import type { Outlet } from "../spec/launcher.js"
 import { startupFailure } from "../spec/startupFailure.js"
 
@@ -34,11 +34,8 @@ export const makeOutlets = (folder: string): Effect.Effect<Outlets, never, Scope
       }))
       const paths = outlets.flatMap(({ stderr, stdout }) => [stdout, stderr])
       const env = { PATH: `/usr/bin:/bin:${process.env.PATH}` }
-      yield* Effect.async<void, WorkerGroupStartupFailedError>((resume) => {
-        execFile("mkfifo", paths, { env }, (error, _stdout, stderr) =>
-          resume(error ? Effect.fail(startupFailure(stderr.split("\n")[0] || error)) : Effect.void)
-        )
-      })
+      const result = yield* exec(["mkfifo", ...paths], { env, timeout: Duration.infinity })
+      if (result.status !== 0) return yield* startupFailure(result.spawnError ?? describeFailure(result))
       yield* Effect.try({
         try: () => {
           for (const path of paths) held.push(openSync(path, constants.O_RDWR))
@@ -65,49 +62,3 @@ export const makeOutlets = (folder: string): Effect.Effect<Outlets, never, Scope
       takeBack: (outlet) => void free.push(outlet)
     }
   })
-
-export interface PipeReader {
-  /** Reads what is in the pipe now. After a writer's exit that is all it wrote, whoever else still holds the pipe. */
-  readonly drain: () => void
-  readonly resume: () => void
-  readonly close: () => void
-}
-
-const buffer = Buffer.allocUnsafe(64 * 1024)
-
-/** A pipe holds 64 KiB unless it was enlarged, and then at most 1 MiB. More than that is from a living writer. */
-const readsPerDrain = 17
-
-/** `onChunk` must not keep its chunk. If it returns false, reading pauses until `resume`. */
-export const readPipe = (path: string, onChunk: (chunk: Buffer) => boolean): PipeReader => {
-  const fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK)
-  const options: SocketConstructorOpts & { onread: OnReadOpts } = {
-    fd,
-    readable: true,
-    writable: false,
-    onread: { buffer, callback: (size) => onChunk(buffer.subarray(0, size)) }
-  }
-  const socket = new Socket(options).on("error", () => {})
-  const readNow = () => {
-    try {
-      return socket.destroyed ? 0 : readSync(fd, buffer)
-    } catch {
-      return 0
-    }
-  }
-  const drain = () => {
-    for (let reads = 0; reads < readsPerDrain; reads++) {
-      const size = readNow()
-      if (size === 0) return
-      onChunk(buffer.subarray(0, size))
-    }
-  }
-  return {
-    drain,
-    resume: () => void socket.resume(),
-    close: () => {
-      drain()
-      socket.destroy()
-    }
-  }
-}

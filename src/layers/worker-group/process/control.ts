@@ -1,8 +1,7 @@
-import { createServer, type Server, type Socket } from "node:net"
+import { createServer, type Socket } from "node:net"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import type * as Scope from "effect/Scope"
-import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
 import {
   maxFrameBytes,
   protocolVersion,
@@ -10,6 +9,8 @@ import {
   type WorkerMessage
 } from "../../../services/Protocol.js"
 import { frameParser } from "../../platform/frames.js"
+import { listen } from "../../platform/listen.js"
+import { ignoreErrors, keepReadingAfterFailedWrites, makeBackpressure, nextTurn } from "../../platform/sockets.js"
 import { fromWorker, toWorker } from "../../worker/codec.js"
 import { startupFailure } from "../spec/startupFailure.js"
 
@@ -50,44 +51,20 @@ interface Connection {
   unsent: number
 }
 
-const nextTurn = Effect.async<void>((resume) => void setImmediate(() => resume(Effect.void)))
-
-/** Node closes a socket at a failed write, and with it would go the last words of a worker that has just died. */
-const outliveFailedWrites = (socket: Socket) => {
-  const { _write, _writev } = socket
-  socket._write = (chunk, encoding, done) => _write.call(socket, chunk, encoding, () => done())
-  if (_writev) socket._writev = (chunks, done) => _writev.call(socket, chunks, () => done())
-}
-
 const makeLinks = (listener: Listener) => {
   const nameless = new Set<Connection>()
   const byRank = new Map([...listener.ranks].map((rank) => [rank, new Set<Connection>()]))
   const finishing = new Set<number | undefined>()
-  const paused = new Set<Socket>()
   let arrivals = 0
   let queuedBytes = 0
   let waits = true
-  let retry: NodeJS.Timeout | undefined
 
   const isFull = () => {
     const events = listener.queued()
     if (events === 0) queuedBytes = 0
     return events > maxQueued.events || queuedBytes > maxQueued.bytes
   }
-  const resumeAll = () => {
-    for (const socket of paused) socket.resume()
-    paused.clear()
-  }
-  // A mailbox does not say when it has room. The timer runs only during a flood.
-  const pause = (socket: Socket) => {
-    paused.add(socket.pause())
-    retry ??= setInterval(() => {
-      if (waits && isFull()) return
-      clearInterval(retry)
-      retry = undefined
-      resumeAll()
-    }, 2)
-  }
+  const backpressure = makeBackpressure(isFull)
 
   const close = (connection: Connection, reason?: string) => {
     const { rank, socket } = connection
@@ -133,7 +110,7 @@ const makeLinks = (listener: Listener) => {
       queuedBytes += chunk.length
       const fault = parse(chunk)
       if (fault !== undefined) close(connection, fault)
-      else if (waits && isFull() && !finishing.has(connection.rank)) pause(socket)
+      else if (waits && isFull() && !finishing.has(connection.rank)) backpressure.pause(socket)
     })
     socket.resume()
   }
@@ -167,7 +144,7 @@ const makeLinks = (listener: Listener) => {
       const bytesRead = () => [...own].reduce((sum, { socket }) => sum + socket.bytesRead, 0)
       const limit = bytesRead() + maxLastWordsBytes
       finishing.add(rank)
-      for (const { socket } of [...own, ...nameless]) if (paused.delete(socket)) socket.resume()
+      for (const { socket } of [...own, ...nameless]) backpressure.resume(socket)
       yield* nextTurn
       for (let seen = "", turns = 0; turns < 10_000 && bytesRead() < limit; turns++) {
         const now = `${arrivals} ${own.size} ${bytesRead()}`
@@ -180,14 +157,14 @@ const makeLinks = (listener: Listener) => {
     }),
     stopWaiting: () => {
       waits = false
-      resumeAll()
+      backpressure.resumeAll()
     }
   }
 
   const closeAll = () => {
-    clearInterval(retry)
     for (const { socket } of [...nameless, ...[...byRank.values()].flatMap((own) => [...own])]) socket.destroy()
     byRank.clear()
+    backpressure.resumeAll()
   }
   return { links, accept, closeAll }
 }
@@ -199,22 +176,17 @@ export const makeControl = Effect.fnUntraced(function* (path: string) {
   // A warm rank may connect before its attempt listens.
   const early: Array<Socket> = []
   let accept: ((socket: Socket) => void) | undefined
-  yield* Effect.acquireRelease(
-    Effect.async<Server, WorkerGroupStartupFailedError>((resume) => {
-      const server = createServer({ pauseOnConnect: true }, (socket) => {
-        outliveFailedWrites(socket.on("error", () => {}))
-        if (accept) accept(socket)
-        else early.push(socket)
-      })
-      server.on("error", (error) => resume(Effect.fail(startupFailure(error))))
-      server.listen({ path, backlog: 4096, exclusive: true }, () => resume(Effect.succeed(server)))
-    }),
-    (server) =>
-      Effect.sync(() => {
-        server.close()
-        for (const socket of early) socket.destroy()
-      })
+  const server = createServer({ pauseOnConnect: true }, (socket) => {
+    keepReadingAfterFailedWrites(ignoreErrors(socket))
+    if (accept) accept(socket)
+    else early.push(socket)
+  })
+  yield* Effect.addFinalizer(() =>
+    Effect.sync(() => {
+      for (const socket of early) socket.destroy()
+    })
   )
+  yield* Effect.mapError(listen(server, { path }), startupFailure)
   const control: Control = (listener) =>
     Effect.acquireRelease(
       Effect.sync(() => {

@@ -20,7 +20,7 @@ const spawnFailure = (error: unknown, command: string, cwd: string | undefined) 
 }
 
 /** What the job's processes need, for as long as the job lasts. Closing the scope kills any that are left. */
-export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions) {
+export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bootFolder: string | undefined) {
   const family = yield* makeFamily
   const { folder } = family
   const outlets = yield* makeOutlets(folder)
@@ -51,7 +51,7 @@ export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions) {
   const socket = join(folder, "control")
   const host: ProcessHost = {
     folder,
-    env: { ...jobEnvironment(options, socket), ...family.marker },
+    env: { ...jobEnvironment(options, socket, bootFolder), ...family.marker },
     outlets: outlets.take,
     takeBack: outlets.takeBack,
     spawn: start,

@@ -9,9 +9,10 @@ import type { Placement } from "../../../services/Devices.js"
 import { Journal } from "../../../services/Journal.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import { WorkerGroup } from "../../../services/WorkerGroup.js"
+import { pythonBootFolder } from "../../platform/assets.js"
 import { limitsThreads, rankFiles, rankSpecs, wantsTorchStore } from "../spec/environment.js"
 import type { MakeLauncher } from "../spec/launcher.js"
-import type { ProcessOptions } from "../spec/options.js"
+import type { ProcessOptions, Program } from "../spec/options.js"
 import { makeControl } from "./control.js"
 import { coldLauncher, makeHost } from "./host.js"
 import { type Job, startWorkers } from "./workers.js"
@@ -33,6 +34,17 @@ const provisional = (runId: string, { workers }: Placement): Attempt => ({
 
 const provisionalStore: TorchStore = { port: 0, fallbackPort: 0 }
 
+/** A Python program needs the probe. Any other command may turn out to run Python, but can run without it. */
+const findProbe = (
+  program: Program,
+  warn: Job["warn"]
+): Effect.Effect<string | undefined, WorkerGroupStartupFailedError> =>
+  Effect.catchAll(pythonBootFolder(), (missing) => {
+    if (program._tag === "Python") return Effect.fail(startupFailure(missing))
+    if (program._tag === "Node") return Effect.succeed(undefined)
+    return Effect.as(warn("probe", `Python processes will run without the probe. ${missing.message}`), undefined)
+  })
+
 const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLauncher: MakeLauncher<R>) {
   const journal = yield* Journal
   const fork = yield* FiberSet.makeRuntime()
@@ -40,11 +52,11 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
   const said = new Set<string>()
   const isNew = (topic: string) => !said.has(topic) && Boolean(said.add(topic))
 
-  const { family, host, socket } = yield* makeHost(options)
+  const { family, host, socket } = yield* makeHost(options, yield* findProbe(options.program, warn))
   const control = yield* makeControl(socket)
   const launcher = yield* makeLauncher(host, coldLauncher(host))
   const warnOnce = (topic: string, message: string) => void (isNew(topic) && fork(warn(topic, message)))
-  const job: Job = { options, host, family, control, launcher, shutdown: yield* Shutdown, warn, warnOnce }
+  const job: Job = { options, host, family, control, launcher, shutdown: yield* Shutdown, warn, warnOnce, fork }
 
   const wantsStore = wantsTorchStore(options, host.env)
   const refused = (reason: string) => warnOnce("store", `PyTorch's store closed a client's connection: ${reason}`)

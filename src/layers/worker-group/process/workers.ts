@@ -37,6 +37,8 @@ export interface Job {
   readonly shutdown: Requests
   readonly warn: (topic: string, message: string) => Effect.Effect<void>
   readonly warnOnce: WarnOnce
+  /** Runs an effect from one of Node's callbacks, until the job ends at the latest. */
+  readonly fork: (effect: Effect.Effect<void>) => void
 }
 
 const printedMillis = 250
@@ -47,20 +49,22 @@ const printedMillis = 250
  */
 const exitMillis = { raised: 10_000, other: 2000 }
 
-/** Calls `action` at once, and then at most once in each `millis`, never leaving a call unanswered. */
-const throttled = (millis: number, action: () => void) => {
-  let state: "idle" | "resting" | "due" = "idle"
-  const act = () => {
-    state = "resting"
-    action()
-    setTimeout(() => {
-      if (state === "due") act()
-      else state = "idle"
-    }, millis).unref()
-  }
+/** Calls `action` at once. Further calls within `millis` become one, at the end of that time. */
+const throttled = (fork: Job["fork"], millis: number, action: () => void) => {
+  let [running, due] = [false, false]
+  const run = Effect.gen(function* () {
+    while (due) {
+      due = false
+      action()
+      yield* Effect.sleep(millis)
+    }
+    running = false
+  })
   return () => {
-    if (state === "idle") act()
-    else state = "due"
+    due = true
+    if (running) return
+    running = true
+    fork(Effect.interruptible(run))
   }
 }
 
@@ -167,7 +171,11 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     const { rank } = spec
     const { onTrial, pid, warm } = process
     const files = rankFiles(options, job.host.folder, attempt.number, rank)
-    const onOutput = throttled(printedMillis, () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank }))
+    const onOutput = throttled(
+      job.fork,
+      printedMillis,
+      () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank })
+    )
     const output = captureOutput(process.outlet, { options, spec, folder: files.folder, warn: job.warnOnce, onOutput })
     job.family.adopt(process)
     const unheard = { listeners: new Set<never>(), pythons: new Map(), leaving: undefined, exited: false }

@@ -1,40 +1,39 @@
-import { existsSync } from "node:fs"
-import Module from "node:module"
-import { delimiter, dirname, join, resolve } from "node:path"
-import { fileURLToPath, pathToFileURL } from "node:url"
+import { delimiter, join, resolve } from "node:path"
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
 import type { Attempt, TorchStore } from "../../../services/Attempt.js"
 import type { Placement } from "../../../services/Devices.js"
 import { workerVariables } from "../../../services/Protocol.js"
+import { type MissingAssetError, typeScriptLoader } from "../../platform/assets.js"
 import type { Command, Environment, RankSpec } from "./launcher.js"
 import type { ProcessOptions, Program } from "./options.js"
 import { startupFailure } from "./startupFailure.js"
 
-// This module runs from src/, from dist/ and from the command's bundle, each at its own depth in the package.
-const findPython = (folder: string): string =>
-  existsSync(join(folder, "python", "regroup")) || dirname(folder) === folder
-    ? join(folder, "python")
-    : findPython(dirname(folder))
-
-/** The folder that holds the Python package `regroup`. */
-export const pythonFolder: string = findPython(dirname(fileURLToPath(import.meta.url)))
-
 const runPath = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
 
+export const pythonCommand = ({
+  interpreter,
+  mode,
+  target
+}: Extract<Program, { _tag: "Python" }>): Omit<Command, "env"> => {
+  const how = { script: [], module: ["-m"], "run-path": ["-c", runPath] }[mode]
+  return { command: interpreter, args: ["-u", ...how, target] }
+}
+
 /** The command line up to the program's own arguments. */
-export const programCommand = (program: Program): Omit<Command, "env"> => {
+const programCommand = (program: Program): Either.Either<Omit<Command, "env">, MissingAssetError> => {
   switch (program._tag) {
-    case "Python": {
-      const how = { script: [], module: ["-m"], "run-path": ["-c", runPath] }[program.mode]
-      return { command: program.interpreter, args: ["-u", ...how, program.target] }
-    }
-    case "Node": {
-      const tsx = () => pathToFileURL(Module.createRequire(import.meta.url).resolve("tsx")).href
-      const loader = /\.([cm]?ts|tsx)$/.test(program.file) ? ["--import", tsx()] : []
-      return { command: process.execPath, args: [...loader, program.file] }
-    }
+    case "Python":
+      return Either.right(pythonCommand(program))
+    case "Node":
+      return /\.([cm]?ts|tsx)$/.test(program.file)
+        ? Either.map(typeScriptLoader(), (url) => ({
+            command: process.execPath,
+            args: ["--import", url, program.file]
+          }))
+        : Either.right({ command: process.execPath, args: [program.file] })
     case "Executable":
-      return { command: program.command, args: [] }
+      return Either.right({ command: program.command, args: [] })
   }
 }
 
@@ -53,7 +52,11 @@ export const wantsTorchStore = ({ program }: ProcessOptions, env: Environment): 
   program._tag !== "Node" && env.TORCH_DISABLE_SHARE_RDZV_TCP_STORE !== "1"
 
 /** The variables that are the same for every rank of every attempt. */
-export const jobEnvironment = (options: ProcessOptions, socket: string): Environment => {
+export const jobEnvironment = (
+  options: ProcessOptions,
+  socket: string,
+  bootFolder: string | undefined
+): Environment => {
   const inherited: Record<string, string> = {}
   for (const [name, value] of Object.entries({ ...process.env, ...options.env })) {
     if (value !== undefined) inherited[name] = value
@@ -61,7 +64,7 @@ export const jobEnvironment = (options: ProcessOptions, socket: string): Environ
   // It tells a rank's children that they are not the rank. A job started by a rank has ranks of its own.
   delete inherited.REGROUP_PROBE_PID
   delete inherited.REGROUP_TORCH_STORE
-  const pythonPath = [join(pythonFolder, "regroup", "_boot"), inherited.PYTHONPATH]
+  const pythonPath = [bootFolder, inherited.PYTHONPATH]
   return {
     TORCH_NCCL_ASYNC_ERROR_HANDLING: "1",
     // Ranks write to pipes, so a progress bar cannot ask for the terminal's size, and a wrapped Python would buffer.
@@ -69,7 +72,7 @@ export const jobEnvironment = (options: ProcessOptions, socket: string): Environ
       process.stderr.columns > 0 && { COLUMNS: `${process.stderr.columns}`, LINES: `${process.stderr.rows}` }),
     ...(options.program._tag === "Executable" && { PYTHONUNBUFFERED: "1" }),
     ...inherited,
-    PYTHONPATH: pythonPath.filter(Boolean).join(delimiter),
+    ...(bootFolder && { PYTHONPATH: pythonPath.filter(Boolean).join(delimiter) }),
     ROLE_NAME: roleOf(options),
     TORCHELASTIC_MAX_RESTARTS: `${options.maxRestarts ?? 0}`,
     TORCHELASTIC_USE_AGENT_STORE: wantsTorchStore(options, inherited) ? "True" : "False",
@@ -115,7 +118,7 @@ export const rankSpecs = Effect.fnUntraced(function* (
   placement: Placement,
   store: TorchStore | undefined
 ) {
-  const { args, command } = yield* Effect.try({ try: () => programCommand(options.program), catch: startupFailure })
+  const { args, command } = yield* Either.mapLeft(programCommand(options.program), startupFailure)
   const { numaBinding } = options
   const cpus =
     numaBinding === undefined

@@ -1,8 +1,7 @@
-import { execFile } from "node:child_process"
 import { readdirSync } from "node:fs"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
-import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import { describeFailure, exec } from "../../platform/exec.js"
 import { readKernelFile } from "../../platform/procfs.js"
 import type { Environment } from "./launcher.js"
 import type { NumaBinding } from "./options.js"
@@ -72,21 +71,21 @@ const readCpu = (id: number): Cpu => {
 const failure = (reason: string) => startupFailure(`--numa-binding ${reason}`)
 
 /** The NUMA node of each GPU that the ranks can see, in their order. */
-const gpuNodes = (env: Environment) =>
-  Effect.async<Array<number>, WorkerGroupStartupFailedError>((resume) => {
-    const query = ["--query-gpu=index,uuid,pci.bus_id", "--format=csv,noheader"]
-    execFile("nvidia-smi", query, { env, timeout: 60_000 }, (error, stdout) => {
-      if (error) return resume(Effect.fail(failure(`needs nvidia-smi to find the GPUs, and it failed (${error.code})`)))
-      const gpus = [...stdout.matchAll(/^(\d+), *(\S+), *\w*(\w{4}:\S+)/gm)].map(([, index, uuid, address]) => {
-        const node = Number(readKernelFile(`/sys/bus/pci/devices/${address?.toLowerCase()}/numa_node`) ?? 0)
-        return { index, uuid, node: Math.max(0, node) }
-      })
-      const named = (name: string) =>
-        gpus.find(({ index, uuid }) => index === name || (name.startsWith("GPU-") && uuid?.startsWith(name))) ?? []
-      const visible = env.CUDA_VISIBLE_DEVICES?.split(",").flatMap((name) => named(name.trim())) ?? gpus
-      resume(Effect.succeed(visible.map(({ node }) => node)))
-    })
+const gpuNodes = Effect.fnUntraced(function* (env: Environment) {
+  const query = ["nvidia-smi", "--query-gpu=index,uuid,pci.bus_id", "--format=csv,noheader"]
+  const result = yield* exec(query, { env, timeout: "1 minute" })
+  if (result.status !== 0) {
+    return yield* failure(`needs nvidia-smi to find the GPUs, and it failed (${describeFailure(result)})`)
+  }
+  const gpus = [...result.output.matchAll(/^(\d+), *(\S+), *\w*(\w{4}:\S+)/gm)].map(([, index, uuid, address]) => {
+    const node = Number(readKernelFile(`/sys/bus/pci/devices/${address?.toLowerCase()}/numa_node`) ?? 0)
+    return { index, uuid, node: Math.max(0, node) }
   })
+  const named = (name: string) =>
+    gpus.find(({ index, uuid }) => index === name || (name.startsWith("GPU-") && uuid?.startsWith(name))) ?? []
+  const visible = env.CUDA_VISIBLE_DEVICES?.split(",").flatMap((name) => named(name.trim())) ?? gpus
+  return visible.map(({ node }) => node)
+})
 
 /** The CPUs of each local rank: those near the GPU with its number. */
 export const bindRanks = Effect.fnUntraced(function* (binding: NumaBinding, count: number, env: Environment) {

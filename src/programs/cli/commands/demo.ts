@@ -1,16 +1,15 @@
-import { fileURLToPath } from "node:url"
 import * as Command from "@effect/cli/Command"
 import * as Options from "@effect/cli/Options"
 import * as Console from "effect/Console"
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
 import * as Option from "effect/Option"
+import { demoWorker } from "../../../layers/platform/assets.js"
+import { CommandFailed } from "../exit.js"
 import { subcommand } from "../subcommand.js"
 import { main as run } from "./run.js"
 
 const flags = ["--nproc-per-node=3", "--max-restarts=4", "--collective-timeout=2s"]
-
-/** The build puts it beside the command, with all that it imports. */
-const worker = fileURLToPath(new URL("demo-worker.js", import.meta.url))
 
 const options = {
   runDir: Options.text("run-dir").pipe(Options.withDescription("The folder for this run"), Options.optional),
@@ -19,6 +18,7 @@ const options = {
 
 const demo = Command.make("demo", options, ({ noFaults, runDir }) =>
   Effect.gen(function* () {
+    const worker = yield* Either.mapLeft(demoWorker(), ({ message }) => new CommandFailed({ status: 1, message }))
     const plot = noFaults ? "" : " One will crash, and later one will hang."
     yield* Console.error(`Three processes train a small network together.${plot} This is:\n`)
     yield* Console.error(`    regroup ${flags.join(" ")} demo-worker.js\n`)

@@ -1,4 +1,3 @@
-import { createRequire } from "node:module"
 import { basename, dirname, join, resolve } from "node:path"
 import * as Args from "@effect/cli/Args"
 import * as Command from "@effect/cli/Command"
@@ -9,7 +8,8 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { refusal } from "../../../layers/journal/runFolder.js"
 import { findRun } from "../../../layers/journal/runs.js"
-import { describeCause } from "../../../layers/platform/files.js"
+import { pageFiles } from "../../../layers/platform/assets.js"
+import { describeCause, readText } from "../../../layers/platform/files.js"
 import { Details } from "../../views/report/details.js"
 import { renderPage } from "../../views/report/page.js"
 import { openRun } from "../../views/run.js"
@@ -18,16 +18,10 @@ import { displayPath } from "../../views/verdict.js"
 import { UsageError } from "../exit.js"
 import { subcommand } from "../subcommand.js"
 
-/** The build bundles the page's script with its chart library. */
-const assets = Effect.gen(function* () {
-  const fs = yield* FileSystem
-  const folder = join(dirname(createRequire(import.meta.url).resolve("effect-regroup/package.json")), "dist", "page")
-  const [script, style] = yield* Effect.all([
-    fs.readFileString(join(folder, "main.js")),
-    fs.readFileString(join(folder, "style.css"))
-  ])
-  return { script, style }
-}).pipe(Effect.orDie)
+const assets = Effect.map(Effect.suspend(pageFiles), ({ script, style }) => ({
+  script: readText(script),
+  style: readText(style)
+}))
 
 const report = Command.make(
   "report",

@@ -5,15 +5,16 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { formatRanks, ranksThat } from "../../../errors/format.js"
 import { listAgents } from "../../../layers/journal/agents.js"
+import { reading, refusal } from "../../../layers/journal/runFolder.js"
 import { findRun } from "../../../layers/journal/runs.js"
-import { describeCause, reading, refusal } from "../../../layers/platform/files.js"
+import { describeCause } from "../../../layers/platform/files.js"
 import { shareStacks } from "../../../layers/watchdog/engine/ranks.js"
 import {
   type Answer,
   type Look,
   readAnswers,
   requestStacks
-} from "../../../layers/worker-group/process/stackRequests.js"
+} from "../../../layers/worker-group/diagnostics/stackRequests.js"
 import { paintFor, safeLine, safeText } from "../../views/terminal.js"
 import { CommandFailed, UsageError } from "../exit.js"
 import { subcommand } from "../subcommand.js"

@@ -2,8 +2,8 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
-import { capture } from "../../../layers/platform/exec.js"
-import { pythonFolder } from "../../../layers/worker-group/spec/environment.js"
+import { pythonFolder } from "../../../layers/platform/assets.js"
+import { exec } from "../../../layers/platform/exec.js"
 import { findPython } from "../run/program.js"
 import { about, type Finding } from "./finding.js"
 
@@ -59,8 +59,8 @@ const examineHangs = ({ recorded, unreadable, version }: typeof Facts.Type): Fin
   )
 }
 
-const examineTorch = Effect.fnUntraced(function* (interpreter: string) {
-  const { output, status } = yield* capture([interpreter, "-c", describeTorch, pythonFolder], "2 minutes")
+const examineTorch = Effect.fnUntraced(function* (interpreter: string, packageFolder: string) {
+  const { output, status } = yield* exec([interpreter, "-c", describeTorch, packageFolder], { timeout: "2 minutes" })
   const lines = output.split("\n")
   const facts = Option.getOrUndefined(Option.firstSomeOf(lines.map((line) => decodeFacts(line))))
   if (facts === undefined) {
@@ -84,12 +84,16 @@ export const examinePython: Effect.Effect<ReadonlyArray<Finding>> = Effect.gen(f
       ? [python.problem(found.left.message, "Correct PYTHON_EXEC, or unset it.")]
       : [python.note("there is none on PATH", "For Python scripts, activate an environment or set PYTHON_EXEC.")]
   }
-  const { output } = yield* capture([found.right, "--version"], "30 seconds")
+  const { output } = yield* exec([found.right, "--version"], { timeout: "30 seconds" })
   const [version, major, minor] = /^Python (\d+)\.(\d+)\S*/.exec(output) ?? []
   if (version === undefined)
     return [python.problem(`${found.right} does not answer as Python does`, "Set PYTHON_EXEC to another.")]
   if (Number(major) < 3 || (major === "3" && Number(minor) < 9)) {
     return [python.note(`${found.right} is ${version}`, "Hang diagnosis and warm restarts need 3.9 or later.")]
   }
-  return [python.ok(`${found.right} is ${version}`), ...(yield* examineTorch(found.right))]
+  const rest = yield* Either.match(pythonFolder(), {
+    onLeft: ({ message }) => Effect.succeed([python.problem(message, "No Python script can run without it.")]),
+    onRight: (folder) => examineTorch(found.right, folder)
+  })
+  return [python.ok(`${found.right} is ${version}`), ...rest]
 })

@@ -3,7 +3,7 @@ import { constants } from "node:os"
 import { dirname } from "node:path"
 import * as Effect from "effect/Effect"
 import type { JobError } from "../../../errors/job.js"
-import { isSignal } from "../../../layers/platform/procfs.js"
+import { isSignal } from "../../../layers/platform/signals.js"
 
 /** As Python gives it: a signal is its number, negated. */
 const exitCodeOf = (error: JobError): number => {

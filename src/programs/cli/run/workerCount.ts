@@ -1,7 +1,7 @@
-import { execFile } from "node:child_process"
 import { availableParallelism } from "node:os"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
+import { describeFailure, exec } from "../../../layers/platform/exec.js"
 import { safeLine } from "../../views/terminal.js"
 import { UsageError } from "../exit.js"
 import { cpuQuota } from "./cpuQuota.js"
@@ -17,20 +17,19 @@ if kind != "auto" or importlib.util.find_spec("torch"):
     name = {"gpu": "cuda", "auto": "accelerator" if hasattr(torch, "accelerator") else "cuda"}.get(kind, kind)
     device = getattr(torch, name, None)
     count = device.device_count() if device and device.is_available() else 0
-print(count)
+print("\\n%d" % count)
 `
 
-const lastLine = (text: string) => text.trim().split("\n").at(-1) ?? ""
-
-const askTorch = (python: string, kind: string) =>
-  Effect.async<number, UsageError>((resume, signal) => {
-    execFile(python, ["-c", countDevices, kind], { signal, timeout: 300_000 }, (error, stdout, stderr) => {
-      if (error === null && /^\d+$/.test(lastLine(stdout))) return resume(Effect.succeed(Number(lastLine(stdout))))
-      const cause = error?.killed ? "no answer in 5 min" : safeLine(lastLine(stderr), 200) || "no answer"
-      const message = `--nproc-per-node ${kind}: ${python} could not count the devices (${cause}). Give a number.`
-      resume(new UsageError({ message }))
-    })
+const askTorch = Effect.fnUntraced(function* (python: string, kind: string) {
+  const result = yield* exec([python, "-c", countDevices, kind], { timeout: "5 minutes" })
+  // Warnings may come before the count and after it.
+  const count = result.output.match(/^\d+$/gm)?.at(-1)
+  if (result.status === 0 && count !== undefined) return Number(count)
+  const cause = result.status === undefined ? "no answer in 5 min" : safeLine(describeFailure(result), 200)
+  return yield* new UsageError({
+    message: `--nproc-per-node ${kind}: ${python} could not count the devices (${cause}). Give a number.`
   })
+})
 
 type Warn = (message: string) => Effect.Effect<void>
 

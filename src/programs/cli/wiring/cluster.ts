@@ -1,5 +1,5 @@
 /** Turns the rendezvous flags into a meeting with the other nodes. A job on one node never loads this. */
-import { readFileSync } from "node:fs"
+
 import * as Config from "effect/Config"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -8,6 +8,7 @@ import type * as Scope from "effect/Scope"
 import type { JobError } from "../../../errors/job.js"
 import type { WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
 import { liveAgents } from "../../../layers/journal/agents.js"
+import { readText } from "../../../layers/platform/files.js"
 import { meetAtEtcd } from "../../../layers/rendezvous/etcd.js"
 import { meetHosted } from "../../../layers/rendezvous/hosted.js"
 import type { ClusterOptions, MeetingOptions } from "../../../layers/rendezvous/options.js"
@@ -52,7 +53,7 @@ const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan
 
 const readPem = (key: string, file: string | undefined) =>
   Effect.try({
-    try: () => (file === undefined ? undefined : readFileSync(file, "utf8").replace(/^\uFEFF/, "")),
+    try: () => (file === undefined ? undefined : readText(file)),
     catch: (error) =>
       new UsageError({
         message: `${key} in --rdzv-conf cannot be read: ${error instanceof Error ? error.message : error}`

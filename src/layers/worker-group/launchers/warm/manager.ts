@@ -5,7 +5,8 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as FiberSet from "effect/FiberSet"
 import { orNothing, readText } from "../../../platform/files.js"
-import { programCommand } from "../../spec/environment.js"
+import { listen } from "../../../platform/listen.js"
+import { pythonCommand } from "../../spec/environment.js"
 import type { Command, Environment, ProcessHost, RankSpec } from "../../spec/launcher.js"
 import type { Program } from "../../spec/options.js"
 import type { LeftOut } from "./messages.js"
@@ -94,17 +95,11 @@ export const makeNursery = Effect.fnUntraced(function* (
 
   const raise = Effect.fn("Template.raise")(function* (specs: ReadonlyArray<RankSpec>, guess: boolean) {
     const address = join(host.folder, `template${raised++}`)
-    const connected = yield* Deferred.make<Socket, string>()
-    yield* Effect.acquireRelease(
-      Effect.sync(() =>
-        createServer((socket) => Deferred.unsafeDone(connected, Effect.succeed(socket)))
-          .on("error", ({ message }) => Deferred.unsafeDone(connected, Effect.fail(message)))
-          .listen(address)
-      ),
-      (server) => Effect.sync(() => server.close())
-    )
+    const connected = yield* Deferred.make<Socket>()
+    const server = createServer((socket) => Deferred.unsafeDone(connected, Effect.succeed(socket)))
+    yield* Effect.mapError(listen(server, { path: address }), ({ message }) => message)
     const env = templateEnvironment(specs[0]?.env ?? host.env)
-    const { args, command } = programCommand(program)
+    const { args, command } = pythonCommand(program)
     const { exit } = yield* spawn({
       command,
       args: [...args, ...(specs[0]?.programArgs ?? [])],

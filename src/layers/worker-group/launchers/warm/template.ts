@@ -6,9 +6,10 @@ import * as Either from "effect/Either"
 import * as FiberId from "effect/FiberId"
 import * as Schema from "effect/Schema"
 import type { WorkerGroupStartupFailedError } from "../../../../errors/worker.js"
-import { frameParser } from "../../../platform/frames.js"
+import { readFrames } from "../../../platform/frames.js"
 import { processInfo } from "../../../platform/procfs.js"
 import { signal } from "../../../platform/signals.js"
+import { ignoreErrors } from "../../../platform/sockets.js"
 import type { ExitStatus, HostedProcess, ProcessHost, RankSpec } from "../../spec/launcher.js"
 import { startupFailure } from "../../spec/startupFailure.js"
 import { type LeftOut, type Prepare, Report, type Request, type Settled, type Spoiled } from "./messages.js"
@@ -111,11 +112,9 @@ export const attachTemplate = (
     }
   }
 
-  const parse = frameParser((frame) =>
+  readFrames(ignoreErrors(socket), (frame) =>
     Either.match(decode(frame), { onLeft: () => "not a report", onRight: (report) => void hear(report) })
   )
-  socket.on("data", (chunk) => parse(chunk) !== undefined && socket.destroy())
-  socket.on("error", () => {})
   socket.on("close", () => {
     pid = undefined
     lose({ _tag: "Died" })
