@@ -10,21 +10,22 @@ import type { Attempt, Verdict } from "../../../services/Attempt.js"
 import { defaultSettings } from "../../../services/Settings.js"
 import type { Requests } from "../../../services/Shutdown.js"
 import type { LocalWorkers, WorkerEvent } from "../../../services/WorkerGroup.js"
-import { isSignal, outOfMemoryKills, signal } from "../../platform/procfs.js"
+import { outOfMemoryKills } from "../../platform/cgroup.js"
+import { isSignal, signal } from "../../platform/signals.js"
+import { describeSurvivors, tearDown } from "../cleanup/teardown.js"
+import type { Family } from "../cleanup/tracker.js"
+import { gatherEvidence } from "../diagnostics/evidence.js"
+import { answerStackRequests } from "../diagnostics/stackRequests.js"
 import { captureOutput, endOpenLine, type WarnOnce } from "../output/capture.js"
 import { rankFiles } from "../spec/environment.js"
 import type { Launcher, ProcessHost, RankProcess, RankSpec } from "../spec/launcher.js"
 import type { ProcessOptions } from "../spec/options.js"
 import { startupFailure } from "../spec/startupFailure.js"
 import type { Control, Links } from "./control.js"
-import { gatherEvidence } from "./evidence.js"
-import type { Family } from "./family.js"
-import { untilJoining, watchIdlers } from "./idlers.js"
+import { untilJoining, watchIdlers } from "./idleProcesses.js"
 import { inspect } from "./inspect.js"
 import { notePython } from "./pythonProcess.js"
 import { type Rank, saveStack } from "./rank.js"
-import { answerStackRequests } from "./stackRequests.js"
-import { describeSurvivors, tearDown } from "./teardown.js"
 
 /** What outlives an attempt. */
 export interface Job {
@@ -36,6 +37,8 @@ export interface Job {
   readonly shutdown: Requests
   readonly warn: (topic: string, message: string) => Effect.Effect<void>
   readonly warnOnce: WarnOnce
+  /** Runs an effect from one of Node's callbacks, until the job ends at the latest. */
+  readonly fork: (effect: Effect.Effect<void>) => void
 }
 
 const printedMillis = 250
@@ -46,20 +49,22 @@ const printedMillis = 250
  */
 const exitMillis = { raised: 10_000, other: 2000 }
 
-/** Calls `action` at once, and then at most once in each `millis`, never leaving a call unanswered. */
-const throttled = (millis: number, action: () => void) => {
-  let state: "idle" | "resting" | "due" = "idle"
-  const act = () => {
-    state = "resting"
-    action()
-    setTimeout(() => {
-      if (state === "due") act()
-      else state = "idle"
-    }, millis).unref()
-  }
+/** Calls `action` at once. Further calls within `millis` become one, at the end of that time. */
+const throttled = (fork: Job["fork"], millis: number, action: () => void) => {
+  let [running, due] = [false, false]
+  const run = Effect.gen(function* () {
+    while (due) {
+      due = false
+      action()
+      yield* Effect.sleep(millis)
+    }
+    running = false
+  })
   return () => {
-    if (state === "idle") act()
-    else state = "due"
+    due = true
+    if (running) return
+    running = true
+    fork(Effect.interruptible(run))
   }
 }
 
@@ -166,7 +171,11 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     const { rank } = spec
     const { onTrial, pid, warm } = process
     const files = rankFiles(options, job.host.folder, attempt.number, rank)
-    const onOutput = throttled(printedMillis, () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank }))
+    const onOutput = throttled(
+      job.fork,
+      printedMillis,
+      () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank })
+    )
     const output = captureOutput(process.outlet, { options, spec, folder: files.folder, warn: job.warnOnce, onOutput })
     job.family.adopt(process)
     const unheard = { listeners: new Set<never>(), pythons: new Map(), leaving: undefined, exited: false }

@@ -1,9 +1,8 @@
-import { execFile } from "node:child_process"
 import { readdirSync } from "node:fs"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
-import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
-import { readText } from "../../platform/procfs.js"
+import { describeFailure, exec } from "../../platform/exec.js"
+import { readKernelFile } from "../../platform/procfs.js"
 import type { Environment } from "./launcher.js"
 import type { NumaBinding } from "./options.js"
 import { startupFailure } from "./startupFailure.js"
@@ -57,7 +56,7 @@ const parseRanges = (text: string): Array<number> =>
 
 const readCpu = (id: number): Cpu => {
   const folder = `/sys/devices/system/cpu/cpu${id}`
-  const read = (file: string) => readText(`${folder}/${file}`)?.trim()
+  const read = (file: string) => readKernelFile(`${folder}/${file}`)?.trim()
   const node = readdirSync(folder).find((name) => /^node\d+$/.test(name))
   const caches = Arr.range(0, 7).flatMap((index) => read(`cache/index${index}/shared_cpu_list`) ?? [])
   return {
@@ -72,27 +71,27 @@ const readCpu = (id: number): Cpu => {
 const failure = (reason: string) => startupFailure(`--numa-binding ${reason}`)
 
 /** The NUMA node of each GPU that the ranks can see, in their order. */
-const gpuNodes = (env: Environment) =>
-  Effect.async<Array<number>, WorkerGroupStartupFailedError>((resume) => {
-    const query = ["--query-gpu=index,uuid,pci.bus_id", "--format=csv,noheader"]
-    execFile("nvidia-smi", query, { env, timeout: 60_000 }, (error, stdout) => {
-      if (error) return resume(Effect.fail(failure(`needs nvidia-smi to find the GPUs, and it failed (${error.code})`)))
-      const gpus = [...stdout.matchAll(/^(\d+), *(\S+), *\w*(\w{4}:\S+)/gm)].map(([, index, uuid, address]) => {
-        const node = Number(readText(`/sys/bus/pci/devices/${address?.toLowerCase()}/numa_node`) ?? 0)
-        return { index, uuid, node: Math.max(0, node) }
-      })
-      const named = (name: string) =>
-        gpus.find(({ index, uuid }) => index === name || (name.startsWith("GPU-") && uuid?.startsWith(name))) ?? []
-      const visible = env.CUDA_VISIBLE_DEVICES?.split(",").flatMap((name) => named(name.trim())) ?? gpus
-      resume(Effect.succeed(visible.map(({ node }) => node)))
-    })
+const gpuNodes = Effect.fnUntraced(function* (env: Environment) {
+  const query = ["nvidia-smi", "--query-gpu=index,uuid,pci.bus_id", "--format=csv,noheader"]
+  const result = yield* exec(query, { env, timeout: "1 minute" })
+  if (result.status !== 0) {
+    return yield* failure(`needs nvidia-smi to find the GPUs, and it failed (${describeFailure(result)})`)
+  }
+  const gpus = [...result.output.matchAll(/^(\d+), *(\S+), *\w*(\w{4}:\S+)/gm)].map(([, index, uuid, address]) => {
+    const node = Number(readKernelFile(`/sys/bus/pci/devices/${address?.toLowerCase()}/numa_node`) ?? 0)
+    return { index, uuid, node: Math.max(0, node) }
   })
+  const named = (name: string) =>
+    gpus.find(({ index, uuid }) => index === name || (name.startsWith("GPU-") && uuid?.startsWith(name))) ?? []
+  const visible = env.CUDA_VISIBLE_DEVICES?.split(",").flatMap((name) => named(name.trim())) ?? gpus
+  return visible.map(({ node }) => node)
+})
 
 /** The CPUs of each local rank: those near the GPU with its number. */
 export const bindRanks = Effect.fnUntraced(function* (binding: NumaBinding, count: number, env: Environment) {
   const nodes = yield* gpuNodes(env)
   if (nodes.length < count) return yield* failure(`needs a GPU for each of ${count} ranks, and found ${nodes.length}`)
-  const allowed = /^Cpus_allowed_list:(.*)$/m.exec(readText("/proc/self/status") ?? "")?.[1] ?? ""
+  const allowed = /^Cpus_allowed_list:(.*)$/m.exec(readKernelFile("/proc/self/status") ?? "")?.[1] ?? ""
   const cpus = yield* Effect.try({ try: () => parseRanges(allowed).map(readCpu), catch: startupFailure })
   const chosen = Arr.makeBy(count, (gpu) => cpusFor(binding, cpus, nodes, gpu))
   const starved = chosen.findIndex((ids) => ids.length === 0)

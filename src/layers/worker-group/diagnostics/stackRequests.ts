@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto"
-import { mkdirSync, unwatchFile, watchFile } from "node:fs"
+import { mkdirSync } from "node:fs"
 import { join } from "node:path"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
@@ -7,8 +7,8 @@ import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import type { Attempt } from "../../../services/Attempt.js"
 import { Inspected } from "../../../services/WorkerGroup.js"
-import { formatVersion, namesIn, replaceFile } from "../../platform/files.js"
-import { readText } from "../../platform/procfs.js"
+import { namesIn, orNothing, readText, replaceFile } from "../../platform/files.js"
+import { watchFile } from "../../platform/watchFile.js"
 
 /*
  * `regroup stacks` and a job's nodes talk through the run folder, so that it works from any machine that shares the
@@ -18,9 +18,9 @@ import { readText } from "../../platform/procfs.js"
 const folderIn = (runDir: string) => join(runDir, "stacks")
 const requestIn = (runDir: string) => join(folderIn(runDir), "request.json")
 
-/** A file system sends no events for another machine's writes. libuv does this polling without waking JavaScript. */
 const pollMillis = 500
 
+const formatVersion = 1
 const version = Schema.Literal(formatVersion)
 const Request = Schema.parseJson(Schema.Struct({ version, id: Schema.String }))
 
@@ -32,6 +32,7 @@ const Answer = Schema.parseJson(
   Schema.Struct({ version, id: Schema.String, attempt: Schema.Int, worldSize: Schema.Int, looks: Schema.Array(Look) })
 )
 export type Answer = typeof Answer.Type
+const decodeAnswer = Schema.decodeUnknownOption(Answer)
 
 /** Until the scope closes, answers each new request with a look at this node's ranks. */
 export const answerStackRequests = Effect.fnUntraced(function* (
@@ -40,15 +41,10 @@ export const answerStackRequests = Effect.fnUntraced(function* (
   look: Effect.Effect<ReadonlyArray<Look>>
 ): Effect.fn.Return<never, never, Scope.Scope> {
   const file = requestIn(runDir)
-  const asked = yield* Effect.makeLatch()
-  const onChange = () => asked.unsafeOpen()
-  yield* Effect.acquireRelease(
-    Effect.sync(() => watchFile(file, { interval: pollMillis, persistent: false }, onChange)),
-    () => Effect.sync(() => unwatchFile(file, onChange))
-  )
+  const nextChange = yield* watchFile(file, pollMillis)
   for (;;) {
-    yield* Effect.zipRight(asked.await, asked.close)
-    const request = Schema.decodeUnknownOption(Request)(readText(file))
+    yield* nextChange
+    const request = Schema.decodeUnknownOption(Request)(orNothing(() => readText(file)))
     if (Option.isNone(request)) continue
     const answer = { ...request.value, attempt: attempt.number, worldSize: attempt.worldSize, looks: yield* look }
     const path = join(folderIn(runDir), `node_${attempt.nodeRank}.json`)
@@ -68,4 +64,4 @@ export const requestStacks = (runDir: string): void => {
 export const readAnswers = (runDir: string): ReadonlyArray<Answer> =>
   namesIn(folderIn(runDir))
     .filter((name) => /^node_\d+\.json$/.test(name))
-    .flatMap((name) => Option.toArray(Schema.decodeUnknownOption(Answer)(readText(join(folderIn(runDir), name)))))
+    .flatMap((name) => Option.toArray(decodeAnswer(orNothing(() => readText(join(folderIn(runDir), name))))))

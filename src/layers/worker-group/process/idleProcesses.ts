@@ -1,9 +1,10 @@
 import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import type { Failed } from "../../../services/Attempt.js"
-import { hasSignal, processInfo, signal } from "../../platform/procfs.js"
+import { processInfo } from "../../platform/procfs.js"
+import { hasSignal, signal } from "../../platform/signals.js"
+import type { Family } from "../cleanup/tracker.js"
 import type { Links } from "./control.js"
-import type { Family } from "./family.js"
 import type { PythonProcess } from "./pythonProcess.js"
 import type { Rank } from "./rank.js"
 
