@@ -1,10 +1,19 @@
 // The layout that docs/architecture.md describes. Type imports and dynamic imports count like any other.
+import { readFileSync } from "node:fs"
+
+const { dependencies, peerDependencies } = JSON.parse(readFileSync(new URL("package.json", import.meta.url), "utf8"))
+const installed = Object.keys({ ...dependencies, ...peerDependencies })
 
 /** Each of these may import only those before it. */
 const tiers = ["errors", "services", "layers", "programs"]
 
-/** The folders of src/layers, and the others that each may import beside `platform`. */
+/** Every folder of src/layers, and the others that it may import beside `platform`. */
 const layers = {
+  platform: [],
+  "checkpoint-store": [],
+  devices: [],
+  journal: [],
+  rendezvous: [],
   "worker-group": ["worker"],
   worker: ["checkpoint-store"],
   watchdog: ["checkpoint-store"]
@@ -26,9 +35,9 @@ export default {
       )
     ),
     forbid(
-      "layers-keep-apart",
-      { path: "^src/layers/([^/]+)/", pathNot: `^src/layers/(${Object.keys(layers).join("|")})/` },
-      { path: "^src/layers/", pathNot: "^src/layers/($1|platform)/" }
+      "every-layer-is-listed",
+      {},
+      { path: "^src/layers/", pathNot: `^src/layers/(${Object.keys(layers).join("|")})/` }
     ),
     ...Object.entries(layers).map(([folder, others]) =>
       forbid(
@@ -42,10 +51,12 @@ export default {
       { path: "^src/programs/(supervise|decide|Restart)\\.ts$" },
       { path: "^src/layers/" }
     ),
+    forbid("only-the-command-imports-the-command", { pathNot: "^src/programs/cli/" }, { path: "^src/programs/cli/" }),
+    // The command and the page are bundled with what they import. The rest finds only what a user has installed.
     forbid(
-      "only-the-command-imports-the-command",
-      { pathNot: "^src/programs/cli/" },
-      { path: "^src/programs/cli/|/@effect/(cli|platform)" }
+      "the-library-imports-no-dev-dependency",
+      { pathNot: "^src/(programs/cli|page)/" },
+      { path: "node_modules/", pathNot: `node_modules/(${installed.join("|")})/` }
     )
   ],
   options: {

@@ -1,18 +1,40 @@
 // Builds the library as plain ESM with types, and the command as a bundle, which starts several times faster.
-import { spawnSync } from "node:child_process"
+import { execFileSync, spawnSync } from "node:child_process"
 import { createHash } from "node:crypto"
-import { chmodSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { chmodSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
-import { join } from "node:path"
+import { join, resolve } from "node:path"
 import { build } from "esbuild"
 import { buildInputs, buildStamp, root, step } from "./support/setup.mjs"
 
 process.chdir(root)
 const inputs = buildInputs()
 rmSync("dist", { recursive: true, force: true })
-if (!step(process.execPath, ["node_modules/typescript/bin/tsc"])) process.exit(1)
+const tsc = "node_modules/typescript/bin/tsc"
+if (!step(process.execPath, [tsc])) process.exit(1)
 
 const forNode = { platform: "node", target: "node20", logLevel: "warning" }
+
+// Of what tsc wrote, the library keeps only the modules and the declarations that its entry points lead to.
+const exported = Object.values(JSON.parse(readFileSync("package.json", "utf8")).exports).filter(({ types }) => types)
+const { metafile } = await build({
+  ...forNode,
+  entryPoints: [...exported.map((entry) => entry.default), "dist/standby.js"],
+  outdir: "dist/unwritten",
+  write: false,
+  bundle: true,
+  format: "esm",
+  packages: "external",
+  metafile: true
+})
+const listFiles = ["--ignoreConfig", "--listFilesOnly", "--module", "nodenext", ...exported.map(({ types }) => types)]
+const declarations = execFileSync(process.execPath, [tsc, ...listFiles], { encoding: "utf8" }).split("\n")
+const reached = new Set([...Object.keys(metafile.inputs), ...declarations].map((file) => resolve(file)))
+for (const entry of readdirSync("dist", { recursive: true, withFileTypes: true })) {
+  const file = resolve(entry.parentPath, entry.name)
+  if (entry.isFile() && !reached.has(file)) rmSync(file)
+}
+
 await build({
   ...forNode,
   entryPoints: ["src/programs/demo/worker.ts"],

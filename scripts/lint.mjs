@@ -1,4 +1,4 @@
-// `npm run lint`: Biome and ruff on all code; tsc, mypy and dependency-cruiser on the source.
+// `npm run lint`: Biome and ruff on all code; tsc, mypy, dependency-cruiser and Knip on the source.
 import { step, tell } from "./support/setup.mjs"
 import { provide } from "./support/tools.mjs"
 
@@ -10,6 +10,9 @@ const checks = [
   ["node_modules/.bin/tsc", "--noEmit"],
   ["node_modules/.bin/tsc", "-p", "src/page"],
   ["node_modules/.bin/depcruise", "src"],
+  // A test may be the only user of an export, but not of a file.
+  ["node_modules/.bin/knip", "--include", "exports,types"],
+  ["node_modules/.bin/knip", "--production", "--include", "files"],
   [".tools/python/bin/ruff", "check", "."],
   [".tools/python/bin/ruff", "format", "--check", "."],
   [".tools/python/bin/mypy", "--strict", "--config-file", "python/pyproject.toml", "python/regroup"]

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process"
-import { cpSync, existsSync, writeFileSync } from "node:fs"
+import { cpSync, existsSync, readdirSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { expect, it } from "vitest"
 import { root, start, workspace } from "../support/job.js"
@@ -34,12 +34,30 @@ import "effect-regroup/testing"
 console.log(JSON.stringify(await Effect.runPromise(launch(Effect.map(Collective, ({ rank }) => rank), { worldSize: 2 }))))
 `
 
+/** With `skipLibCheck` off, a declaration that the package lacks is an error. */
+const compilerOptions = {
+  strict: true,
+  module: "NodeNext",
+  types: ["node"],
+  typeRoots: [join(root, "node_modules/@types")]
+}
+
 const expectToWorkFrom = async (source: string) => {
-  const app = workspace({ "package.json": "{}", "main.mjs": program, "job.ts": "console.log('typed' as string)" })
+  const app = workspace({
+    "package.json": "{}",
+    "tsconfig.json": JSON.stringify({ compilerOptions, files: ["main.mts"] }),
+    "main.mts": program,
+    "job.ts": "console.log('typed' as string)"
+  })
   await run(app, `npm install ${source}`)
+  expect(readdirSync(join(app, "node_modules"))).not.toContain("@effect")
+  await run(app, join(root, "node_modules/.bin/tsc"))
   expect(await run(app, "node main.mjs")).toBe("[0,1]\n")
   expect(await run(app, "node_modules/.bin/regroup job.ts")).toBe("typed\n")
-  expect(existsSync(join(app, "node_modules/effect-regroup/dist/index.d.ts"))).toBe(true)
+  // Each of these loads a file by its path, which no import leads to.
+  await run(app, "node --import ./node_modules/effect-regroup/dist/standby.js --eval 0")
+  await run(app, "node_modules/.bin/regroup demo --no-faults")
+  await run(app, "node_modules/.bin/regroup report")
   if (lacks("python")) return
   writeFileSync(join(app, "job.py"), "import regroup; print(regroup.broadcast('shipped'))")
   expect(await run(app, "node_modules/.bin/regroup --warm on job.py")).toBe("shipped\n")
@@ -50,6 +68,11 @@ it("starts from a fresh clone, and installs from its tarball and its git URL", {
   await run(clone, "npm start")
   expect(await run(clone, "npm start --silent -- --no-python echo hello")).toBe("hello\n")
   expect(await run(clone, "git status --porcelain")).toBe("")
-  await expectToWorkFrom(join(clone, (await run(clone, "npm pack --silent")).trim()))
+  const tarball = join(clone, (await run(clone, "npm pack --silent")).trim())
+  // The command's modules are in its bundle, and the page's in its script.
+  expect(await run(clone, `tar -tf ${tarball}`)).not.toMatch(
+    /dist\/(bin\.|programs\/(cli|demo|views\/report)\/)|\.cache$/m
+  )
+  await expectToWorkFrom(tarball)
   await expectToWorkFrom(`git+file://${clone}`)
 })

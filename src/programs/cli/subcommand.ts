@@ -7,6 +7,8 @@ import * as NodeContext from "@effect/platform-node/NodeContext"
 import * as Console from "effect/Console"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import { identity } from "effect/Function"
 import * as HashMap from "effect/HashMap"
 import * as Option from "effect/Option"
 import { didYouMean } from "../../errors/suggest.js"
@@ -49,55 +51,51 @@ const flagsOf = (usage: Usage.Usage): ReadonlyArray<readonly [string, boolean]> 
   }
 }
 
-/** @effect/cli would take a mistyped flag for a positional argument. */
-const checkFlags = (name: string, usages: ReadonlyArray<Usage.Usage>, args: ReadonlyArray<string>) => {
+/** @effect/cli would take a mistyped flag for a positional argument, and its result does not show that it did. */
+const checkFlags = (usages: ReadonlyArray<Usage.Usage>, args: ReadonlyArray<string>): Either.Either<void, string> => {
   const flags = new Map([["--help", false], ["-h", false], ["--version", false], ...usages.flatMap(flagsOf)])
   for (let i = 0; i < args.length && args[i] !== "--"; i++) {
     const [flag = "", value] = args[i]?.split("=") ?? []
     if (!/^--?[a-z]/i.test(flag)) continue
-    if (!flags.has(flag)) {
-      return Effect.fail(new UsageError({ message: `${name} has no flag ${flag}.${didYouMean(flag, flags.keys())}` }))
-    }
+    if (!flags.has(flag)) return Either.left(`has no flag ${flag}.${didYouMean(flag, flags.keys())}`)
     if (flags.get(flag) && value === undefined) i++
   }
-  return Effect.void
+  return Either.void
 }
 
-/** Makes a command's `main`. The handler fails with `UsageError` or `CommandFailed` to set the exit status. */
-export const subcommand =
-  <Name extends string, A>(
-    command: Command.Command<Name, NodeContext.NodeContext, CommandError, A>,
-    options: Options = {}
-  ): Main =>
-  (all) =>
-    Effect.gen(function* () {
-      const cut = options.trailing && all.includes("--") ? all.indexOf("--") : all.length
-      const args = all.slice(0, cut)
-      const [name = ""] = Command.getNames(command)
-      const child = HashMap.get(Command.getSubcommands(command), args[0] ?? "")
-      const usages = [Command.getUsage(command), ...Option.toArray(Option.map(child, CommandDescriptor.getUsage))]
-      const hint = options.trailing && cut === all.length ? " The job's command line goes after --." : ""
-      yield* Effect.mapError(
-        checkFlags(name, usages, args),
-        ({ message }) => new UsageError({ message: message + hint })
-      )
-      // Parsed once ahead of the run, which would print errors and help in its own way.
-      const misuse = (cause: string) => new UsageError({ message: `${cause}\nSee regroup ${name} --help.` })
-      const directive = yield* CommandDescriptor.parse(command.descriptor, [name, ...args], config).pipe(
-        Effect.mapError(({ error }) => misuse(safeLine(HelpDoc.toAnsiText(error))))
-      )
-      if (directive._tag === "BuiltIn" && directive.option._tag === "ShowHelp") {
-        const parent = Option.isSome(child) ? `regroup ${name}` : "regroup"
-        return yield* Console.log(helpText(parent, directive.option.usage, directive.option.helpDoc))
-      }
-      if (directive._tag === "UserDefined" && directive.leftover.length > 0) {
-        return yield* misuse(`${name} did not expect "${directive.leftover[0]}".${hint}`)
-      }
-      yield* Command.run(command, { name: "regroup", version: version() })(["node", "regroup", ...args]).pipe(
-        Effect.catchAll((error) =>
-          error._tag === "UsageError" || error._tag === "CommandFailed" ? Effect.fail(error) : Effect.die(error)
-        ),
+/**
+ * Makes a command's `main`. The handler fails with `UsageError` or `CommandFailed` to set the exit status.
+ * `Command.run` is not used, because it prints errors and help in a layout and with colours of its own.
+ */
+export const subcommand = <Name extends string, A>(
+  command: Command.Command<Name, NodeContext.NodeContext, CommandError, A>,
+  options: Options = {}
+): Main =>
+  Effect.fnUntraced(function* (all) {
+    const cut = options.trailing && all.includes("--") ? all.indexOf("--") : all.length
+    const args = all.slice(0, cut)
+    const [name = ""] = Command.getNames(command)
+    const child = HashMap.get(Command.getSubcommands(command), args[0] ?? "")
+    const usages = [Command.getUsage(command), ...Option.toArray(Option.map(child, CommandDescriptor.getUsage))]
+    const hint = options.trailing && cut === all.length ? " The job's command line goes after --." : ""
+    const misuse = (cause: string) => new UsageError({ message: `${cause}\nSee regroup ${name} --help.` })
+
+    yield* Either.mapLeft(checkFlags(usages, args), (cause) => new UsageError({ message: `${name} ${cause}${hint}` }))
+    const parsed = yield* CommandDescriptor.parse(command.descriptor, [name, ...args], config).pipe(
+      Effect.mapError(({ error }) => misuse(safeLine(HelpDoc.toAnsiText(error))))
+    )
+    if (parsed._tag === "BuiltIn") {
+      const { option } = parsed
+      const parent = Option.isSome(child) ? `regroup ${name}` : "regroup"
+      if (option._tag === "ShowHelp") return yield* Console.log(helpText(parent, option.usage, option.helpDoc))
+      if (option._tag === "ShowVersion") return yield* Console.log(version())
+      return yield* misuse(`${name} has no flag --completions, --log-level or --wizard.`)
+    }
+    if (parsed.leftover.length > 0) return yield* misuse(`${name} did not expect "${parsed.leftover[0]}".${hint}`)
+    yield* command
+      .transform(command.handler(parsed.value), parsed.value)
+      .pipe(
         Effect.provideService(TrailingArguments, all.slice(cut + 1)),
-        options.ownsSignals ? (effect) => effect : untilSignalled
+        options.ownsSignals ? identity : untilSignalled
       )
-    }).pipe(Effect.provideService(CliConfig.CliConfig, config), Effect.provide(NodeContext.layer))
+  }, Effect.provide(NodeContext.layer))

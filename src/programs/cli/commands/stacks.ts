@@ -13,7 +13,7 @@ import {
   type Look,
   readAnswers,
   requestStacks
-} from "../../../layers/worker-group/process/stackRequests.js"
+} from "../../../layers/worker-group/diagnostics/stackRequests.js"
 import { paintFor, safeLine, safeText } from "../../views/terminal.js"
 import { CommandFailed, UsageError } from "../exit.js"
 import { subcommand } from "../subcommand.js"

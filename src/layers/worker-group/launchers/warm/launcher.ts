@@ -7,7 +7,7 @@ import { Journal } from "../../../../services/Journal.js"
 import { Shutdown } from "../../../../services/Shutdown.js"
 import type { Launcher, MakeLauncher, RankSpec } from "../../spec/launcher.js"
 import type { Program } from "../../spec/options.js"
-import { makeNursery } from "./nursery.js"
+import { makeNursery } from "./manager.js"
 
 /**
  * A template that is still importing does once what every cold rank would do, so waiting for it is the quicker way
