@@ -97,7 +97,7 @@ describe.skipIf(lacks("etcd"))("a job on etcd", () => {
     await Effect.gen(function* () {
       const store = yield* etcdStore({ endpoints: members.map(({ host, port }) => ({ host, port })) })
       yield* store.put(keys.job, JSON.stringify({ version: 99, instance: "later" }))
-      yield* store.put(keys.steward("later"), "someone")
+      yield* store.put(keys.coordinator("later"), "someone")
     }).pipe(Effect.retry({ times: 5 }), Effect.scoped, Effect.runPromise)
     expect((await job.agent().finished).stderr).toMatch(/protocol version 1, and the job 99/)
   })

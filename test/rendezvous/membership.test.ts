@@ -20,7 +20,7 @@ const node = (id: string, offer: Partial<Offer> | "none" = {}, more: Partial<Nod
 })
 const again = (id: string) => node(id, { ticket: 2 })
 
-const step = (job: Job, nodes: Array<Node>, calmFor = 0) => advance(job, nodes, { now: 0, calmFor, lastCall: 3000 })
+const step = (job: Job, nodes: Array<Node>, unchangedFor = 0) => advance(job, nodes, { now: 0, unchangedFor, lastCall: 3000 })
 const formed = (job: Job, nodes: Array<Node>) => step(job, nodes, Number.POSITIVE_INFINITY) as Job
 const order = (next: Job | number) => (typeof next === "number" ? next : next.members.map(({ id }) => id).join(""))
 const verdict = { outcome: { _tag: "Resized", reason: "" }, restartAfter: Duration.zero } as const

@@ -99,8 +99,8 @@ while not regroup.broadcast(os.path.exists("finish")):
 
 describe.skipIf(lacks("python"))("checkpoints on several nodes", () => {
   const job = async (range: string) => {
-    const meeting = ["--nnodes", range, "--rdzv-backend", "c10d", "--rdzv-endpoint", `127.0.0.1:${await reservePort()}`]
-    return nodes([...meeting, "--rdzv-conf", "last_call_timeout=0", "--node-timeout", "10m"], { "saver.py": saver })
+    const rendezvous = ["--nnodes", range, "--rdzv-backend", "c10d", "--rdzv-endpoint", `127.0.0.1:${await reservePort()}`]
+    return nodes([...rendezvous, "--rdzv-conf", "last_call_timeout=0", "--node-timeout", "10m"], { "saver.py": saver })
   }
 
   it("are saved before the job grows, and before a pre-empted node leaves", async () => {

@@ -24,16 +24,16 @@ const serveTorchStore = (host: string, port: number, worldSize: number): Attempt
 
 const make = Effect.fnUntraced(function* ({ master }: Options) {
   const { firstAttempt, runId } = yield* Journal
-  const untold: Array<ChargedFailure> = []
+  const newFailures: Array<ChargedFailure> = []
   let restarts = 0
   let next = firstAttempt
 
   const settle: Membership["settle"] = Effect.fnUntraced(function* (workers, judge) {
     const outcome = yield* judge.watch(workers)
     const at = yield* Clock.currentTimeMillis
-    const verdict = yield* judge.decide(outcome, untold.splice(0), at)
+    const verdict = yield* judge.decide(outcome, newFailures.splice(0), at)
     if (isCharged(outcome) && verdict.restartAfter !== null) {
-      untold.push({ error: outcome.error, at })
+      newFailures.push({ error: outcome.error, at })
       restarts++
     }
     return verdict
@@ -41,7 +41,7 @@ const make = Effect.fnUntraced(function* ({ master }: Options) {
 
   return Rendezvous.of({
     join: Effect.fnUntraced(function* ({ workers }) {
-      const place = master && { address: master.address, port: master.port ?? (yield* freePort) }
+      const endpoint = master && { address: master.address, port: master.port ?? (yield* freePort) }
       const attempt: Attempt = {
         runId,
         number: next++,
@@ -50,8 +50,8 @@ const make = Effect.fnUntraced(function* ({ master }: Options) {
         nodes: [{ host: hostname(), firstRank: 0, size: workers.length }],
         nodeRank: 0,
         ranks: workers.map((_, rank) => rank),
-        master: place,
-        serveTorchStore: place && serveTorchStore(place.address, place.port, workers.length)
+        master: endpoint,
+        serveTorchStore: endpoint && serveTorchStore(endpoint.address, endpoint.port, workers.length)
       }
       return { attempt, settle }
     })

@@ -4,10 +4,10 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { RendezvousRefusedError } from "../../errors/cluster.js"
 import type { JobError } from "../../errors/job.js"
-import { type Meeting, meet } from "./cluster/cluster.js"
+import { type JoinedJob, joinJob } from "./cluster/cluster.js"
 import { glooInterface, loopbackFor } from "./network/address.js"
 import { formatEndpoint } from "./network/Network.js"
-import { type ClusterOptions, finiteMillis, type MeetingOptions, nodeSettings } from "./options.js"
+import { type ClusterOptions, finiteMillis, type CommandOptions, nodeSettings } from "./options.js"
 import { tokenVariable } from "./secret.js"
 import { etcdStore } from "./store/etcd.js"
 import type { GatewayOptions } from "./store/gateway.js"
@@ -20,10 +20,10 @@ export interface EtcdOptions extends ClusterOptions, GatewayOptions {
   readonly storeTimeout?: Duration.DurationInput | undefined
 }
 
-/** Meets the other nodes at etcd. */
-export const meetAtEtcd = Effect.fnUntraced(function* (
-  options: EtcdOptions & MeetingOptions
-): Effect.fn.Return<Meeting, JobError, Scope.Scope> {
+/** Joins a job whose membership is kept in etcd. */
+export const joinWithEtcd = Effect.fnUntraced(function* (
+  options: EtcdOptions & CommandOptions
+): Effect.fn.Return<JoinedJob, JobError, Scope.Scope> {
   const { address, endpoints, prefix, storeTimeout, tls } = options
   const timeout = (nodeTimeout: number) =>
     storeTimeout === undefined ? Math.max(3 * nodeTimeout, 15_000) : finiteMillis(storeTimeout)
@@ -40,7 +40,7 @@ export const meetAtEtcd = Effect.fnUntraced(function* (
     })
   }
 
-  return yield* meet(
+  return yield* joinJob(
     {
       store: yield* etcdStore(options),
       network: tcpNetwork(loopback),
@@ -48,11 +48,11 @@ export const meetAtEtcd = Effect.fnUntraced(function* (
       // Whoever may read the job's keys in etcd may join it; a token narrows that further.
       secret: yield* tokenVariable,
       durable: true,
-      isHere: () => false,
+      isHostedHere: () => false,
       interfaceFor: glooInterface,
       adviceOnLoss:
         "Check etcd and this node's network. To ride out longer outages, raise store_timeout in --rdzv-conf",
-      causesOfAbsence: ["etcd is not running there, or has no quorum", "a firewall is in the way"]
+      causesIfUnreachable: ["etcd is not running there, or has no quorum", "a firewall is in the way"]
     },
     settings
   )

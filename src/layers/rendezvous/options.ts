@@ -10,14 +10,14 @@ import type { Journal } from "../../services/Journal.js"
 import type { Rendezvous } from "../../services/Rendezvous.js"
 import { defaultSettings } from "../../services/Settings.js"
 import type { NodeSettings } from "./cluster/backend.js"
-import type { Meeting } from "./cluster/cluster.js"
+import type { JoinedJob } from "./cluster/cluster.js"
 import { keysOf } from "./cluster/records.js"
 
 /** What a job on several nodes needs, whatever its store. */
 export interface ClusterOptions {
   /** The same on every node. It can be used again once its job has ended. */
   readonly jobId: string
-  /** How many nodes the job runs on. Any beyond the most wait as spares. */
+  /** How many nodes the job runs on. Nodes beyond the maximum wait as spares. */
   readonly nodes: number | { readonly min: number; readonly max: number }
   /** This node's place among the nodes, if it must have a certain one. */
   readonly nodeRank?: number | undefined
@@ -27,7 +27,7 @@ export interface ClusterOptions {
   readonly nodeTimeout?: Duration.DurationInput | undefined
   /** How long to wait for the store, and for enough nodes. 15 minutes by default. */
   readonly startupTimeout?: Duration.DurationInput | undefined
-  /** How long the first attempt waits for one more node, once it has the least number. 3 seconds by default. */
+  /** How long the first attempt waits for one more node, once it has the minimum. 3 seconds by default. */
   readonly lastCall?: Duration.DurationInput | undefined
   /** The restart schedule in words. Schedules cannot be compared, so nodes are refused if these differ. */
   readonly restartPolicy?: string | undefined
@@ -35,23 +35,24 @@ export interface ClusterOptions {
   readonly expectedHosts?: ReadonlyArray<string> | undefined
 }
 
-/** What only the command needs. */
-export interface MeetingOptions {
+/** Options that the `regroup` command passes, and the public layers do not offer. */
+export interface CommandOptions {
   readonly runName?: string | undefined
   /** Nodes with one role, or with none, count their `ROLE_RANK` together. */
   readonly role?: string | undefined
   readonly warn?: ((message: string) => Effect.Effect<void>) | undefined
 }
 
-/** A lease must end some time, so a longer timeout, or none, means this. */
+/** A lease needs a finite lifetime, so longer and infinite timeouts are cut to this. */
 const longestTimeout = Duration.toMillis("1 day")
 const shortestTimeout = 100
 
 export const finiteMillis = (duration: Duration.DurationInput): number =>
   Math.min(Duration.toMillis(duration), longestTimeout)
 
+/** Checks the options and fills in their defaults. `store` has the defaults that depend on the kind of store. */
 export const nodeSettings = (
-  options: ClusterOptions & MeetingOptions,
+  options: ClusterOptions & CommandOptions,
   store: { readonly prefix?: string | undefined; readonly timeout: (nodeTimeout: number) => number }
 ): Effect.Effect<NodeSettings, RendezvousRefusedError> =>
   Effect.suspend(() => {
@@ -89,5 +90,5 @@ export const nodeSettings = (
   })
 
 export const layerOf = (
-  meeting: Effect.Effect<Meeting, JobError, Scope.Scope>
-): Layer.Layer<Rendezvous, JobError, Journal> => Layer.unwrapScoped(Effect.map(meeting, ({ layer }) => layer))
+  joining: Effect.Effect<JoinedJob, JobError, Scope.Scope>
+): Layer.Layer<Rendezvous, JobError, Journal> => Layer.unwrapScoped(Effect.map(joining, ({ layer }) => layer))

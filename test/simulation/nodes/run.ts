@@ -9,7 +9,7 @@ import * as Stream from "effect/Stream"
 import type { JobError } from "../../../src/errors/job.js"
 import { WorkerHealthCheckFailedError } from "../../../src/errors/worker.js"
 import { makeJournal } from "../../../src/layers/journal/recorder.js"
-import { meet } from "../../../src/layers/rendezvous/cluster/cluster.js"
+import { joinJob } from "../../../src/layers/rendezvous/cluster/cluster.js"
 import { nodeSettings } from "../../../src/layers/rendezvous/options.js"
 import { hostedStore, serveStore } from "../../../src/layers/rendezvous/store/hosted.js"
 import { makeMemoryStore } from "../../../src/layers/rendezvous/store/memory.js"
@@ -125,7 +125,7 @@ export const runNodes = (
           note({ _tag: "Fenced", at, node, attempt: attempt.number })
         ).pipe(Effect.delay(scenario.stepMillis), Effect.forever, Effect.forkScoped, Effect.as({}))
 
-      const meeting = Effect.gen(function* () {
+      const joining = Effect.gen(function* () {
         if (host === storeHost) yield* hostStore
         const options = {
           jobId: "simulated",
@@ -140,12 +140,12 @@ export const runNodes = (
           store: yield* hostedStore(network.dial({ host: storeHost, port: storePort }, "")),
           endpoint: storeHost,
           secret: "",
-          isHere: () => host === storeHost,
+          isHostedHere: () => host === storeHost,
           interfaceFor: () => Effect.succeed(undefined),
           adviceOnLoss: "",
-          causesOfAbsence: []
+          causesIfUnreachable: []
         }
-        return yield* meet(backend, { ...settings, host, id: host, pid: node })
+        return yield* joinJob(backend, { ...settings, host, id: host, pid: node })
       })
 
       const devices = Layer.succeed(Devices, {
@@ -159,7 +159,7 @@ export const runNodes = (
       const extra = scenario.faults.length > 0 ? [commits] : []
       const watchdog = Layer.effect(Watchdog, makeWatchdog(defaultSettings, undefined, extra))
       // A node that comes after the job's end starts another under the same id. It resumes, as in a shared folder.
-      const membership = Effect.map(meeting, ({ instance, layer }) => {
+      const membership = Effect.map(joining, ({ instance, layer }) => {
         const firstAttempt = trace.reduce(
           (next, entry) => ("attempt" in entry ? Math.max(next, (entry.attempt ?? 0) + 1) : next),
           0

@@ -4,7 +4,7 @@ import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
-import { Cell } from "../../../src/layers/rendezvous/cluster/cell.js"
+import { WatchedValue } from "../../../src/layers/rendezvous/cluster/cell.js"
 import { drain, type Link, LinkError, type Network } from "../../../src/layers/rendezvous/network/Network.js"
 
 /** Whether the way from one host to another is blocked. */
@@ -29,7 +29,7 @@ export const makeWire = (
   Effect.gen(function* () {
     const now = (yield* Effect.clock).unsafeCurrentTimeMillis
     const carry = yield* FiberSet.runtime(yield* FiberSet.make<void, never>())<never>()
-    const barriers = new Cell<ReadonlyArray<Barrier>>([])
+    const barriers = new WatchedValue<ReadonlyArray<Barrier>>([])
     const listeners = new Map<string, { readonly secret: string; readonly links: Mailbox.Mailbox<Link> }>()
     const dead = new Set<string>()
     const lanes = new Map<string, Array<{ readonly to: string; readonly end: () => void }>>()

@@ -13,8 +13,8 @@ export interface Expectations {
 
 const shortName = (host: string) => host.split(".")[0]
 
-/** The best that is known of the nodes that are not here: their names, else their ranks, else their number. */
-const absentees = (job: Job, nodes: ReadonlyArray<Node>, expectedHosts: ReadonlyArray<string>): string | undefined => {
+/** Describes the missing nodes as well as they are known: by name, else by node rank, else by their number. */
+const describeMissing = (job: Job, nodes: ReadonlyArray<Node>, expectedHosts: ReadonlyArray<string>): string | undefined => {
   const ids = new Set(nodes.map(({ id }) => id))
   const hosts = new Set(nodes.map(({ host }) => shortName(host)))
   const former = job.members.filter(({ id }) => !ids.has(id)).map((member) => nameOf(member, job.members))
@@ -28,7 +28,7 @@ const absentees = (job: Job, nodes: ReadonlyArray<Node>, expectedHosts: Readonly
   return `node ${ranks.length === 1 ? "rank" : "ranks"} ${formatRanges(ranks)}`
 }
 
-/** Says who came and who did not. */
+/** The error for a job that never had enough nodes. It says which nodes came, which did not, and the likely causes. */
 export const startupTimeout = (
   job: Job,
   registered: ReadonlyArray<Node>,
@@ -44,7 +44,7 @@ export const startupTimeout = (
       )
     )
   const unready = nodes.filter(({ id }) => !readyIds.has(id))
-  const absent = absentees(job, nodes, expected.expectedHosts)
+  const absent = describeMissing(job, nodes, expected.expectedHosts)
   const sentences = [
     `${ready.length} of the ${job.terms.minNodes} nodes that it needs came${ready.length === 0 ? "" : `: ${names(ready)}`}`,
     unready.length === 0 ? undefined : `Connected but not ready: ${names(unready)}`,

@@ -4,23 +4,23 @@ import type { RemoteStore } from "../store/Store.js"
 import type { Expectations } from "./absence.js"
 import type { Keys, Terms } from "./records.js"
 
-/** A store, and what membership must know about its kind. */
+/** A store and a network, with what differs between etcd and a hosted store. */
 export interface Backend {
   readonly store: RemoteStore
   readonly network: Network
-  /** For messages. */
+  /** The store's address, as messages show it. */
   readonly endpoint: string
-  /** Part of the secret of the links between agents. */
+  /** The user's token. It is part of the secret of the links between agents. */
   readonly secret: string
-  /** Whether the store outlives a job. One that does not is never taken over from a job that has ended. */
+  /** Whether the store outlives a job. If it does not, no new job starts in it once its job has ended. */
   readonly durable: boolean
-  /** Whether the store is in this process. */
-  readonly isHere: () => boolean
+  readonly isHostedHere: () => boolean
   /** The store's listener, if it is in this process and can be reached at this node's address. */
   readonly listener?: (() => Listener | undefined) | undefined
-  /** Said when the store is lost, and when it was never found. */
+  /** Advice for the error when the store is lost. */
   readonly adviceOnLoss: string
-  readonly causesOfAbsence: ReadonlyArray<string>
+  /** Likely causes for the error when the store was never reached. */
+  readonly causesIfUnreachable: ReadonlyArray<string>
   /** The network interface that gloo must be told of, given this node's address. */
   readonly interfaceFor: (address: string) => Effect.Effect<string | undefined>
 }
@@ -31,16 +31,16 @@ export interface NodeSettings extends Expectations {
   readonly terms: Terms
   readonly host: string
   readonly pid: number
-  /** Unique among all agents, ever. */
+  /** This agent's id, which no other agent ever has. */
   readonly id: string
-  /** A secret of this agent's own. */
+  /** This agent's random part of the secret of links to it. */
   readonly key: string
   readonly runName: string
   readonly nodeRank: number | undefined
   readonly address: string | undefined
   readonly role?: string | undefined
   readonly lastCall: number
-  /** For warnings from before there is a journal. */
+  /** Shows a warning without the journal, which may not exist yet. */
   readonly warn: (message: string) => Effect.Effect<void>
 }
 

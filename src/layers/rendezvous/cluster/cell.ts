@@ -2,8 +2,11 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as FiberId from "effect/FiberId"
 
-/** A value to wait on. Unlike a `SubscriptionRef`, it can be read without a yield, and a waiter skips to the latest. */
-export class Cell<A> {
+/**
+ * A value whose changes can be awaited. Unlike a `SubscriptionRef`, it is read synchronously, and a waiter skips to the
+ * latest value.
+ */
+export class WatchedValue<A> {
   private change = Deferred.unsafeMake<void>(FiberId.none)
   private current: A
 
@@ -27,6 +30,7 @@ export class Cell<A> {
     return Deferred.await(this.change)
   }
 
+  /** Waits until `look` gives something other than `undefined` or `false`, and succeeds with that. */
   until<B>(look: (value: A) => B | undefined | false): Effect.Effect<B> {
     return Effect.suspend(() => {
       const seen = look(this.current)

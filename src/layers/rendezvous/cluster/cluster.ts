@@ -12,19 +12,26 @@ import { type Membership, Rendezvous } from "../../../services/Rendezvous.js"
 import type { Listener } from "../network/Network.js"
 import { startupTimeout } from "./absence.js"
 import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
-import { enter } from "./entry.js"
+import { findOrCreateJob } from "./entry.js"
 import { follow } from "./follower.js"
-import { lead, openReception, type Reception } from "./leader.js"
+import { lead, acceptFollowers, type ExpectedFollowers } from "./leader.js"
 import { end, fatal, isRunning, nodesLost, ranksOf, shareOfRole, sharesOf } from "./membership.js"
 import { type Job, stored } from "./records.js"
-import { openSession, type Session, toNodes } from "./registration.js"
+import { openStoreSession, type StoreSession, toNodes } from "./registration.js"
 import type { Role } from "./role.js"
 import { makeHistory, settle } from "./settle.js"
-import { steward } from "./steward.js"
+import { coordinate } from "./steward.js"
 import { makeNodeClock, timingOf } from "./time.js"
 
-/** A node that has found its job. What it holds is known before the node needs a journal. */
-export interface Meeting {
+/*
+ * The `Rendezvous` of a job on several nodes. Each node runs one agent, which registers in the store, offers its
+ * workers for the next attempt, and then leads or follows that attempt.
+ */
+
+/**
+ * A node's handle on the job that it has joined. The names are known before the journal, which needs them, is built.
+ */
+export interface JoinedJob {
   /** The same on all nodes, and new each time that a job id is used. */
   readonly instance: string
   /** The first node's name for the run. */
@@ -33,11 +40,14 @@ export interface Meeting {
 }
 
 const noticeAfter = 5000
-const farewellMillis = 1000
+const leaveTimeoutMillis = 1000
 
-/** Gives up the lease, so that nobody waits for it. The last node out of an attempt frees the job's id too. */
+/**
+ * Revokes this node's lease, so that nobody waits for it to expire. The last node to leave a running attempt also ends
+ * the job, which frees its id.
+ */
 const leave = Effect.fnUntraced(
-  function* ({ backend: { store }, lease, settings, view }: Session) {
+  function* ({ backend: { store }, lease, settings, view }: StoreSession) {
     yield* store.revoke(lease())
     const { job, revision } = view.value
     if (job.phase._tag !== "Running" || !job.members.some(({ id }) => id === settings.id)) return
@@ -45,36 +55,39 @@ const leave = Effect.fnUntraced(
     const { error } = nodesLost(job, [settings.id], "its agent was stopped")
     yield* store.put(settings.keys.job, stored.job.encode(end(job, fatal(error))), { ifRevision: revision })
   },
-  Effect.timeout(farewellMillis),
+  Effect.timeout(leaveTimeoutMillis),
   Effect.interruptible,
   Effect.ignore
 )
 
-const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception: Reception, own: Listener) {
+const makeRendezvous = Effect.fnUntraced(function* (session: StoreSession, followers: ExpectedFollowers, own: Listener) {
   const { backend, clock, settings, view } = session
   const journal = yield* Journal
   const history = makeHistory(session)
   const notice = (message: string) => journal.record({ _tag: "Notice", level: "info", topic: "rendezvous", message })
   const interfaceFor = yield* Effect.cachedFunction(backend.interfaceFor)
   // Scripts expect PyTorch's store on the port that the launcher was given, as under torchrun.
-  const forTorch = backend.listener?.() ?? own
-  let ticket = 0
+  const torchListener = backend.listener?.() ?? own
+  let offerCount = 0
   let isSpare = false
-  let played: { readonly round: number; readonly role: Role } | undefined
+  let latest: { readonly round: number; readonly role: Role } | undefined
 
   const ended = view.until(({ job }) => job.phase._tag === "Ended" && job.phase.verdict)
 
-  /** Bounds each wait for other nodes. The first node to tire ends the job for all. */
-  const keepTime = Effect.gen(function* () {
+  /**
+   * Runs while this node waits for an attempt: says why it waits, and ends the job for all nodes if too few are ready
+   * within the startup timeout.
+   */
+  const superviseWait = Effect.gen(function* () {
     const { job } = yield* view.until((now) => now.job.phase._tag !== "Ended" && now.revision !== 0 && now)
     const movedOn = view.until((now) => now.job.round !== job.round || now.job.phase._tag !== job.phase._tag)
     const began = clock.now() + Duration.toMillis(job.last?.verdict.restartAfter ?? 0)
-    const asSpare = Effect.gen(function* () {
+    const waitAsSpare = Effect.gen(function* () {
       if (isSpare || job.members.length < job.terms.maxNodes || job.members.some(({ id }) => id === settings.id)) return
       isSpare = true
       yield* notice(`the job has all its ${job.terms.maxNodes} nodes, so this one waits as a spare`)
     })
-    const forOthers = Effect.gen(function* () {
+    const waitForOthers = Effect.gen(function* () {
       if (settings.startupTimeout > noticeAfter) {
         yield* clock.reach(() => began + noticeAfter)
         const limit = Number.isFinite(settings.startupTimeout)
@@ -83,15 +96,16 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
         yield* notice(`waiting at ${backend.endpoint} until ${job.terms.minNodes} nodes are ready${limit}`)
       }
       yield* clock.reach(() => began + settings.startupTimeout)
-      const entries = yield* session.persist(backend.store.list(settings.keys.nodes(job.instance)))
+      const entries = yield* session.retrying(backend.store.list(settings.keys.nodes(job.instance)))
       const seen = view.value
       if (seen.job.phase._tag !== "Gathering" || seen.job.round !== job.round) return
       yield* session.replace(seen, end(job, fatal(startupTimeout(job, entries.flatMap(toNodes), settings))))
     })
-    yield* Effect.raceFirst(movedOn, Effect.zipRight(job.phase._tag === "Running" ? asSpare : forOthers, Effect.never))
+    yield* Effect.raceFirst(movedOn, Effect.zipRight(job.phase._tag === "Running" ? waitAsSpare : waitForOthers, Effect.never))
   }).pipe(Effect.forever)
 
-  const takeSeat = Effect.fnUntraced(function* (job: Job, nodeRank: number) {
+  /** Takes this node's role in an attempt that has it as a member, or gives `undefined` if the attempt is over. */
+  const enterAttempt = Effect.fnUntraced(function* (job: Job, nodeRank: number) {
     const [leader, self] = [job.members[0], job.members[nodeRank]]
     const nodes = sharesOf(job.members)
     const share = nodes[nodeRank]
@@ -102,7 +116,7 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
     if (job.phase._tag !== "Running" || !leader || !self || !share) return undefined
     const { masterPort, torchStorePort } = job.phase
     const worldSize = nodes.reduce((sum, { size }) => sum + size, 0)
-    const seat: Attempt = {
+    const attempt: Attempt = {
       runId: settings.jobId,
       number: job.attempt,
       restarts: job.restarts,
@@ -116,29 +130,32 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
         torchStorePort === undefined
           ? undefined
           : Effect.fnUntraced(function* (onRefusal) {
-              if (nodeRank === 0 && forTorch.serveTorchStore) yield* forTorch.serveTorchStore({ worldSize, onRefusal })
+              if (nodeRank === 0 && torchListener.serveTorchStore) yield* torchListener.serveTorchStore({ worldSize, onRefusal })
               return { port: torchStorePort, fallbackPort: masterPort }
             })
     }
     const role = yield* nodeRank === 0
-      ? lead(session, job, seat, self, reception, journal)
-      : follow(session, job, seat, { ...leader, door: job.phase.door }, journal)
-    played = { round: job.round, role }
+      ? lead(session, job, attempt, self, followers, journal)
+      : follow(session, job, attempt, { ...leader, door: job.phase.door }, journal)
+    latest = { round: job.round, role }
     const networkInterface = nodes.length > 1 ? yield* interfaceFor(self.address) : undefined
     const membership: Membership = {
-      attempt: { ...seat, networkInterface, confirm: role.confirm },
+      attempt: { ...attempt, networkInterface, confirm: role.confirm },
       settle: (workers, judge) => settle(session, job, role, history, workers, judge)
     }
     return membership
   })
 
-  /** A node whose failed check has cost it its place ends with that failure, but not while it hosts the store. */
-  const retireIfUnfit = Effect.gen(function* () {
-    const [round, fault] = [played?.round, played?.role.failedCheck()]
+  /**
+   * Fails with this node's failed device check, if the job goes on without the node for that reason. A node that hosts
+   * the store first waits for the job to end.
+   */
+  const leaveIfCheckFailed = Effect.gen(function* () {
+    const [round, fault] = [latest?.round, latest?.role.failedCheck()]
     if (round === undefined || fault === undefined) return
     const { last } = yield* view.until(({ job }) => !isRunning(job, round) && job)
     if (last?.round === round && !last.leaving.includes(settings.id)) return
-    if (backend.isHere()) {
+    if (backend.isHostedHere()) {
       session.offer("withdrawn")
       yield* notice("this node runs no more workers, and stays only to host the store")
       yield* ended
@@ -146,65 +163,66 @@ const makeRendezvous = Effect.fnUntraced(function* (session: Session, reception:
     return yield* fault
   })
 
-  const findSeat = Effect.fnUntraced(function* (
+  /** Offers this node's workers until an attempt includes them or the job ends. */
+  const awaitAttempt = Effect.fnUntraced(function* (
     { firstRank, workers, worldSize }: Placement,
     prepare: Effect.Effect<void>
   ) {
-    yield* retireIfUnfit
-    // Once the others have stopped, they are better off if this node is counted in at once.
+    yield* leaveIfCheckFailed
+    // `prepare` is cut short if the running attempt ends, since the other nodes would then be waiting for this one.
     const stopped = view.until(({ job }) => job.phase._tag !== "Running")
-    if (ticket === 0 && view.value.job.phase._tag === "Running") yield* Effect.raceFirst(prepare, stopped)
+    if (offerCount === 0 && view.value.job.phase._tag === "Running") yield* Effect.raceFirst(prepare, stopped)
     const masterPort = yield* backend.network.freePort
     for (;;) {
       session.offer({
-        ticket: ++ticket,
+        ticket: ++offerCount,
         size: workers.length,
         firstRank,
         worldSize,
         firstAttempt: journal.firstAttempt,
         masterPort,
-        torchStorePort: forTorch.serveTorchStore && forTorch.port
+        torchStorePort: torchListener.serveTorchStore && torchListener.port
       })
       const isOurs = (held: { readonly id: string; readonly ticket: number }) =>
-        held.id === settings.id && held.ticket === ticket
+        held.id === settings.id && held.ticket === offerCount
       const isAnswer = ({ members, phase, spent }: Job) =>
         phase._tag === "Ended" || members.some(isOurs) || spent.some(isOurs)
       const job = yield* Effect.raceFirst(
         view.until((now) => isAnswer(now.job) && now.job),
-        keepTime
+        superviseWait
       )
       if (job.phase._tag === "Ended") return job.phase.verdict
-      const membership = yield* takeSeat(job, job.members.findIndex(isOurs))
+      const membership = yield* enterAttempt(job, job.members.findIndex(isOurs))
       if (membership !== undefined) return membership
     }
   })
 
   return Rendezvous.of({
     join: (placement, prepare) =>
-      Effect.raceFirst(findSeat(placement, prepare), session.failed).pipe(
+      Effect.raceFirst(awaitAttempt(placement, prepare), session.failed).pipe(
         Effect.withSpan("regroup.rendezvous.join", { captureStackTrace: false })
       )
   })
 })
 
 /** Finds or starts the job, and keeps this node in it until the scope closes. */
-export const meet = Effect.fnUntraced(function* (
+export const joinJob = Effect.fnUntraced(function* (
   backend: Backend,
   settings: NodeSettings
-): Effect.fn.Return<Meeting, JobError, Scope.Scope> {
+): Effect.fn.Return<JoinedJob, JobError, Scope.Scope> {
   const timing = timingOf(settings.terms.nodeTimeout)
   const agent = { backend, settings, clock: yield* makeNodeClock(timing.beat) }
   const listener = yield* Effect.mapError(
     backend.network.listen(0, linkSecret(backend, settings.key)),
     ({ reason }) => new RendezvousRefusedError({ ranks: [], reason: `it cannot listen for the other nodes: ${reason}` })
   )
-  const reception = yield* openReception(listener, timing.lost)
-  const admission = yield* enter(agent, { port: listener.port, key: settings.key })
-  // Added first, so that it runs once the session's fibers have ended, which would register again.
-  let session: Session | undefined
+  const followers = yield* acceptFollowers(listener, timing.lost)
+  const admission = yield* findOrCreateJob(agent, { port: listener.port, key: settings.key })
+  // Added before the session opens, so that it runs after the session's fibers end: they would register again.
+  let session: StoreSession | undefined
   yield* Effect.addFinalizer(() => (session === undefined ? Effect.void : leave(session)))
-  session = yield* openSession(agent, admission)
-  yield* Effect.forkScoped(steward(session))
+  session = yield* openStoreSession(agent, admission)
+  yield* Effect.forkScoped(coordinate(session))
   const { instance, name } = admission.job
-  return { instance, runName: name, layer: Layer.effect(Rendezvous, makeRendezvous(session, reception, listener)) }
+  return { instance, runName: name, layer: Layer.effect(Rendezvous, makeRendezvous(session, followers, listener)) }
 })

@@ -13,37 +13,42 @@ import { type NodeClock, timingOf } from "./time.js"
 
 /* A node's first steps: it finds the live job with its id, or starts one, and registers in it. */
 
+/** The supervisor process of one node. */
 export interface Agent {
   readonly backend: Backend
   readonly settings: NodeSettings
   readonly clock: NodeClock
 }
 
+/** The job in which a node has registered, with its registration and lease. */
 export interface Admission {
   readonly job: Job
   readonly self: Registration
   readonly lease: string
-  /** When the lease was asked for. */
+  /** When the lease was asked for, on this node's clock. It cannot have begun earlier. */
   readonly leasedAt: number
 }
 
 const warnAfter = 10_000
 
 const refused = (reason: string) => new RendezvousRefusedError({ ranks: [], reason })
-const notYet = (reason: string) => new StoreError({ kind: "unavailable", reason })
+const retryLater = (reason: string) => new StoreError({ kind: "unavailable", reason })
 
-/** A node rank has one key, so that the store itself refuses a second holder. */
-export const keyOf = ({ keys }: NodeSettings, instance: string, { id, nodeRank }: Registration): string =>
+/** The key of a node's registration. A node rank has one key, so that the store itself refuses a second holder. */
+export const registrationKey = ({ keys }: NodeSettings, instance: string, { id, nodeRank }: Registration): string =>
   `${keys.nodes(instance)}${nodeRank === undefined ? id : `rank-${nodeRank}`}.`
 
-/** Registers under a new lease. A holder of this node's rank that does not answer is waited out: it may be dead. */
+/**
+ * Registers under a new lease. If another node holds this node rank and answers, this one is refused. If it does not
+ * answer it may be dead, so the error is one that the caller retries.
+ */
 export const register = Effect.fnUntraced(function* (
   { backend, clock, settings }: Agent,
   instance: string,
   self: Registration
 ) {
   const { network, store } = backend
-  const key = keyOf(settings, instance, self)
+  const key = registrationKey(settings, instance, self)
   const leasedAt = clock.now()
   const lease = yield* store.grant(settings.terms.nodeTimeout)
   const put = (ifRevision: number) => store.put(key, stored.registration.encode(self), { lease, ifRevision })
@@ -54,23 +59,23 @@ export const register = Effect.fnUntraced(function* (
   // An earlier try may have been applied although it seemed to fail.
   if ((entry === undefined || holder?.id === self.id) && (yield* put(entry?.revision ?? 0))) return { lease, leasedAt }
   yield* store.revoke(lease)
-  if (holder === undefined || holder.id === self.id) return yield* notYet("this node's registration was not taken")
+  if (holder === undefined || holder.id === self.id) return yield* retryLater("this node's registration was not taken")
 
   const taken = `node rank ${self.nodeRank} is already held by ${holder.host} (pid ${holder.pid})`
   const host = reachable(holder.address, self.storeAddress)
-  const knock = network.dial({ host, port: holder.door.port }, linkSecret(backend, holder.door.key))
-  if (yield* Effect.isSuccess(Effect.scoped(knock)))
+  const connect = network.dial({ host, port: holder.door.port }, linkSecret(backend, holder.door.key))
+  if (yield* Effect.isSuccess(Effect.scoped(connect)))
     return yield* refused(`${taken}. Give each node its own --node-rank`)
-  return yield* notYet(`${taken}, which does not answer`)
+  return yield* retryLater(`${taken}, which does not answer`)
 })
 
-export const enter = Effect.fn("regroup.rendezvous.enter")(function* (agent: Agent, door: Registration["door"]) {
+export const findOrCreateJob = Effect.fn("regroup.rendezvous.enter")(function* (agent: Agent, door: Registration["door"]) {
   const { backend, clock, settings } = agent
   const { store } = backend
   const { keys, terms } = settings
   const began = clock.now()
   let abandoned: { readonly revision: number; readonly since: number } | undefined
-  let obstacle = "it does not answer"
+  let lastProblem = "it does not answer"
 
   const describeSelf = (): Registration => ({
     id: settings.id,
@@ -81,7 +86,7 @@ export const enter = Effect.fn("regroup.rendezvous.enter")(function* (agent: Age
     door,
     role: settings.role,
     nodeRank: settings.nodeRank,
-    hostsStore: backend.isHere() || undefined,
+    hostsStore: backend.isHostedHere() || undefined,
     offer: "none"
   })
 
@@ -90,8 +95,8 @@ export const enter = Effect.fn("regroup.rendezvous.enter")(function* (agent: Age
     return Effect.map(register(agent, job.instance, self), (leased): Admission => ({ job, self, ...leased }))
   }
 
-  /** Registers first, so that nobody can find the new record with no living node. */
-  const found = Effect.fnUntraced(function* (ifRevision: number) {
+  /** Creates the job's record. The node registers first, so that nobody takes the new record for an abandoned one. */
+  const createJob = Effect.fnUntraced(function* (ifRevision: number) {
     const admission = yield* admit(newJob(settings.id, settings.runName, terms))
     if (yield* store.put(keys.job, stored.job.encode(admission.job), { ifRevision })) return admission
     yield* store.revoke(admission.lease)
@@ -99,27 +104,27 @@ export const enter = Effect.fn("regroup.rendezvous.enter")(function* (agent: Age
   })
 
   const isAlive = (instance: string, entries: ReadonlyArray<Entry>) =>
-    entries.some(({ key }) => key === keys.steward(instance))
+    entries.some(({ key }) => key === keys.coordinator(instance))
       ? Effect.succeed(true)
       : Effect.map(store.list(keys.nodes(instance)), (nodes) => nodes.length > 0)
 
   const tryOnce = Effect.gen(function* () {
     const entries = yield* store.list(keys.watched)
     const entry = entries.find(({ key }) => key === keys.job)
-    if (entry === undefined) return yield* found(0)
+    if (entry === undefined) return yield* createJob(0)
     const envelope = Option.getOrUndefined(stored.envelope.decode(entry.value))
     if (envelope === undefined) return yield* refused(`the key ${keys.job} in the store was not written by Regroup`)
     const job = envelope.version === protocolVersion ? Option.getOrUndefined(stored.job.decode(entry.value)) : undefined
 
     if (job?.phase._tag === "Ended") {
-      return yield* backend.durable ? found(entry.revision) : notYet("the job that it served has ended")
+      return yield* backend.durable ? createJob(entry.revision) : retryLater("the job that it served has ended")
     }
     if (!(yield* isAlive(envelope.instance, entries))) {
       if (abandoned?.revision !== entry.revision) abandoned = { revision: entry.revision, since: clock.now() }
-      // Its nodes may be training on, and taking their silence for an outage of the store.
+      // The old job's nodes may still be training, cut off from the store, until their own store timeout.
       const wait = job?.phase._tag === "Running" ? job.terms.storeTimeout : 0
-      if (clock.now() - abandoned.since >= wait) return yield* found(entry.revision)
-      return yield* notYet(
+      if (clock.now() - abandoned.since >= wait) return yield* createJob(entry.revision)
+      return yield* retryLater(
         `an earlier job with this id never ended, and its nodes get ${formatDuration(wait)} to show up`
       )
     }
@@ -135,7 +140,7 @@ export const enter = Effect.fn("regroup.rendezvous.enter")(function* (agent: Age
   const keepTrying = Effect.gen(function* () {
     for (let pause = 20; ; pause = Math.min(2 * pause, timingOf(terms.nodeTimeout).retry)) {
       const admission = yield* Effect.catchTag(tryOnce, "StoreError", ({ kind, reason }) => {
-        obstacle = reason
+        lastProblem = reason
         if (kind === "denied") return refused(`the store at ${backend.endpoint} cannot be used: ${reason}`)
         return Effect.as(Effect.sleep(pause), undefined)
       })
@@ -146,15 +151,15 @@ export const enter = Effect.fn("regroup.rendezvous.enter")(function* (agent: Age
   const giveUp = Effect.gen(function* () {
     if (settings.startupTimeout > warnAfter) {
       yield* clock.reach(() => began + warnAfter)
-      yield* settings.warn(`still waiting for the rendezvous store at ${backend.endpoint}: ${obstacle}`)
+      yield* settings.warn(`still waiting for the rendezvous store at ${backend.endpoint}: ${lastProblem}`)
     }
     yield* clock.reach(() => began + settings.startupTimeout)
     return yield* new WorkerGroupStartupTimeoutError({
       ranks: [],
       phase: "startup",
       numWorkers: 0,
-      missing: `${settings.host} came, but could not join the others through the store at ${backend.endpoint}: ${obstacle}`,
-      likelyCauses: backend.causesOfAbsence,
+      missing: `${settings.host} came, but could not join the others through the store at ${backend.endpoint}: ${lastProblem}`,
+      likelyCauses: backend.causesIfUnreachable,
       timeout: Duration.millis(settings.startupTimeout)
     })
   })

@@ -11,18 +11,21 @@ import { linkSecret } from "./backend.js"
 import { nodesLost } from "./membership.js"
 import { type Hello, makePeer, type Relayed } from "./peer.js"
 import type { Job, Member, Registration } from "./records.js"
-import type { Session } from "./registration.js"
+import type { StoreSession } from "./registration.js"
 import { failedCheckIn, type Role } from "./role.js"
 
-/** Followers take turns to report a lost leader, so that one write is usually enough. */
+/** Followers wait in order of node rank before they report a lost leader, so that one write is usually enough. */
 const turnMillis = 50
 const lastTurn = 20
-/** A leader that is silent only towards this node gets to name this node first. */
+/** Extra wait when the link is silent but open: the fault may be this node's, and the leader should report it first. */
 const headStartMillis = 200
 
-/** Relays this node's workers to the leader, and speaks up only if the leader is lost. */
+/**
+ * The role of every member but the first: relays its workers' events to the leader, and the leader's commands to its
+ * workers. It proposes an outcome only if the leader is lost.
+ */
 export const follow = Effect.fnUntraced(function* (
-  session: Session,
+  session: StoreSession,
   job: Job,
   attempt: Attempt,
   leader: Member & { readonly door: Registration["door"] },
@@ -30,31 +33,31 @@ export const follow = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Role, never, Scope.Scope> {
   const { backend, settings, timing } = session
   const commands = yield* Mailbox.make<WorkerCommand>()
-  const told = yield* Deferred.make<Verdict>()
+  const leaderVerdict = yield* Deferred.make<Verdict>()
   const results: Array<unknown> = Array.from({ length: attempt.worldSize })
   const endpoint = { host: leader.address, port: leader.door.port }
   let failedCheck: ReturnType<Role["failedCheck"]>
-  let obstacle = "it does not answer"
+  let lastProblem = "it does not answer"
 
   const receive = (message: Relayed) => {
     if (message._tag === "Results")
       for (const [index, rank] of message.ranks.entries()) results[rank] = message.values[index]
     if (message._tag === "Command") return commands.offer(message.command)
-    // Not into the journal, where a shared run folder would get a copy from every node.
+    // Shown but not recorded, because a shared run folder would get a copy from every node.
     if (message._tag === "Warning") return settings.warn(`${message.message} (more is shown on ${leader.host})`)
-    return message._tag === "Decided" ? Deferred.succeed(told, message.verdict) : Effect.void
+    return message._tag === "Decided" ? Deferred.succeed(leaderVerdict, message.verdict) : Effect.void
   }
-  const unlinked = () =>
-    `${settings.host} could not connect to it at ${formatEndpoint(endpoint)}: ${obstacle}. If it is alive, see its firewall and --local-addr`
-  const peer = yield* makePeer(session, leader, receive, unlinked)
+  const whyNoLink = () =>
+    `${settings.host} could not connect to it at ${formatEndpoint(endpoint)}: ${lastProblem}. If it is alive, see its firewall and --local-addr`
+  const peer = yield* makePeer(session, leader, receive, whyNoLink)
 
   const hello: typeof Hello.Type = { round: job.round, id: settings.id }
   yield* backend.network.dial(endpoint, linkSecret(backend, leader.door.key)).pipe(
     Effect.tapError(({ kind, reason }) =>
       Effect.sync(() => {
-        obstacle = kind === "denied" ? `${reason} (see REGROUP_TOKEN)` : reason
-        // It listened before it registered, so there is no point in waiting for it to begin.
-        if (kind === "refused") peer.lose({ closed: true, reason: unlinked() })
+        lastProblem = kind === "denied" ? `${reason} (see REGROUP_TOKEN)` : reason
+        // The leader listened before it registered, so a refused connection means that it is gone.
+        if (kind === "refused") peer.lose({ closed: true, reason: whyNoLink() })
       })
     ),
     Effect.retry(Schedule.spaced(timing.retry)),
@@ -89,10 +92,10 @@ export const follow = Effect.fnUntraced(function* (
       return { outcome: nodesLost(job, [leader.id], reason), leaving: [] }
     }),
     verdict: Effect.fnUntraced(function* (stored) {
-      const verdict = yield* Effect.raceFirst(told, stored)
+      const verdict = yield* Effect.raceFirst(leaderVerdict, stored)
       if (verdict.outcome._tag !== "Succeeded") return verdict
       // The results come ahead of the verdict on the link, which the store may have overtaken.
-      yield* Effect.raceFirst(told, peer.lost)
+      yield* Effect.raceFirst(leaderVerdict, peer.lost)
       return { ...verdict, outcome: { _tag: "Succeeded", results } }
     })
   }

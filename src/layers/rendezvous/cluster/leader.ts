@@ -9,50 +9,52 @@ import type { Attempt, Outcome } from "../../../services/Attempt.js"
 import type { Journal, JournalEntry } from "../../../services/Journal.js"
 import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import { drain, type Link, type Listener } from "../network/Network.js"
-import { Cell } from "./cell.js"
+import { WatchedValue } from "./cell.js"
 import { canGoOn, type Departures, makingWay, reconsider } from "./departures.js"
 import { available, listNames, nameOf, nodesLost } from "./membership.js"
 import { Hello, makePeer, type Peer, type Relayed } from "./peer.js"
 import type { Job, Member } from "./records.js"
-import type { Session } from "./registration.js"
+import type { StoreSession } from "./registration.js"
 import { failedCheckIn, type Role } from "./role.js"
 
-/** Where the links of the round that this node leads are handed in. */
-export type Reception = Cell<{ readonly round: number; readonly peers: ReadonlyMap<string, Peer> }>
+/** The latest round that this node has led, and the peers, by member id, to which incoming links are attached. */
+export type ExpectedFollowers = WatchedValue<{ readonly round: number; readonly peers: ReadonlyMap<string, Peer> }>
 
-/** Takes links for as long as the job lasts. A follower may call before this node knows that it leads. */
-export const openReception = (listener: Listener, patience: number): Effect.Effect<Reception, never, Scope.Scope> =>
+/** Accepts followers' links for as long as the job lasts. One may come before this node knows that it leads. */
+export const acceptFollowers = (listener: Listener, nodeTimeout: number): Effect.Effect<ExpectedFollowers, never, Scope.Scope> =>
   Effect.gen(function* () {
-    const reception: Reception = new Cell({ round: 0, peers: new Map() })
+    const expected: ExpectedFollowers = new WatchedValue({ round: 0, peers: new Map() })
     const links = yield* FiberSet.make<void, never>()
     const findPeer = Effect.fnUntraced(function* (link: Link) {
       const { id, round } = yield* Effect.flatMap(link.incoming.take, Schema.decodeUnknown(Hello))
-      const open = yield* reception.until((now) => now.round >= round && now)
+      const open = yield* expected.until((now) => now.round >= round && now)
       return open.round === round ? open.peers.get(id) : undefined
     })
     const receive = (link: Link) =>
       findPeer(link).pipe(
-        Effect.timeout(2 * patience),
+        Effect.timeout(2 * nodeTimeout),
         Effect.flatMap((peer) => peer?.attach(link) ?? Effect.void),
         Effect.ignore,
         Effect.ensuring(Effect.sync(link.close))
       )
     yield* Effect.forkScoped(drain(listener.links, (link) => FiberSet.run(links, receive(link))))
-    return reception
+    return expected
   })
 
-/** Whatever kills a whole node takes its processes one by one, and the agent need not be the first. */
+/**
+ * The wait after a worker's SIGKILL. If its whole node is being killed, the agent dies by then and the node is blamed.
+ */
 const killSpreadMillis = 100
 
 const isKill = (outcome: Outcome) =>
   outcome._tag === "Failed" && outcome.error._tag === "WorkerExitedError" && outcome.error.signal === "SIGKILL"
 
-const sharedTopics = ["hang", "silence", "progress"]
+const forwardedTopics = ["hang", "silence", "progress"]
 
 const batchBytes = 8 * 1024 * 1024
 const toJson = Schema.encodeSync(AnyValue)
 
-/** Few messages, and none that is much larger than one rank's own. */
+/** Packs the ranks' results into few messages, none much larger than `batchBytes` or one rank's result. */
 const inBatches = (results: ReadonlyArray<unknown>): Array<Relayed> => {
   const batches: Array<{ _tag: "Results"; ranks: Array<number>; values: Array<unknown> }> = []
   let room = 0
@@ -71,13 +73,13 @@ const inBatches = (results: ReadonlyArray<unknown>): Array<Relayed> => {
   return batches
 }
 
-/** Watches the workers of every node as one group. */
+/** The role of an attempt's first member: runs the watchdog over the workers of every node, as one group. */
 export const lead = Effect.fnUntraced(function* (
-  session: Session,
+  session: StoreSession,
   job: Job,
   attempt: Attempt,
   self: Member,
-  reception: Reception,
+  expected: ExpectedFollowers,
   journal: Journal["Type"]
 ): Effect.fn.Return<Role, never, Scope.Scope> {
   const events = yield* Mailbox.make<WorkerEvent>()
@@ -92,7 +94,7 @@ export const lead = Effect.fnUntraced(function* (
   const known = (): Departures => ({ ...departures, spares: spares().length })
   const requestStop = (reason: StopRequested["reason"]) => events.offer({ _tag: "StopRequested", reason })
 
-  const hear = (from: Member, event: WorkerEvent) => {
+  const onEvent = (from: Member, event: WorkerEvent) => {
     if (event._tag === "Exited") {
       ending = true
       if (event.code === 0) unfinished.set(from.id, (unfinished.get(from.id) ?? 0) - 1)
@@ -104,24 +106,24 @@ export const lead = Effect.fnUntraced(function* (
     return requestStop(canGoOn(job, known()) ? makingWay(job, departures.signalled) : event.reason)
   }
 
-  const unlinked = () => `it never connected to ${self.address}. If it is alive, see the firewalls and --local-addr`
+  const whyNoLink = () => `it never connected to ${self.address}. If it is alive, see the firewalls and --local-addr`
   const peers = yield* Effect.forEach(job.members.slice(1), (member) =>
     makePeer(
       session,
       member,
-      (message) => (message._tag === "Event" ? hear(member, message.event) : Effect.void),
-      unlinked
+      (message) => (message._tag === "Event" ? onEvent(member, message.event) : Effect.void),
+      whyNoLink
     )
   )
-  reception.set({ round: job.round, peers: new Map(peers.map((peer) => [peer.member.id, peer])) })
+  expected.set({ round: job.round, peers: new Map(peers.map((peer) => [peer.member.id, peer])) })
 
   // Without this, a hung job would be silent on every other node's console.
-  const passOn = (entry: JournalEntry) =>
+  const forwardWarning = (entry: JournalEntry) =>
     Effect.sync(() => {
-      if (entry._tag !== "Notice" || entry.attempt !== attempt.number || !sharedTopics.includes(entry.topic)) return
+      if (entry._tag !== "Notice" || entry.attempt !== attempt.number || !forwardedTopics.includes(entry.topic)) return
       for (const peer of peers) peer.send({ _tag: "Warning", message: entry.message })
     })
-  if (peers.length > 0) yield* Effect.forkScoped(Stream.runForEach(journal.events, passOn))
+  if (peers.length > 0) yield* Effect.forkScoped(Stream.runForEach(journal.events, forwardWarning))
 
   const isNeeded = ({ member }: Peer) => unfinished.get(member.id) !== 0
   const noteLoss = (peer: Peer) =>
@@ -161,8 +163,8 @@ export const lead = Effect.fnUntraced(function* (
       )
   }
 
-  /** Asks all at once, and then waits for each. */
-  const rollCall = (onLoss: (peer: Peer) => Effect.Effect<unknown>) =>
+  /** Asks all peers for a heartbeat, and waits until each has answered or is lost. */
+  const confirmPeers = (onLoss: (peer: Peer) => Effect.Effect<unknown>) =>
     Effect.forEach(
       peers,
       (peer) =>
@@ -196,15 +198,16 @@ export const lead = Effect.fnUntraced(function* (
   return {
     peers,
     failedCheck: () => failedCheck,
-    // A member that answers has not left the attempt, and will not for most of a node timeout. A lost one may have.
-    confirm: rollCall((peer) => (isNeeded(peer) ? Effect.never : Effect.void)),
+    // A member that answers has not left the attempt, and will not for most of a node timeout. If a needed one is lost,
+    // a later attempt may have begun, so this never confirms.
+    confirm: confirmPeers((peer) => (isNeeded(peer) ? Effect.never : Effect.void)),
     propose: Effect.fnUntraced(function* (local, judge) {
-      yield* Effect.forkScoped(drain(local.events, (event) => hear(self, event)))
+      yield* Effect.forkScoped(drain(local.events, (event) => onEvent(self, event)))
       const outcome = yield* judge.watch({ events, command: route(local) })
       ending = true
       if (outcome._tag === "Succeeded") results = outcome.results
       if (isKill(outcome) && peers.length > 0) yield* Effect.sleep(killSpreadMillis)
-      if (outcome._tag === "Failed") yield* rollCall(noteLoss)
+      if (outcome._tag === "Failed") yield* confirmPeers(noteLoss)
       return reconsider(job, outcome, known())
     }),
     verdict: Effect.fnUntraced(function* (stored) {
@@ -213,8 +216,8 @@ export const lead = Effect.fnUntraced(function* (
       const messages = [...(succeeded ? inBatches(results) : []), { _tag: "Decided", verdict } as const]
       for (const peer of peers) for (const message of messages) peer.send(message)
       if (!succeeded) return verdict
-      // This process is about to end, and would take what it has not yet sent with it.
-      yield* rollCall(() => Effect.void)
+      // The process exits next, which would drop unsent messages. An answer proves that they have arrived.
+      yield* confirmPeers(() => Effect.void)
       return { ...verdict, outcome: { _tag: "Succeeded", results } }
     })
   }

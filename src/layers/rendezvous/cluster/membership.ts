@@ -15,6 +15,7 @@ import type { Decision, Job, Member, Node, Offer, Terms } from "./records.js"
  *     Gathering --form--> Running --conclude--> Gathering | Ended
  */
 
+/** A node that offers workers. */
 export type Ready = Node & { readonly offer: Offer }
 
 export const newJob = (instance: string, name: string, terms: Terms): Job => ({
@@ -38,7 +39,7 @@ const settings: ReadonlyArray<readonly [name: string, show: (terms: Terms) => st
   ["store_timeout", (terms) => `${terms.storeTimeout / 1000} s`]
 ]
 
-/** Why a node with these terms may not join, if it may not. */
+/** Why a node may not join: the first of its settings that differs from the job's. */
 export const disagreement = (job: Terms, ours: Terms): string | undefined => {
   const found = settings.find(([, show]) => show(job) !== show(ours))
   return found && `its ${found[0]} is ${found[1](ours)}, and the job's is ${found[1](job)}. Give every node the same`
@@ -86,7 +87,7 @@ export const sharesOf = (members: ReadonlyArray<Pick<Member, "host" | "size">>):
   })
 }
 
-/** Counts the ranks of one member's role, in the members' order, as torchrun does. */
+/** A member's first rank and world size among the members with the same `--role`, counted as torchrun does. */
 export const shareOfRole = (members: ReadonlyArray<Pick<Member, "role" | "size">>, place: number): Attempt["role"] => {
   const count = (some: typeof members) =>
     some.reduce((sum, { role, size }) => (role === members[place]?.role ? sum + size : sum), 0)
@@ -157,10 +158,14 @@ export const conclude = (job: Job, decision: Omit<Decision, "chargedAt">, now: n
 
 export const end = (job: Job, verdict: Verdict): Job => ({ ...job, phase: { _tag: "Ended", verdict } })
 
-/** A node that reached the store over loopback is on the store's machine, at the address that others used for that. */
+/**
+ * The address at which other nodes can reach a node. One that reached the store over loopback is on the store's
+ * machine, so it gets the address that the others used for the store.
+ */
 export const reachable = (address: string, storeAddress: string | undefined): string =>
   isLoopback(address) && storeAddress !== undefined && !isLoopback(storeAddress) ? storeAddress : address
 
+/** The record of the next attempt, with the chosen nodes as its members. */
 const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: ReadonlyArray<Node>, now: number): Job => {
   const storeAddress = chosen.find((node) => !isLoopback(node.storeAddress))?.storeAddress
   const members = chosen.map(({ address, host, hostsStore, id, offer, pid, role }) => ({
@@ -173,9 +178,9 @@ const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: Readon
     ticket: offer.ticket,
     size: offer.size
   }))
-  const standing = new Map(nodes.map(({ id, offer }) => [id, typeof offer === "object" ? offer.ticket : 0]))
+  const currentOffers = new Map(nodes.map(({ id, offer }) => [id, typeof offer === "object" ? offer.ticket : 0]))
   const spent = [...job.spent, ...job.members].flatMap(({ id, ticket }) =>
-    standing.get(id) === ticket ? [{ id, ticket }] : []
+    currentOffers.get(id) === ticket ? [{ id, ticket }] : []
   )
   const { masterPort, torchStorePort } = chosen[0].offer
   return {
@@ -189,7 +194,7 @@ const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: Readon
   }
 }
 
-/** The first node whose place, or whose job's size, differs from the one that its rank table gives it. */
+/** Describes the first node whose first rank or world size would differ from what its rank table says. */
 export const misplaced = (chosen: ReadonlyArray<Ready>): string | undefined => {
   let next = 0
   for (const node of chosen) {
@@ -207,25 +212,25 @@ export const misplaced = (chosen: ReadonlyArray<Ready>): string | undefined => {
   )
 }
 
-export interface Moment {
+export interface Timers {
   /** On the job's clock. */
   readonly now: number
   /** For how long neither the record nor any registration has changed. */
-  readonly calmFor: number
-  /** How long the first attempt waits for more than the least number of nodes. */
+  readonly unchangedFor: number
+  /** How long the first attempt waits for more than the minimum number of nodes. */
   readonly lastCall: number
 }
 
-/** The record to write, or for how many milliseconds there is nothing to do unless something changes. */
-export const advance = (job: Job, nodes: ReadonlyArray<Node>, { calmFor, lastCall, now }: Moment): Job | number => {
+/** The coordinator's next step: the record to write, or how many milliseconds to wait unless something changes. */
+export const advance = (job: Job, nodes: ReadonlyArray<Node>, { unchangedFor, lastCall, now }: Timers): Job | number => {
   const { maxNodes, minNodes, nodeTimeout, storeTimeout } = job.terms
   const present = new Map(nodes.map((node) => [node.id, node]))
   if (job.phase._tag === "Ended") return Number.POSITIVE_INFINITY
 
   if (job.phase._tag === "Running") {
     if (job.members.some(({ id }) => present.has(id))) return Number.POSITIVE_INFINITY
-    // The members may be training on together, and taking their silence for an outage of the store.
-    if (calmFor < storeTimeout) return storeTimeout - calmFor
+    // The members may still be training, cut off from the store, until their store timeout.
+    if (unchangedFor < storeTimeout) return storeTimeout - unchangedFor
     const ids = job.members.map(({ id }) => id)
     const reason = `no node of the attempt has reached the store for ${formatDuration(nodeTimeout + storeTimeout)}`
     const outcome: Failed = { ...nodesLost(job, ids, reason), retry: "free" }
@@ -238,13 +243,14 @@ export const advance = (job: Job, nodes: ReadonlyArray<Node>, { calmFor, lastCal
   const away = job.members.filter(({ id }) => !accounted.has(id) && present.get(id)?.offer !== "withdrawn")
   if (ready.length < minNodes || away.some(({ id }) => present.has(id))) return Number.POSITIVE_INFINITY
 
-  // A member may outlive its lease for as long as it hears its leader, unless no outage is ridden out at all.
+  // A member whose lease has ended keeps its workers while it hears its leader, so it gets time to stop them. That
+  // cannot happen if the store timeout is no longer than the node timeout.
   const unexplained = away.some(({ id }) => !job.last?.leaving.includes(id))
-  const patience = Math.max(
+  const delay = Math.max(
     unexplained ? Math.min(nodeTimeout, storeTimeout - nodeTimeout) : 0,
     job.round === 0 && ready.length < maxNodes ? lastCall : 0
   )
-  if (calmFor < patience) return patience - calmFor
+  if (unchangedFor < delay) return delay - unchangedFor
 
   const [first, ...others] = arrange(job, ready)
   if (first === undefined) return Number.POSITIVE_INFINITY

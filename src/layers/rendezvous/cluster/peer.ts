@@ -7,16 +7,19 @@ import { formatDuration } from "../../../errors/format.js"
 import { Verdict } from "../../../services/Attempt.js"
 import { WorkerCommand, WorkerEvent } from "../../../services/WorkerGroup.js"
 import { drain, type Link } from "../network/Network.js"
-import { Cell } from "./cell.js"
+import { WatchedValue } from "./cell.js"
 import type { Member } from "./records.js"
-import type { Session } from "./registration.js"
+import type { StoreSession } from "./registration.js"
 
 /* The link between an attempt's leader and one other member. It lasts for one attempt and is never made again. */
 
 /** The first frame of a link. */
 export const Hello = Schema.Struct({ round: Schema.Int, id: Schema.String })
 
-/** `sent` is on the sender's clock, and comes back as `echo`. So each end knows when the other last heard it. */
+/**
+ * A heartbeat. `sent` is on the sender's clock and comes back as `echo`, so each end knows when the other last heard
+ * it. `answer` asks for a heartbeat in return at once.
+ */
 const Beat = Schema.TaggedStruct("Beat", { sent: Schema.Number, echo: Schema.Number, answer: Schema.Boolean })
 
 const Relayed = Schema.Union(
@@ -39,7 +42,7 @@ export interface Loss {
 
 export interface Peer {
   readonly member: Member
-  /** What is sent before there is a link waits for one. */
+  /** Messages are queued until there is a link. */
   readonly send: (message: Relayed) => void
   /** Carries the messages until the link closes. */
   readonly attach: (link: Link) => Effect.Effect<void>
@@ -52,22 +55,22 @@ export interface Peer {
   readonly hasLapsed: () => boolean
   /** Whether the other end knows that this node may have given it up. */
   readonly hasLapsedThere: () => boolean
-  /** Returns once the other end has answered a beat sent after this began. */
+  /** Returns once the other end has answered a heartbeat sent after this began. */
   readonly confirm: Effect.Effect<void>
   readonly close: () => void
 }
 
-/** `unlinked` says why there is no link, should there never be one. */
+/** One end of a link. `whyNoLink` gives the reason for the loss if no link is ever attached. */
 export const makePeer = (
-  { clock, timing }: Session,
+  { clock, timing }: StoreSession,
   member: Member,
   receive: (message: Relayed) => Effect.Effect<unknown>,
-  unlinked: () => string
+  whyNoLink: () => string
 ): Effect.Effect<Peer, never, Scope.Scope> =>
   Effect.gen(function* () {
     const lost = yield* Deferred.make<Loss>()
     const began = clock.now()
-    const confirmedAt = new Cell(-1)
+    const confirmedAt = new WatchedValue(-1)
     const backlog: Array<unknown> = []
     let heardAt = began
     let echo = -1
@@ -96,7 +99,7 @@ export const makePeer = (
 
     const silence = () =>
       link === undefined
-        ? unlinked()
+        ? whyNoLink()
         : `nothing was heard from it for ${formatDuration(timing.lost)} (see --node-timeout)`
     yield* Effect.addFinalizer(() => Effect.sync(close))
     yield* clock

@@ -2,8 +2,9 @@ import * as Schema from "effect/Schema"
 import { ChargedFailure, Verdict } from "../../../services/Attempt.js"
 
 /*
- * What a job keeps in the store. Every node watches `job/`, which changes twice an attempt. Only the steward and the
- * attempt's leader watch `nodes/`, so the messages grow with the number of nodes, not with its square.
+ * What a job keeps in the store. Every node watches `job/`, which changes twice an attempt. Only the coordinator and
+ * the attempt's leader watch `nodes/`, so the messages grow with the number of nodes, not with its square. Nodes of
+ * other releases read these keys and fields, so their stored names are fixed.
  */
 
 export const keysOf = (prefix: string, jobId: string) => {
@@ -11,10 +12,10 @@ export const keysOf = (prefix: string, jobId: string) => {
   return {
     watched: `${root}/job/`,
     job: `${root}/job/record`,
-    /** Held, under its lease, by the node that forms the attempts. */
-    steward: (instance: string) => `${root}/job/steward/${instance}`,
+    /** Holds the coordinator's id, under its lease. */
+    coordinator: (instance: string) => `${root}/job/steward/${instance}`,
     nodes: (instance: string) => `${root}/nodes/${instance}/`,
-    /** One key for each charged failure but the latest, which is in the record. */
+    /** One key for each failure that spent a restart, except the latest, which is in the job's record. */
     failures: `${root}/failures/`
   }
 }
@@ -30,9 +31,9 @@ export const Terms = Schema.Struct({
 })
 export type Terms = typeof Terms.Type
 
-/** A node's word that its last workers are gone and that it can start new ones. */
+/** A node's statement that its previous workers are gone and that it can start `size` new ones. */
 export const Offer = Schema.Struct({
-  /** Counts the node's offers. Each is good for one attempt. */
+  /** The offer's serial number on its node. Each offer is good for one attempt. */
   ticket: Schema.Int,
   size: Schema.NonNegativeInt,
   firstRank: Schema.optional(Schema.NonNegativeInt),
@@ -55,17 +56,19 @@ const identity = {
   hostsStore: Schema.optional(Schema.Literal(true))
 }
 
-/** Where a node takes links. `key` is part of their secret, so whoever answers is this very node. */
-const Door = Schema.Struct({ port: Schema.Int, key: Schema.String })
+/**
+ * Where a node listens for links from other agents. `key` is part of their secret, so only this very node can answer.
+ */
+const AgentListener = Schema.Struct({ port: Schema.Int, key: Schema.String })
 
 /** What a node keeps under its lease. */
 export const Registration = Schema.Struct({
   ...identity,
-  door: Door,
+  door: AgentListener,
   nodeRank: Schema.optional(Schema.NonNegativeInt),
   /** The address at which this node reached the store. */
   storeAddress: Schema.String,
-  /** `withdrawn`: it will run no more workers, and stays only to host the store. */
+  /** `withdrawn` means that the node will run no more workers, and stays only to host the store. */
   offer: Schema.Union(Offer, Schema.Literal("none", "withdrawn"))
 })
 export type Registration = typeof Registration.Type
@@ -73,8 +76,9 @@ export type Registration = typeof Registration.Type
 /** A registration, and its place in the order of arrival. */
 export type Node = Registration & { readonly arrived: number }
 
-const Ticket = Schema.Struct({ id: Schema.String, ticket: Schema.Int })
+const UsedOffer = Schema.Struct({ id: Schema.String, ticket: Schema.Int })
 
+/** A node in a round, with the serial number and the size of the offer that the round used. */
 export const Member = Schema.Struct({ ...identity, ticket: Schema.Int, size: Schema.NonNegativeInt })
 export type Member = typeof Member.Type
 
@@ -84,9 +88,9 @@ export const Decision = Schema.Struct({
   verdict: Verdict,
   /** Set if the verdict spent a restart. */
   chargedAt: Schema.optional(Schema.Number),
-  /** Their links were closed, so their workers are gone. */
+  /** Members whose links were closed, so their workers are gone. */
   dead: Schema.Array(Schema.String),
-  /** Their workers are gone once their leases are. */
+  /** Members whose workers are gone once their leases have ended. */
   leaving: Schema.Array(Schema.String)
 })
 export type Decision = typeof Decision.Type
@@ -106,19 +110,19 @@ export const Job = Schema.Struct({
   terms: Terms,
   /** The job's own clock when this was written: the sum of times that nodes measured, each on its own clock. */
   clock: Schema.Number,
-  /** How many attempts have been formed. */
+  /** How many rounds this instance has had. A round is an attempt, counted from 1 whatever the run folder holds. */
   round: Schema.Int,
   /** The latest round's attempt number, and its members in rank order. */
   attempt: Schema.Int,
   members: Schema.Array(Member),
-  /** Offers of earlier rounds that are still in the store. */
-  spent: Schema.Array(Ticket),
+  /** Offers that earlier rounds used and that are still in the store. They must not be used again. */
+  spent: Schema.Array(UsedOffer),
   restarts: Schema.Int,
   last: Schema.optional(Decision),
   phase: Schema.Union(
     Schema.TaggedStruct("Gathering", {}),
-    /** The door and the ports are those of the first member, which leads the attempt. */
-    Schema.TaggedStruct("Running", { door: Door, masterPort: Schema.Int, torchStorePort: Offer.fields.torchStorePort }),
+    /** The listener (`door`) and the ports are those of the first member, which leads the attempt. */
+    Schema.TaggedStruct("Running", { door: AgentListener, masterPort: Schema.Int, torchStorePort: Offer.fields.torchStorePort }),
     Schema.TaggedStruct("Ended", { verdict: Verdict })
   )
 })

@@ -20,9 +20,9 @@ export interface Role {
   readonly confirm: Effect.Effect<void>
   /** The failure of this node's own device check, if it failed. */
   readonly failedCheck: () => WorkerHealthCheckFailedError | undefined
-  /** Plays the part, for as long as the scope lasts. It returns if this node has an outcome to propose. */
+  /** Leads or follows for as long as the scope lasts. It returns if this node has an outcome to propose. */
   readonly propose: (workers: Workers, judge: Judge) => Effect.Effect<Proposal, never, Scope.Scope>
-  /** The verdict with the ranks' results, which the store does not hold, given a wait for the stored one. */
+  /** Waits for the stored verdict, and adds the ranks' results, which the store does not hold. */
   readonly verdict: (stored: Effect.Effect<Verdict>) => Effect.Effect<Verdict>
 }
 

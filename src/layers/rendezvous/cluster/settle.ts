@@ -9,7 +9,7 @@ import { isCharged, type Judge } from "../../../services/Rendezvous.js"
 import type { LocalWorkers } from "../../../services/WorkerGroup.js"
 import { conclude, fatal, isRunning, nodesLost } from "./membership.js"
 import { type Decision, type Job, stored } from "./records.js"
-import type { Session } from "./registration.js"
+import type { StoreSession } from "./registration.js"
 import type { Proposal, Role } from "./role.js"
 import { failureKey, lastCharge } from "./steward.js"
 
@@ -33,30 +33,33 @@ export const abridge = (verdict: Verdict): Verdict => {
   return Option.getOrElse(stored.verdict.decode(text), () => verdict)
 }
 
-/** A node that seldom decides keeps so many failures, and asks the store if it needs more. */
+/** How many failures a node remembers between its decisions. If it needs more, it reads them from the store. */
 const keptFailures = 32
 
-/** The job's charged failures that this node's judge has not been told of. */
-export const makeHistory = (session: Session) => {
-  let told = 0
+/**
+ * Tracks the failures that spent a restart and that this node's restart schedule has not yet been given. Any node may
+ * have to decide, and its schedule must first catch up with the others' decisions.
+ */
+export const makeHistory = (session: StoreSession) => {
+  let replayed = 0
   let seen: ReadonlyArray<ChargedFailure> = []
   const note = (job: Job) => {
     const charge = lastCharge(job)
-    const isNext = told + seen.length === job.restarts - 1
+    const isNext = replayed + seen.length === job.restarts - 1
     if (charge !== undefined && isNext && seen.length < keptFailures) seen = [...seen, charge]
   }
-  const untold = Effect.fnUntraced(function* (job: Job) {
-    if (told + seen.length >= job.restarts) return seen
-    const entries = yield* session.persist(session.backend.store.list(session.settings.keys.failures))
+  const unreplayed = Effect.fnUntraced(function* (job: Job) {
+    if (replayed + seen.length >= job.restarts) return seen
+    const entries = yield* session.retrying(session.backend.store.list(session.settings.keys.failures))
     const values = new Map(entries.map(({ key, value }) => [key, value]))
-    const keys = Array.from({ length: job.restarts - told }, (_, index) => failureKey(session, told + index))
+    const keys = Array.from({ length: job.restarts - replayed }, (_, index) => failureKey(session, replayed + index))
     return keys.flatMap((key) => Option.toArray(stored.failure.decode(values.get(key))))
   })
-  const markTold = (job: Job) => {
-    told = job.restarts
+  const markReplayed = (job: Job) => {
+    replayed = job.restarts
     seen = []
   }
-  return { note, untold, markTold }
+  return { note, unreplayed, markReplayed }
 }
 export type History = ReturnType<typeof makeHistory>
 
@@ -64,7 +67,7 @@ const restartOf = (outcome: Failed): Verdict => ({ outcome, restartAfter: Durati
 
 /** Waits for the round's one verdict, and writes it if this node is the first to have one. */
 export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
-  session: Session,
+  session: StoreSession,
   job: Job,
   role: Role,
   history: History,
@@ -79,11 +82,11 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
 
   const write = Effect.gen(function* () {
     const { leaving, outcome } = yield* proposal
-    const untold = isCharged(outcome) ? yield* history.untold(job) : []
+    const unreplayed = isCharged(outcome) ? yield* history.unreplayed(job) : []
     if (!isRunning(view.value.job, round)) return
     const now = session.jobClock()
-    const verdict = abridge(yield* judge.decide(outcome, untold, now))
-    if (isCharged(outcome)) history.markTold(job)
+    const verdict = abridge(yield* judge.decide(outcome, unreplayed, now))
+    if (isCharged(outcome)) history.markReplayed(job)
     const idsOf = (peers: Role["peers"]) => peers.map(({ member }) => member.id)
     const decision: Decision = {
       round,
@@ -97,8 +100,8 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
   })
 
   /**
-   * The others go on without a node only once they have lost its link and its lease has ended. It notices both a
-   * little sooner, and ends its workers with no verdict and no grace. Either alone is no reason to.
+   * Stops the workers of a node that is cut off, at once and without a verdict. The others go on without a node only
+   * when both its link is lost and its lease has ended, and the node itself notices both a little sooner.
    */
   const fence = Effect.gen(function* () {
     while (session.isLeased() || !role.peers.some((peer) => peer.hasLapsed())) yield* Effect.sleep(timing.beat / 2)
@@ -122,7 +125,7 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
     [Effect.flatMap(role.propose(workers, judge), (own) => Deferred.succeed(proposal, own)), write, fence],
     (part: Effect.Effect<unknown, never, Scope.Scope>) => Effect.forkScoped(part)
   )
-  // A defect in any of them must end the job, not leave it unwatched.
+  // A defect in any of these fibers must end the job, not leave it unwatched.
   const defect = Effect.zipRight(Fiber.joinAll(parts), Effect.never)
   // The loss of the store is this node's own verdict: the others may still reach it, and go on.
   const alone = Effect.catchAll(session.failed, (error) => Effect.succeed(fatal(error)))

@@ -2,11 +2,11 @@ import * as Effect from "effect/Effect"
 import type { ChargedFailure } from "../../../services/Attempt.js"
 import { advance } from "./membership.js"
 import { type Job, stored } from "./records.js"
-import type { Session, View } from "./registration.js"
+import type { StoreSession, View } from "./registration.js"
 
 /*
- * One node, the steward, watches the registrations and forms each attempt. That only saves the others the trouble:
- * two stewards at once would do no harm.
+ * One node, the coordinator, watches the registrations and forms each attempt. Electing it only saves traffic: every
+ * write is a compare-and-set, so two coordinators at once would do no harm.
  */
 
 /** The latest verdict's failure, if it spent a restart. */
@@ -15,17 +15,17 @@ export const lastCharge = ({ last }: Job): ChargedFailure | undefined =>
     ? { error: last.verdict.outcome.error, at: last.chargedAt }
     : undefined
 
-export const failureKey = ({ settings }: Session, index: number): string => `${settings.keys.failures}${index}`
+export const failureKey = ({ settings }: StoreSession, index: number): string => `${settings.keys.failures}${index}`
 
-const serve = Effect.fnUntraced(function* (session: Session) {
+const formAttempts = Effect.fnUntraced(function* (session: StoreSession) {
   const { backend, clock, settings, view } = session
   const nodes = yield* session.watchNodes
-  for (let calmSince = clock.now(); ; ) {
+  for (let unchangedSince = clock.now(); ; ) {
     const [seen, registered] = [view.value, nodes.value]
     const changed = Effect.raceFirst(view.changed(), nodes.changed())
-    const moment = { now: session.jobClock(), calmFor: clock.now() - calmSince, lastCall: settings.lastCall }
+    const timers = { now: session.jobClock(), unchangedFor: clock.now() - unchangedSince, lastCall: settings.lastCall }
     const next =
-      registered === undefined ? Number.POSITIVE_INFINITY : advance(seen.job, [...registered.values()], moment)
+      registered === undefined ? Number.POSITIVE_INFINITY : advance(seen.job, [...registered.values()], timers)
     if (typeof next === "number") {
       const due = clock.now() + next
       if (
@@ -37,43 +37,43 @@ const serve = Effect.fnUntraced(function* (session: Session) {
           )
         )
       )
-        calmSince = clock.now()
+        unchangedSince = clock.now()
       continue
     }
-    // The next verdict will take this failure's place in the record.
+    // Stored under its own key first, because the next verdict overwrites this failure in the job's record.
     const charge = seen.job.phase._tag === "Gathering" ? lastCharge(seen.job) : undefined
     if (charge !== undefined) {
-      yield* session.persist(
+      yield* session.retrying(
         backend.store.put(failureKey(session, seen.job.restarts - 1), stored.failure.encode(charge))
       )
     }
     yield* session.replace(seen, next)
-    calmSince = clock.now()
+    unchangedSince = clock.now()
   }
 }, Effect.scoped)
 
-/** Stands for steward whenever there is none, and serves while elected. */
-export const steward = (session: Session): Effect.Effect<never> => {
+/** Tries to become the coordinator whenever there is none, and forms attempts while it is. */
+export const coordinate = (session: StoreSession): Effect.Effect<never> => {
   const { backend, settings, timing, view } = session
   const { id, keys } = settings
-  const isOurs = ({ steward }: View) => steward?.value === id
-  // A dead node's lease may have seconds to run.
-  const isVacant = ({ job, revision, steward }: View) =>
+  const isOurs = ({ coordinator }: View) => coordinator?.value === id
+  // A coordinator known to be dead is replaced at once, since its lease may have seconds to run.
+  const isVacant = ({ job, revision, coordinator }: View) =>
     revision !== 0 &&
     job.phase._tag !== "Ended" &&
-    (steward === undefined || (job.last?.dead.includes(steward.value) === true && !job.last.dead.includes(id)))
+    (coordinator === undefined || (job.last?.dead.includes(coordinator.value) === true && !job.last.dead.includes(id)))
 
   return Effect.gen(function* () {
     const seen = yield* view.until((now) => (isOurs(now) || isVacant(now)) && now)
     if (isOurs(seen))
       return yield* Effect.raceFirst(
-        serve(session),
+        formAttempts(session),
         view.until((now) => !isOurs(now))
       )
-    const conditions = { lease: session.lease(), ifRevision: seen.steward?.revision ?? 0 }
-    yield* Effect.ignore(backend.store.put(keys.steward(seen.job.instance), id, conditions))
+    const conditions = { lease: session.lease(), ifRevision: seen.coordinator?.revision ?? 0 }
+    yield* Effect.ignore(backend.store.put(keys.coordinator(seen.job.instance), id, conditions))
     yield* Effect.timeoutOption(
-      view.until((now) => now.steward !== seen.steward),
+      view.until((now) => now.coordinator !== seen.coordinator),
       timing.renewal
     )
   }).pipe(Effect.forever)

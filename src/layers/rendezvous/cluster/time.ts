@@ -1,18 +1,19 @@
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 
-/** Every interval of the protocol, from the one that the user sets. All are in milliseconds. */
+/** Every interval of the protocol, derived from `--node-timeout`. All are in milliseconds. */
 export const timingOf = (nodeTimeout: number) => ({
-  /** Between two beats on a link. */
+  /** Between two heartbeats on a link. */
   beat: Math.min(1000, nodeTimeout / 10),
   /** Between two renewals of a lease. */
   renewal: Math.min(2000, nodeTimeout / 5),
   /** Before a failed call to the store is made again. */
   retry: Math.min(250, nodeTimeout / 10),
-  /** After which a node stops trusting a link or a lease: before any other node may give it up. */
+  /** Silence after which a node stops trusting a link or a lease. It comes before any other node may give it up. */
   lapse: 0.9 * nodeTimeout,
-  /** After which the other end of a link has surely let it lapse. */
+  /** Silence after which the other end of a link has surely stopped trusting it. */
   lapsedThere: 0.96 * nodeTimeout,
+  /** Silence after which a peer is lost. */
   lost: nodeTimeout
 })
 export type Timing = ReturnType<typeof timingOf>
@@ -28,8 +29,8 @@ export interface NodeClock {
 const longestSleep = 2 ** 30
 
 /**
- * A clock that stands still while the process is suspended. A job that is suspended and resumed as a whole has lost
- * no node, and a node that was frozen alone hears of its fate as soon as it reads its sockets.
+ * A clock that stands still while the process is suspended. So a job that is suspended and resumed as a whole loses no
+ * node, and a node that was frozen alone learns that it was dropped as soon as it reads its sockets.
  */
 export const makeNodeClock = (tick: number): Effect.Effect<NodeClock, never, Scope.Scope> =>
   Effect.gen(function* () {

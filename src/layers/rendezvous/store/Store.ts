@@ -37,7 +37,7 @@ export class StoreError extends Data.TaggedError("StoreError")<{
   readonly reason: string
 }> {}
 
-/** All that membership asks of a store. Every operation is linearizable. */
+/** The key-value store that holds a job's membership: a small part of etcd's API. Every operation is linearizable. */
 export interface Store {
   /** A lease that ends no sooner than `ttlMillis` after its last renewal. */
   readonly grant: (ttlMillis: number) => Effect.Effect<string, StoreError>
@@ -52,6 +52,6 @@ export interface Store {
 }
 
 export interface RemoteStore extends Store {
-  /** The ends of a connection that has worked. This node's end is an address that others can reach too. */
+  /** The addresses at both ends of a connection that has worked. The local one is what this node advertises. */
   readonly route: () => Route | undefined
 }

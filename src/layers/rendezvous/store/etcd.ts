@@ -28,8 +28,8 @@ const Watched = Schema.Struct({
 
 const base64 = (text: string) => Buffer.from(text).toString("base64")
 
-/** No UTF-8 text has the byte 0xff, so every key with the prefix sorts before this. */
-const within = (prefix: string) => ({
+/** The range of keys with this prefix. No UTF-8 text has the byte 0xff, so they all sort before `range_end`. */
+const prefixRange = (prefix: string) => ({
   key: base64(prefix),
   range_end: Buffer.concat([Buffer.from(prefix), Buffer.of(0xff)]).toString("base64")
 })
@@ -60,7 +60,7 @@ export const etcdStore = (options: GatewayOptions): Effect.Effect<RemoteStore, n
       Effect.flatMap(reply, (value) =>
         value === undefined ? unavailable("it answered: not found") : Effect.succeed(value)
       )
-    const range = (prefix: string) => required(call("kv/range", within(prefix), Range))
+    const range = (prefix: string) => required(call("kv/range", prefixRange(prefix), Range))
 
     return {
       route,
@@ -78,7 +78,7 @@ export const etcdStore = (options: GatewayOptions): Effect.Effect<RemoteStore, n
       list: (prefix) => Effect.map(range(prefix), ({ kvs }) => kvs.map(toEntry)),
       watch: (prefix) =>
         Stream.flatMap(range(prefix), ({ header, kvs }) => {
-          const create_request = { ...within(prefix), start_revision: `${header.revision + 1}` }
+          const create_request = { ...prefixRange(prefix), start_revision: `${header.revision + 1}` }
           const snapshot: Change = { _tag: "Snapshot", entries: kvs.map(toEntry) }
           return Stream.concat(
             Stream.make(snapshot),

@@ -32,13 +32,18 @@ export interface Gateway {
     body: object,
     reply: Schema.Schema<A, I>
   ) => Effect.Effect<A | undefined, StoreError>
-  /** The frames of a streaming call. It fails once its member is given up, since a cut-off member is merely silent. */
+  /**
+   * The frames of a streaming call. It fails when calls move on to another member, because a member that is cut off
+   * would just stay silent.
+   */
   readonly stream: <A, I>(path: string, body: object, frame: Schema.Schema<A, I>) => Stream.Stream<A, StoreError>
   readonly route: () => Route | undefined
 }
 
-/** The wait for one member starts short, for quick failover, and doubles when none was quick enough. */
-const patience = { least: 1000, most: 8000 }
+/**
+ * Bounds, in milliseconds, of the wait for one member. It starts short, for quick failover, and doubles on timeouts.
+ */
+const waitLimits = { least: 1000, most: 8000 }
 
 const grpc = { invalid: 3, notFound: 5, forbidden: 7, precondition: 9, unauthenticated: 16 }
 
@@ -107,8 +112,8 @@ export const makeGateway = ({
       (agent) => Effect.sync(() => agent.destroy())
     )
     let member = 0
-    let givenUp = yield* Deferred.make<never, StoreError>()
-    let wait = patience.least
+    let memberAbandoned = yield* Deferred.make<never, StoreError>()
+    let wait = waitLimits.least
     let token: string | undefined
     let route: Route | undefined
 
@@ -185,19 +190,19 @@ export const makeGateway = ({
         const limit = Effect.timeoutFail({ duration: wait, onTimeout: () => tooSlow })
         const [took, result] = yield* ask(to, path, body, reply).pipe(limit, Effect.either, Effect.timed)
         if (Either.isRight(result)) {
-          wait = Math.min(wait, Math.max(patience.least, 4 * Duration.toMillis(took)))
+          wait = Math.min(wait, Math.max(waitLimits.least, 4 * Duration.toMillis(took)))
           return result.right
         }
         errors.set(to, result.left)
         // Calls that failed together move on by one member, not by one each.
         if (asked !== member) continue
         member++
-        const watches = givenUp
-        givenUp = yield* Deferred.make<never, StoreError>()
+        const watches = memberAbandoned
+        memberAbandoned = yield* Deferred.make<never, StoreError>()
         yield* Deferred.fail(watches, result.left)
       }
       const all = [...errors.values()]
-      if (all.includes(tooSlow)) wait = Math.min(patience.most, 2 * wait)
+      if (all.includes(tooSlow)) wait = Math.min(waitLimits.most, 2 * wait)
       const reasons = [...errors].map(([to, { reason }]) =>
         errors.size > 1 ? `${formatEndpoint(to)}: ${reason}` : reason
       )
@@ -206,7 +211,7 @@ export const makeGateway = ({
 
     const stream: Gateway["stream"] = (path, body, frame) =>
       Effect.gen(function* () {
-        const [abandoned, to] = [givenUp, current()]
+        const [abandoned, to] = [memberAbandoned, current()]
         const frames = yield* post(yield* Effect.mapError(to, noEndpoint), path, body)
         yield* Effect.forkScoped(Effect.catchAll(abandoned, (error) => frames.fail(error)))
         return Stream.mapEffect(Mailbox.toStream(frames), (next) => decodeAs(frame, next))

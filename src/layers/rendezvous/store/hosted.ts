@@ -10,7 +10,7 @@ import * as Stream from "effect/Stream"
 import { drain, type Link, type LinkError, type Listener, type Route } from "../network/Network.js"
 import { Change, Conditions, Entry, type RemoteStore, type Store, StoreError } from "./Store.js"
 
-/* A store that one agent serves to the others. A request has an id, and so has each answer to it. */
+/* The server and the client of a store that one agent hosts for the others. An answer carries its request's id. */
 
 const Call = Schema.Union(
   Schema.TaggedStruct("grant", { ttl: Schema.Positive }),
@@ -30,7 +30,7 @@ const Entries = Schema.Array(Entry)
 const serveLink = Effect.fnUntraced(function* (store: Store, link: Link) {
   const watches = yield* FiberMap.make<number>()
   const leases = new Set<string>()
-  // The kernel closes a dead agent's sockets, which tells of its death long before its lease would.
+  // A dead agent's socket closes long before its lease would expire, so the close ends its leases at once.
   yield* Effect.addFinalizer(() => Effect.ignore(Effect.forEach(leases, store.revoke)))
 
   const handle = ({ call, id }: { readonly id: number; readonly call: Call }): Effect.Effect<unknown, StoreError> => {
