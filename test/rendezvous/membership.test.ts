@@ -1,8 +1,8 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Duration, FastCheck as fc } from "effect"
-import { startupTimeout } from "../../src/layers/rendezvous/cluster/absence.js"
 import { advance, conclude, newJob } from "../../src/layers/rendezvous/cluster/membership.js"
 import type { Job, Node, Offer } from "../../src/layers/rendezvous/cluster/records.js"
+import { startupTimeout } from "../../src/layers/rendezvous/cluster/startupTimeout.js"
 
 const jobOf = (minNodes: number, maxNodes: number) =>
   newJob("instance", "run", { minNodes, maxNodes, nodeTimeout: 10_000, storeTimeout: 30_000, restartPolicy: "" })
@@ -20,7 +20,8 @@ const node = (id: string, offer: Partial<Offer> | "none" = {}, more: Partial<Nod
 })
 const again = (id: string) => node(id, { ticket: 2 })
 
-const step = (job: Job, nodes: Array<Node>, unchangedFor = 0) => advance(job, nodes, { now: 0, unchangedFor, lastCall: 3000 })
+const step = (job: Job, nodes: Array<Node>, unchangedFor = 0) =>
+  advance(job, nodes, { now: 0, unchangedFor, lastCall: 3000 })
 const formed = (job: Job, nodes: Array<Node>) => step(job, nodes, Number.POSITIVE_INFINITY) as Job
 const order = (next: Job | number) => (typeof next === "number" ? next : next.members.map(({ id }) => id).join(""))
 const verdict = { outcome: { _tag: "Resized", reason: "" }, restartAfter: Duration.zero } as const

@@ -99,7 +99,14 @@ while not regroup.broadcast(os.path.exists("finish")):
 
 describe.skipIf(lacks("python"))("checkpoints on several nodes", () => {
   const job = async (range: string) => {
-    const rendezvous = ["--nnodes", range, "--rdzv-backend", "c10d", "--rdzv-endpoint", `127.0.0.1:${await reservePort()}`]
+    const rendezvous = [
+      "--nnodes",
+      range,
+      "--rdzv-backend",
+      "c10d",
+      "--rdzv-endpoint",
+      `127.0.0.1:${await reservePort()}`
+    ]
     return nodes([...rendezvous, "--rdzv-conf", "last_call_timeout=0", "--node-timeout", "10m"], { "saver.py": saver })
   }
 

@@ -78,7 +78,8 @@ export const joinHosted = Effect.fnUntraced(function* (
         const fix = `Set REGROUP_TOKEN to one value on every node, or copy the host's ~/.config/regroup/token to each, or give all --no-auth`
         return new LinkError({ kind, reason: `${reason}, which comes from ${secret.source}. ${fix}` })
       }
-      if (busy === undefined || kind === "denied" || ++failedDials < maxDialsOfBusyPort) return new LinkError({ kind, reason })
+      if (busy === undefined || kind === "denied" || ++failedDials < maxDialsOfBusyPort)
+        return new LinkError({ kind, reason })
       return new LinkError({ kind: "denied", reason: `its port is in use, and ${reason}. Choose another port` })
     }
     return yield* Effect.mapError(

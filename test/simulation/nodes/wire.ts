@@ -4,7 +4,7 @@ import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
-import { WatchedValue } from "../../../src/layers/rendezvous/cluster/cell.js"
+import { WatchedValue } from "../../../src/layers/rendezvous/cluster/watchedValue.js"
 import { drain, type Link, LinkError, type Network } from "../../../src/layers/rendezvous/network/Network.js"
 
 /** Whether the way from one host to another is blocked. */

@@ -1,8 +1,8 @@
 import type * as Effect from "effect/Effect"
 import type { Listener, Network } from "../network/Network.js"
 import type { RemoteStore } from "../store/Store.js"
-import type { Expectations } from "./absence.js"
 import type { Keys, Terms } from "./records.js"
+import type { Expectations } from "./startupTimeout.js"
 
 /** A store and a network, with what differs between etcd and a hosted store. */
 export interface Backend {

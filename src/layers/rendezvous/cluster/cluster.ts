@@ -10,17 +10,17 @@ import type { Placement } from "../../../services/Devices.js"
 import { Journal } from "../../../services/Journal.js"
 import { type Membership, Rendezvous } from "../../../services/Rendezvous.js"
 import type { Listener } from "../network/Network.js"
-import { startupTimeout } from "./absence.js"
+import { findOrCreateJob } from "./admission.js"
 import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
-import { findOrCreateJob } from "./entry.js"
+import { coordinate } from "./coordinator.js"
 import { follow } from "./follower.js"
-import { lead, acceptFollowers, type ExpectedFollowers } from "./leader.js"
+import { acceptFollowers, type ExpectedFollowers, lead } from "./leader.js"
 import { end, fatal, isRunning, nodesLost, ranksOf, shareOfRole, sharesOf } from "./membership.js"
 import { type Job, stored } from "./records.js"
-import { openStoreSession, type StoreSession, toNodes } from "./registration.js"
 import type { Role } from "./role.js"
 import { makeHistory, settle } from "./settle.js"
-import { coordinate } from "./steward.js"
+import { startupTimeout } from "./startupTimeout.js"
+import { openStoreSession, type StoreSession, toNodes } from "./storeSession.js"
 import { makeNodeClock, timingOf } from "./time.js"
 
 /*
@@ -60,7 +60,11 @@ const leave = Effect.fnUntraced(
   Effect.ignore
 )
 
-const makeRendezvous = Effect.fnUntraced(function* (session: StoreSession, followers: ExpectedFollowers, own: Listener) {
+const makeRendezvous = Effect.fnUntraced(function* (
+  session: StoreSession,
+  followers: ExpectedFollowers,
+  own: Listener
+) {
   const { backend, clock, settings, view } = session
   const journal = yield* Journal
   const history = makeHistory(session)
@@ -101,7 +105,10 @@ const makeRendezvous = Effect.fnUntraced(function* (session: StoreSession, follo
       if (seen.job.phase._tag !== "Gathering" || seen.job.round !== job.round) return
       yield* session.replace(seen, end(job, fatal(startupTimeout(job, entries.flatMap(toNodes), settings))))
     })
-    yield* Effect.raceFirst(movedOn, Effect.zipRight(job.phase._tag === "Running" ? waitAsSpare : waitForOthers, Effect.never))
+    yield* Effect.raceFirst(
+      movedOn,
+      Effect.zipRight(job.phase._tag === "Running" ? waitAsSpare : waitForOthers, Effect.never)
+    )
   }).pipe(Effect.forever)
 
   /** Takes this node's role in an attempt that has it as a member, or gives `undefined` if the attempt is over. */
@@ -130,7 +137,8 @@ const makeRendezvous = Effect.fnUntraced(function* (session: StoreSession, follo
         torchStorePort === undefined
           ? undefined
           : Effect.fnUntraced(function* (onRefusal) {
-              if (nodeRank === 0 && torchListener.serveTorchStore) yield* torchListener.serveTorchStore({ worldSize, onRefusal })
+              if (nodeRank === 0 && torchListener.serveTorchStore)
+                yield* torchListener.serveTorchStore({ worldSize, onRefusal })
               return { port: torchStorePort, fallbackPort: masterPort }
             })
     }

@@ -11,8 +11,8 @@ import { linkSecret } from "./backend.js"
 import { nodesLost } from "./membership.js"
 import { type Hello, makePeer, type Relayed } from "./peer.js"
 import type { Job, Member, Registration } from "./records.js"
-import type { StoreSession } from "./registration.js"
 import { failedCheckIn, type Role } from "./role.js"
+import type { StoreSession } from "./storeSession.js"
 
 /** Followers wait in order of node rank before they report a lost leader, so that one write is usually enough. */
 const turnMillis = 50

@@ -9,19 +9,22 @@ import type { Attempt, Outcome } from "../../../services/Attempt.js"
 import type { Journal, JournalEntry } from "../../../services/Journal.js"
 import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import { drain, type Link, type Listener } from "../network/Network.js"
-import { WatchedValue } from "./cell.js"
 import { canGoOn, type Departures, makingWay, reconsider } from "./departures.js"
 import { available, listNames, nameOf, nodesLost } from "./membership.js"
 import { Hello, makePeer, type Peer, type Relayed } from "./peer.js"
 import type { Job, Member } from "./records.js"
-import type { StoreSession } from "./registration.js"
 import { failedCheckIn, type Role } from "./role.js"
+import type { StoreSession } from "./storeSession.js"
+import { WatchedValue } from "./watchedValue.js"
 
 /** The latest round that this node has led, and the peers, by member id, to which incoming links are attached. */
 export type ExpectedFollowers = WatchedValue<{ readonly round: number; readonly peers: ReadonlyMap<string, Peer> }>
 
 /** Accepts followers' links for as long as the job lasts. One may come before this node knows that it leads. */
-export const acceptFollowers = (listener: Listener, nodeTimeout: number): Effect.Effect<ExpectedFollowers, never, Scope.Scope> =>
+export const acceptFollowers = (
+  listener: Listener,
+  nodeTimeout: number
+): Effect.Effect<ExpectedFollowers, never, Scope.Scope> =>
   Effect.gen(function* () {
     const expected: ExpectedFollowers = new WatchedValue({ round: 0, peers: new Map() })
     const links = yield* FiberSet.make<void, never>()

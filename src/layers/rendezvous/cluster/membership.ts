@@ -222,7 +222,11 @@ export interface Timers {
 }
 
 /** The coordinator's next step: the record to write, or how many milliseconds to wait unless something changes. */
-export const advance = (job: Job, nodes: ReadonlyArray<Node>, { unchangedFor, lastCall, now }: Timers): Job | number => {
+export const advance = (
+  job: Job,
+  nodes: ReadonlyArray<Node>,
+  { unchangedFor, lastCall, now }: Timers
+): Job | number => {
   const { maxNodes, minNodes, nodeTimeout, storeTimeout } = job.terms
   const present = new Map(nodes.map((node) => [node.id, node]))
   if (job.phase._tag === "Ended") return Number.POSITIVE_INFINITY

@@ -7,9 +7,9 @@ import { formatDuration } from "../../../errors/format.js"
 import { Verdict } from "../../../services/Attempt.js"
 import { WorkerCommand, WorkerEvent } from "../../../services/WorkerGroup.js"
 import { drain, type Link } from "../network/Network.js"
-import { WatchedValue } from "./cell.js"
 import type { Member } from "./records.js"
-import type { StoreSession } from "./registration.js"
+import type { StoreSession } from "./storeSession.js"
+import { WatchedValue } from "./watchedValue.js"
 
 /* The link between an attempt's leader and one other member. It lasts for one attempt and is never made again. */
 

@@ -122,7 +122,11 @@ export const Job = Schema.Struct({
   phase: Schema.Union(
     Schema.TaggedStruct("Gathering", {}),
     /** The listener (`door`) and the ports are those of the first member, which leads the attempt. */
-    Schema.TaggedStruct("Running", { door: AgentListener, masterPort: Schema.Int, torchStorePort: Offer.fields.torchStorePort }),
+    Schema.TaggedStruct("Running", {
+      door: AgentListener,
+      masterPort: Schema.Int,
+      torchStorePort: Offer.fields.torchStorePort
+    }),
     Schema.TaggedStruct("Ended", { verdict: Verdict })
   )
 })

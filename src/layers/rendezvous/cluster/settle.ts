@@ -7,11 +7,11 @@ import type * as Scope from "effect/Scope"
 import type { ChargedFailure, Failed, Verdict } from "../../../services/Attempt.js"
 import { isCharged, type Judge } from "../../../services/Rendezvous.js"
 import type { LocalWorkers } from "../../../services/WorkerGroup.js"
+import { failureKey, lastCharge } from "./coordinator.js"
 import { conclude, fatal, isRunning, nodesLost } from "./membership.js"
 import { type Decision, type Job, stored } from "./records.js"
-import type { StoreSession } from "./registration.js"
 import type { Proposal, Role } from "./role.js"
-import { failureKey, lastCharge } from "./steward.js"
+import type { StoreSession } from "./storeSession.js"
 
 /** etcd refuses a value above 1.5 MB, and every node gets a copy. */
 const verdictBytes = 256 * 1024

@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import type { ChargedFailure } from "../../../services/Attempt.js"
 import { advance } from "./membership.js"
 import { type Job, stored } from "./records.js"
-import type { StoreSession, View } from "./registration.js"
+import type { StoreSession, View } from "./storeSession.js"
 
 /*
  * One node, the coordinator, watches the registrations and forms each attempt. Electing it only saves traffic: every

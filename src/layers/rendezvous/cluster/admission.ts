@@ -69,7 +69,10 @@ export const register = Effect.fnUntraced(function* (
   return yield* retryLater(`${taken}, which does not answer`)
 })
 
-export const findOrCreateJob = Effect.fn("regroup.rendezvous.enter")(function* (agent: Agent, door: Registration["door"]) {
+export const findOrCreateJob = Effect.fn("regroup.rendezvous.enter")(function* (
+  agent: Agent,
+  door: Registration["door"]
+) {
   const { backend, clock, settings } = agent
   const { store } = backend
   const { keys, terms } = settings

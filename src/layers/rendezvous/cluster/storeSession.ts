@@ -6,10 +6,10 @@ import * as Stream from "effect/Stream"
 import { type RendezvousRefusedError, StoreLostError } from "../../../errors/cluster.js"
 import { formatDuration } from "../../../errors/format.js"
 import type { Change, Entry, StoreError } from "../store/Store.js"
-import { WatchedValue } from "./cell.js"
-import { type Admission, type Agent, registrationKey, register } from "./entry.js"
+import { type Admission, type Agent, register, registrationKey } from "./admission.js"
 import { type Job, type Node, type Registration, stored } from "./records.js"
 import { type Timing, timingOf } from "./time.js"
+import { WatchedValue } from "./watchedValue.js"
 
 /** This node's latest copy of the keys that every node watches. */
 export interface View {
@@ -73,7 +73,12 @@ export const openStoreSession = (agent: Agent, admission: Admission): Effect.Eff
     const { instance } = admission.job
     const timing = timingOf(terms.nodeTimeout)
     const failed = yield* Deferred.make<never, StoreLostError | RendezvousRefusedError>()
-    const view = new WatchedValue<View>({ job: admission.job, revision: 0, seenAt: clock.now(), coordinator: undefined })
+    const view = new WatchedValue<View>({
+      job: admission.job,
+      revision: 0,
+      seenAt: clock.now(),
+      coordinator: undefined
+    })
     const self = new WatchedValue(admission.self)
     let { lease, leasedAt } = admission
     let written = admission.self

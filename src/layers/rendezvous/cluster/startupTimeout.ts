@@ -14,7 +14,11 @@ export interface Expectations {
 const shortName = (host: string) => host.split(".")[0]
 
 /** Describes the missing nodes as well as they are known: by name, else by node rank, else by their number. */
-const describeMissing = (job: Job, nodes: ReadonlyArray<Node>, expectedHosts: ReadonlyArray<string>): string | undefined => {
+const describeMissing = (
+  job: Job,
+  nodes: ReadonlyArray<Node>,
+  expectedHosts: ReadonlyArray<string>
+): string | undefined => {
   const ids = new Set(nodes.map(({ id }) => id))
   const hosts = new Set(nodes.map(({ host }) => shortName(host)))
   const former = job.members.filter(({ id }) => !ids.has(id)).map((member) => nameOf(member, job.members))
