@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
+_MODULE_OF = {
     "barrier": "_api",
     "broadcast": "_api",
     "fail": "_api",
@@ -37,14 +37,14 @@ _HOMES = {
     "should_stop": "_stop",
 }
 
-__all__ = list(_HOMES)
+__all__ = list(_MODULE_OF)
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'regroup' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(_HOMES[name], globals(), None, [name], 1), name)
+        value = globals()[name] = getattr(__import__(_MODULE_OF[name], globals(), None, [name], 1), name)
         return value
 
     def __dir__() -> list[str]:

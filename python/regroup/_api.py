@@ -27,7 +27,7 @@ _section_ids = itertools.count(1)
 
 
 def number(value: SupportsFloat, what: str) -> float:
-    """Takes NumPy's numbers and tensors of one element too."""
+    """Converts to a float, also from NumPy's numbers and from tensors of one element."""
     try:
         if not isinstance(value, (str, bytes)):
             # torch warns when `float` is given a tensor that needs a gradient, as a loss does.

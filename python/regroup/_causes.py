@@ -1,4 +1,4 @@
-"""The part of the probe that tells of causes inside a rank: what died in it, what it handles, and what holds it."""
+"""Reports causes of failure inside a rank: dead threads and children, handled exceptions, and local waits."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from ._link import Link
     from ._wire import Message
 
-#: Seconds between looks for what holds the rank.
+#: Seconds between checks of what blocks the rank.
 _INTERVAL = 0.5
-#: The most deaths that are told of, for threads and for children each.
+#: The most deaths that are reported, of threads and of children each.
 _MAX_DEATHS = 16
 
 
@@ -28,45 +28,45 @@ class Causes:
         self._link = link
         self._main = main
         self._handling = Handling(link, main, count_collectives)
-        #: By the name of each thread that died, the ids of what it worked with.
+        #: For each thread that died, by name: the ids of the objects that it used.
         self._dead: dict[str, set[int]] = {}
-        self._hold: Message | None = None
+        self._blocker: Message | None = None
         self._looked_at = time.monotonic()
-        self._told_of_children = False
+        self._children_reported = False
         _imports.on_load("threading", self._hook_threads)
 
     def tick(self) -> None:
-        self._handling.look(tell=False)
+        self._handling.look(report=False)
         if time.monotonic() - self._looked_at >= _INTERVAL:
-            self._tell_hold(_stacks.current_frames())
+            self._report_blocker(_stacks.current_frames())
 
     def stack(self) -> str:
-        """The rank's stack, with those of the threads and children that it waits for. All that is known goes first."""
-        self._handling.look(tell=True)
+        """The rank's stack, with those of the threads and children that it waits for. Other findings are sent first."""
+        self._handling.look(report=True)
         frames = _stacks.current_frames()
-        self._tell_hold(frames)
+        self._report_blocker(frames)
         awaited = _waits.threads(self._main, frames)
         pids = [pid for ident in (self._main, *awaited) if ident in frames for pid in _waits.processes(frames[ident])]
         return _stacks.describe(self._main, awaited, _children.stacks(list(dict.fromkeys(pids))))
 
-    def ending(self) -> None:
-        """The process is about to fail or exit, perhaps because a child did."""
-        if not self._told_of_children:
-            self._told_of_children = True
+    def report_dead_children(self) -> None:
+        """Reports the children that died. Call it before the process fails or exits, since one may be the cause."""
+        if not self._children_reported:
+            self._children_reported = True
             for death in _children.deaths()[-_MAX_DEATHS:]:
                 age = max(int((time.time() - death.pop("at")) * 1000), 0)
                 self._link.send("Died", kind="process", age=age, **death)
 
     def _hook_threads(self, threading: Any) -> None:
-        """This lies beneath `threading.excepthook`, which scripts and packages replace."""
+        """Hooks the caller of `threading.excepthook`, because scripts and packages replace the hook itself."""
         make = getattr(threading, "_make_invoke_excepthook", None)
         if make is None:
             return
 
-        def make_and_tell() -> Callable[[Any], None]:
+        def make_reporting_hook() -> Callable[[Any], None]:
             invoke = make()
 
-            def tell_and_invoke(thread: Any) -> None:
+            def report_and_invoke(thread: Any) -> None:
                 try:
                     self._died(thread.name)
                 except Exception:
@@ -74,9 +74,9 @@ class Causes:
                     pass
                 invoke(thread)
 
-            return tell_and_invoke
+            return report_and_invoke
 
-        threading._make_invoke_excepthook = make_and_tell
+        threading._make_invoke_excepthook = make_reporting_hook
 
     def _died(self, name: str) -> None:
         _, error, traceback = sys.exc_info()
@@ -89,14 +89,14 @@ class Causes:
         self._link.offer("Died", kind="thread", name=name, age=0, exception=_uncaught.describe(error))
         self._dead = {**self._dead, name: _waits.reachable(frames)}
 
-    def _tell_hold(self, frames: dict[int, FrameType]) -> None:
+    def _report_blocker(self, frames: dict[int, FrameType]) -> None:
         self._looked_at = time.monotonic()
-        hold = self._find_hold(frames)
-        if hold != self._hold:
-            self._hold = hold
-            self._link.send("Held", **({} if hold is None else {"by": hold}))
+        blocker = self._find_blocker(frames)
+        if blocker != self._blocker:
+            self._blocker = blocker
+            self._link.send("Held", **({} if blocker is None else {"by": blocker}))
 
-    def _find_hold(self, frames: dict[int, FrameType]) -> Message | None:
+    def _find_blocker(self, frames: dict[int, FrameType]) -> Message | None:
         main = frames.get(self._main)
         locks = {ident: path for ident, frame in frames.items() if (path := _waits.lock_file(frame))}
         for ident in (self._main, *_waits.threads(self._main, frames)) if locks else ():

@@ -50,6 +50,7 @@ def _ask(link: Link, tag: str, key: int, **fields: object) -> Message:
 
 
 def _check_shared(link: Link, witness: str | None) -> None:
+    """`witness` is a path that the supervisor made. A rank that cannot see it reports that, and waits for the end."""
     if witness is None:
         return
     # A network file system may take a moment to show another client's new folder.
@@ -71,7 +72,7 @@ def _sync(folder: Path) -> None:
                     os.close(descriptor)
 
 
-def _whole(value: SupportsIndex, what: str, limit: int) -> int:
+def _whole_number(value: SupportsIndex, what: str, limit: int) -> int:
     try:
         whole = operator.index(value)
     except TypeError:
@@ -107,9 +108,9 @@ def checkpoint(
     """
     link = _probe.link()
     rank, size = (0, 1) if link is None else (link.rank, link.world_size)
-    at = _whole(step, "the step", 2**53)
+    at = _whole_number(step, "the step", 2**53)
     figures = {str(name): number(value, f"the metric {name!r}") for name, value in (metrics or {}).items()}
-    writers = None if ranks is None else [_whole(writer, "a writer's rank", size) for writer in ranks]
+    writers = None if ranks is None else [_whole_number(writer, "a writer's rank", size) for writer in ranks]
     if writers == []:
         raise ValueError("a checkpoint needs at least one writer")
     if link is None:

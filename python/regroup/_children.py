@@ -22,67 +22,67 @@ if TYPE_CHECKING:
 
     from ._wire import Message
 
-#: Seconds for all children to say where they are. The supervisor waits a second for the probe's own answer.
-_PATIENCE = 0.5
+#: Seconds for all children to send their stacks. The supervisor waits a second for the probe's own answer.
+_ANSWER_TIMEOUT = 0.5
 _MAX_ASKED = 64
 _MAX_SHOWN = 3
 _MAX_READ = 1024 * 1024
 
-_file = ""
+_stack_file = ""
 
 
 def start(spawn: Callable[[Callable[[], None]], None], is_child: bool) -> None:
     """Called in every Python process of a rank. `spawn` starts a thread."""
-    global _file
-    _file = os.environ.get("REGROUP_STACK_FILE", "")
-    if not _file or sys.platform != "linux":
+    global _stack_file
+    _stack_file = os.environ.get("REGROUP_STACK_FILE", "")
+    if not _stack_file or sys.platform != "linux":
         return
 
     def serve() -> None:
         main = _thread.get_ident()
         try:
             _imports.on_load("torch.utils.data._utils.signal_handling", _keep_faulthandler)
-            spawn(lambda: _answer(main))
+            spawn(lambda: _serve_stacks(main))
         except RuntimeError:
-            # There is no thread to be had, which costs only this child's stack.
+            # No thread can be started, which costs only this child's stack.
             pass
 
     def forked() -> None:
-        # Any other fork may be about to do what a process with threads cannot, such as enter a namespace.
+        # Only multiprocessing's forks get a thread. Another may need to have none, as to enter a namespace.
         caller = sys._getframe().f_back
         if caller is not None and caller.f_code.co_filename.endswith(("/popen_fork.py", "/forkserver.py")):
             serve()
 
     os.register_at_fork(after_in_child=forked)
     if is_child:
-        atexit.register(_leave_exception)
+        atexit.register(_record_exception)
         if "--multiprocessing-fork" in sys.argv:
-            _dump_stacks()
+            _enable_stack_dumps()
             serve()
 
 
-def _dump_stacks() -> None:
+def _enable_stack_dumps() -> None:
     try:
-        _stacks.dump_into(_file)
+        _stacks.dump_into(_stack_file)
     except OSError:
         pass
 
 
 def _keep_faulthandler(signal_handling: Any) -> None:
-    """A loader's worker replaces the handlers of fatal signals by ones that do not say where it was."""
+    """Enables faulthandler again in a loader's worker, which replaces it by handlers that print no stack."""
     set_handlers = signal_handling._set_worker_signal_handlers
 
     def set_beneath_ours() -> None:
         faulthandler.disable()
         set_handlers()
-        _dump_stacks()
+        _enable_stack_dumps()
 
     signal_handling._set_worker_signal_handlers = set_beneath_ours
 
 
 def _address(pid: int) -> str:
-    """An abstract one, since workers come and go with each epoch, and end without removing files."""
-    return f"\0{_file[-80:]}.{pid}"
+    """A child's socket address. It is abstract, since workers come and go with each epoch and remove no files."""
+    return f"\0{_stack_file[-80:]}.{pid}"
 
 
 def _is_own_user(peer: _socket.socket) -> bool:
@@ -92,7 +92,7 @@ def _is_own_user(peer: _socket.socket) -> bool:
 
 
 def _own_stack(main: int) -> str:
-    """Empty in a worker that only waits for its next task."""
+    """This child's stack as text, or nothing in a worker that only waits for its next task."""
     frames = _stacks.current_frames()
     own = _stacks.frames_of(frames.get(main))
     # A fork has its parent's frames beneath its own.
@@ -100,7 +100,9 @@ def _own_stack(main: int) -> str:
     own = own[: names.index("_bootstrap")] if "_bootstrap" in names else own
     awaited = [frames[ident] for ident in _waits.threads(main, frames)]
     busy = [*own, *(frame for other in awaited for frame in _stacks.frames_of(other))]
-    if _waits.is_waiting(frames.get(main)) and not any(_stacks.is_users(frame.f_code.co_filename) for frame in busy):
+    if _waits.is_waiting(frames.get(main)) and not any(
+        _stacks.is_user_code(frame.f_code.co_filename) for frame in busy
+    ):
         return ""
     title = "Loader worker" if "_worker_loop" in names else "Child process"
     lock = _waits.lock_file(frames.get(main))
@@ -109,7 +111,7 @@ def _own_stack(main: int) -> str:
     return f"{title}:\n{_stacks.format_frames(own)}{''.join(threads)}"
 
 
-def _answer(main: int) -> None:
+def _serve_stacks(main: int) -> None:
     try:
         server = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         server.setblocking(True)
@@ -130,14 +132,14 @@ def _answer(main: int) -> None:
 
 
 def stacks(pids: list[int]) -> list[str]:
-    """The stacks of those children that are at work, equal ones once. No signal is sent."""
+    """Asks children for their stacks, without a signal. Idle ones are left out, and equal stacks are given once."""
     peers = {pid: _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET) for pid in pids[:_MAX_ASKED]}
     asked = []
     for pid, peer in peers.items():
         peer.setblocking(False)
         if peer.connect_ex(_address(pid)) == 0 and _is_own_user(peer):
             asked.append(pid)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _ANSWER_TIMEOUT
     texts = []
     for pid in asked:
         peers[pid].settimeout(max(deadline - time.monotonic(), 0))
@@ -156,7 +158,7 @@ def _ranks() -> list[str]:
     return [os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")]
 
 
-def _leave_exception() -> None:
+def _record_exception() -> None:
     error = _uncaught.find()
     if error is not None:
         record = {
@@ -166,13 +168,13 @@ def _leave_exception() -> None:
             "exception": _uncaught.describe(error),
         }
         try:
-            with open(f"{_file}.children", "ab", buffering=0) as file:
+            with open(f"{_stack_file}.children", "ab", buffering=0) as file:
                 file.write(_wire.encode(record))
         except OSError:
             pass
 
 
-def _end_of(path: str) -> tuple[bytes, float]:
+def _tail(path: str) -> tuple[bytes, float]:
     """A file's last bytes, and when it was written."""
     try:
         with open(path, "rb") as file:
@@ -184,17 +186,17 @@ def _end_of(path: str) -> tuple[bytes, float]:
 
 
 def deaths() -> list[Message]:
-    """The `name`, the time `at` and the `exception` of children that died of one, or of a fatal signal."""
+    """Children that died of an exception or a fatal signal, each as its `name`, the time `at` and the `exception`."""
     found: list[Message] = []
-    if not _file:
+    if not _stack_file:
         return found
-    for line in _end_of(f"{_file}.children")[0].splitlines():
+    for line in _tail(f"{_stack_file}.children")[0].splitlines():
         if line.startswith(b'{"name":') and line.endswith(b"}}"):
             death = _wire.decode(line)
             ranks = death.pop("ranks")
             found.append(death if ranks == _ranks() else {**death, "innerRank": ranks[0]})
     # This process is alive, so a fatal signal in its file was a child's.
-    dumps, at = _end_of(_file)
+    dumps, at = _tail(_stack_file)
     _, fatal, dump = dumps.decode(errors="replace").rpartition("Fatal Python error")
     _, current, frames = dump.partition("Current thread")
     if fatal and current:

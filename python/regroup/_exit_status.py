@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-#: Once the script has ended: its status, if that is from 1 to 128. A higher one passes a signal on.
+#: The script's exit status once it has ended, if that is from 1 to 128. A higher one only passes on a signal.
 failure: int | None = None
 
 

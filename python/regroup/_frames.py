@@ -56,18 +56,23 @@ def classify(frame: FrameType) -> tuple[str, FrameType]:
     """
     What the thread whose innermost frame this is may be waiting for, and the frame that knows the details.
 
-    `call` and `meeting` are waits for certain. `handle` is the `wait()` of an asynchronous operation. `inside` is
-    torch's code, which waits if a collective is pending. `idle` never waits for a rank; `other` only on a device.
+    The kinds are:
+    - `call`: a blocking collective or transfer, which surely waits.
+    - `init`: `init_process_group` or `new_group`, which surely waits.
+    - `handle`: the `wait()` of an asynchronous operation.
+    - `inside`: torch's own code, which waits if a collective is pending.
+    - `idle`: a sleep or a local wait, never for another rank.
+    - `other`: anything else, which can wait only on a device.
     """
     path = frame.f_code.co_filename
     if is_collective(frame) or path.endswith(_C10D) and frame.f_code.co_name in _TRANSFERS:
         return "call", frame
-    # The adapters stand between torch and its store.
+    # Regroup's adapters wrap torch's store, so the innermost frame may be one of theirs.
     if "torch/distributed/" in path or "/regroup/_adapters/" in path:
         outer: FrameType | None = frame
         while outer is not None:
             if outer.f_code.co_name in ("init_process_group", "new_group") and outer.f_code.co_filename.endswith(_C10D):
-                return "meeting", outer
+                return "init", outer
             outer = outer.f_back
     if is_calling(frame, "wait"):
         return "handle", frame
@@ -76,11 +81,11 @@ def classify(frame: FrameType) -> tuple[str, FrameType]:
     return "idle" if path.endswith(_IDLE_FILES) or is_calling(frame, "sleep") else "other", frame
 
 
-def is_new(frame: FrameType) -> bool:
+def mark_if_new(frame: FrameType) -> bool:
     """
-    Whether this call of torch's is seen for the first time, which is all that shows progress where nothing counts.
+    Whether this call is seen for the first time: the only sign of progress on a backend without a counter.
 
-    To keep the frame would keep its tensors, and its address is used again. So it is marked, in a flag for debuggers.
+    Keeping the frame would keep its tensors, and its address is reused. So it is marked, in a flag meant for debuggers.
     """
     new, frame.f_trace_lines = frame.f_trace_lines, False
     return new
@@ -96,7 +101,7 @@ def is_joining(frame: FrameType | None) -> bool:
 
 
 def innermost_local(frame: FrameType | None, up_to: FrameType, name: str) -> object:
-    """A variable of torch's own frames. `env://` fills in the world's size only in the inner ones."""
+    """The innermost value of a local variable. `env://` fills in the world size only in torch's inner frames."""
     while frame is not None:
         if name in frame.f_locals:
             return frame.f_locals[name]

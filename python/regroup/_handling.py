@@ -1,4 +1,4 @@
-"""Tells the supervisor of the exception in whose `except` or `finally` block a rank communicates, hangs or exits."""
+"""Reports the exception in whose `except` or `finally` block a rank communicates, hangs or exits."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 
 #: A rank that gets through more collectives than this inside one handler is training there, in step with its peers.
 _MAX_COLLECTIVES = 2
-#: torch.distributed makes one of these in each collective, just before it enters it.
+#: torch.distributed builds one of these options objects just before each collective, so they serve as hooks.
 _OPTIONS = "Allreduce AllreduceCoalesced Allgather AllToAll Barrier Broadcast Gather Reduce ReduceScatter Scatter"
-#: The operators behind DTensor's collectives, which make none.
+#: The operators behind DTensor's collectives, which build no options object.
 _OPERATORS = "all_reduce all_gather_into_tensor reduce_scatter_tensor all_to_all_single broadcast"
 
 _exit_listeners: list[Callable[[SystemExit], None]] = []
 
 
-class _Exit:
+class _HookedExit:
     """Takes the place of `os._exit`. Like a built-in, it does not become a method, and is pickled by its name."""
 
     def __init__(self, before: Callable[[], None]) -> None:
@@ -55,15 +55,15 @@ def hook_system_exit() -> None:
 
     def read(leaving: SystemExit) -> object:
         if sys._getframe().f_back is None:
-            for tell in _exit_listeners:
-                tell(leaving)
+            for listener in _exit_listeners:
+                listener(leaving)
         return code.__get__(leaving)
 
     attributes["code"] = property(read, code.__set__, code.__delete__, code.__doc__)
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
 
 
-def _preceded(original: Callable[..., object], before: Callable[[], object]) -> Callable[..., object]:
+def _with_hook(original: Callable[..., object], before: Callable[[], object]) -> Callable[..., object]:
     def method(*args: object, **options: object) -> object:
         before()
         return original(*args, **options)
@@ -72,22 +72,22 @@ def _preceded(original: Callable[..., object], before: Callable[[], object]) -> 
 
 
 def _key(error: BaseException) -> tuple[int, type]:
-    """To keep the exception itself would keep its frames' tensors, which a handler may be there to free."""
+    """Identifies an exception without keeping it, which would keep the tensors that a handler may want to free."""
     return id(error), type(error)
 
 
 class Handling:
-    """An exit leaves no trace of the exception, and a wrong collective can abort the process. So both are hooked."""
+    """Hooks exits, which leave no trace of the exception, and collectives, since a wrong one can abort the process."""
 
     def __init__(self, link: Link, main: int, count_collectives: Callable[[], int]) -> None:
         self._link = link
-        self._main = self._handler = main
+        self._main = self._handling_thread = main
         self._count_collectives = count_collectives
         self._lock = _thread.RLock()
         self._current: tuple[int, type] | None = None
         self._count_before = 0
-        self._told = self._routine = self._exiting = False
-        vars(os)["_exit"] = _Exit(lambda: self._on_call(sys.exc_info()[1], exiting=True))
+        self._reported = self._is_training = self._exiting = False
+        vars(os)["_exit"] = _HookedExit(lambda: self._on_call(sys.exc_info()[1], exiting=True))
         hook_system_exit()
         _exit_listeners.append(self._on_system_exit)
         link.before_asking = self._on_collective
@@ -95,16 +95,16 @@ class Handling:
         _imports.on_load("torch.distributed._functional_collectives", self._hook_operators)
         _imports.on_load("torch._dynamo.eval_frame", self._hide_hooks)
 
-    def look(self, tell: bool) -> None:
-        """From the probe's thread. Unless `tell`, it only takes back what no longer holds."""
+    def look(self, report: bool) -> None:
+        """On the probe's thread: withdraws a report that no longer holds, and makes a new one only if `report`."""
         with self._lock:
             handled = _uncaught.handled_by_threads()
             if handled is not None and not self._exiting and _uncaught.find() is None:
-                thread = self._handler if self._handler in handled else self._main
-                self._see(handled.get(thread), thread, tell)
-            if self._current and not self._routine and self._count() > self._count_before + _MAX_COLLECTIVES:
-                self._routine, self._exiting = True, False
-                self._take_back()
+                thread = self._handling_thread if self._handling_thread in handled else self._main
+                self._update(handled.get(thread), thread, report)
+            if self._current and not self._is_training and self._count() > self._count_before + _MAX_COLLECTIVES:
+                self._is_training, self._exiting = True, False
+                self._withdraw()
 
     def _count(self) -> int:
         return self._count_collectives() + self._link.rounds()
@@ -113,19 +113,19 @@ class Handling:
         for name in _OPTIONS.split():
             options = getattr(c10d, f"{name}Options", None)
             if options is not None:
-                options.__init__ = _preceded(options.__init__, self._on_collective)
+                options.__init__ = _with_hook(options.__init__, self._on_collective)
 
     def _hook_operators(self, _: object) -> None:
-        """The compiler traces the functions that call an operator, but not the operator's own `_op`."""
+        """Hooks each operator's `_op`, which the compiler does not trace, unlike the functions that call it."""
         for name in _OPERATORS.split():
             operator = getattr(sys.modules["torch"].ops._c10d_functional, name, None)
             if operator is not None and "_op" in vars(operator):
-                operator._op = _preceded(operator._op, self._on_collective)
+                operator._op = _with_hook(operator._op, self._on_collective)
 
     def _hide_hooks(self, eval_frame: Any) -> None:
-        """After a graph break, torch would compile the hooks as it does the script's own functions."""
+        """Keeps torch from compiling the hooks after a graph break, as it does the script's own functions."""
         if hasattr(eval_frame, "skip_code"):
-            for hook in (_preceded(object, object), Handling._on_collective, Handling._on_call):
+            for hook in (_with_hook(object, object), Handling._on_collective, Handling._on_call):
                 eval_frame.skip_code(hook.__code__)
 
     def _on_system_exit(self, leaving: SystemExit) -> None:
@@ -137,7 +137,7 @@ class Handling:
             self._on_call(sys.exc_info()[1], exiting=False)
 
     def _on_call(self, handled: BaseException | None, exiting: bool) -> None:
-        # In a fork the link is closed, and the lock may be held for ever.
+        # In a forked child the link is closed, and the lock may never be released.
         if self._link.closed or not self._lock.acquire(timeout=1):
             return
         # Inside a compiled function, torch would try to compile each call from here on.
@@ -146,33 +146,33 @@ class Handling:
         compiler = set_compiler(None) if set_compiler else None
         try:
             error, thread = _uncaught.failure_in(handled), _thread.get_ident()
-            if error is not None or thread == self._handler:
-                self._see(error, thread, tell=True)
-                self._exiting = self._told and thread == self._main and (exiting or self._exiting)
+            if error is not None or thread == self._handling_thread:
+                self._update(error, thread, report=True)
+                self._exiting = self._reported and thread == self._main and (exiting or self._exiting)
                 self._link.flush(0.5)
         except Exception:
-            # The script's call goes ahead, and the verdict does without.
+            # The script's call must go ahead, even if the supervisor then lacks this exception.
             pass
         finally:
             if set_compiler:
                 set_compiler(compiler)
             self._lock.release()
 
-    def _see(self, error: BaseException | None, thread: int, tell: bool) -> None:
-        # An error of the handler itself does not end the handling of the first.
-        if self._told and any(_key(one) == self._current for one in _uncaught.chain(error)):
+    def _update(self, error: BaseException | None, thread: int, report: bool) -> None:
+        # An exception raised inside the handler does not replace the one that is already reported.
+        if self._reported and any(_key(one) == self._current for one in _uncaught.chain(error)):
             return
         current = None if error is None else _key(error)
         if current != self._current:
-            self._take_back()
-            self._current, self._routine = current, False
-            self._handler = self._main if error is None else thread
+            self._withdraw()
+            self._current, self._is_training = current, False
+            self._handling_thread = self._main if error is None else thread
             self._count_before = 0 if error is None else self._count()
-        if error is not None and tell and not self._routine:
-            self._told = True
+        if error is not None and report and not self._is_training:
+            self._reported = True
             self._link.offer("Handling", exception=_uncaught.describe(error))
 
-    def _take_back(self) -> None:
-        if self._told:
-            self._told = False
+    def _withdraw(self) -> None:
+        if self._reported:
+            self._reported = False
             self._link.send("Handling")

@@ -20,7 +20,7 @@ _awaited: dict[str, list[Action]] = {}
 
 
 class _Finder:
-    """Stands just before the finder of `sys.path`, and gives that one's answer."""
+    """Comes just before `PathFinder`, and returns its spec with a loader that also runs the waiting actions."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
     from ._wire import Message
 
-#: With this many frames unsent, the supervisor is not reading, and those that can be spared are dropped.
+#: With this many frames unsent the supervisor is not reading, so `offer` drops its messages.
 _MAX_BACKLOG = 10_000
-#: A script may have restored SIGPIPE's default action.
+#: Sends must raise no SIGPIPE, whose fatal default action a script may have restored.
 _NO_SIGNAL = getattr(_socket, "MSG_NOSIGNAL", 0)
 
 
@@ -191,7 +191,7 @@ class Link:
             except BlockingIOError:
                 return
             except OSError:
-                # The reader learns of it too, and closes the link.
+                # The next `pump` sees the broken socket too, and closes the link.
                 self._outbox.clear()
             finally:
                 self._writing.release()

@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 SIGNAL_HANDLING = "torch.utils.data._utils.signal_handling"
 
 #: Newer versions of torch give their workers this name. The supervisor knows them by it.
-_NAME = "pt_data_worker"
-#: Seconds that a loader's workers have to finish their batches, where an exception ends the loop. torch gives each 5.
-_LAST_BATCH = 0.2
-_GENERATOR = 0x20
+_WORKER_NAME = "pt_data_worker"
+#: Seconds that a loader's workers get to finish their batches when an exception ends the loop. torch gives each 5.
+_LAST_BATCH_TIMEOUT = 0.2
+_CO_GENERATOR = 0x20
 
 
 def shield_loaders() -> None:
-    """Applies to every loader that starts from now on. It needs /proc."""
+    """Keeps the workers of every loader that starts from now on alive through SIGTERM. It needs /proc."""
     on_load(SIGNAL_HANDLING, _shield)
 
 
@@ -41,7 +41,7 @@ def _shield(handling: Any) -> None:
 
     def set_and_shield() -> None:
         set_handlers()
-        _outlast_sigterm()
+        _survive_sigterm_with_rank()
 
     handling._set_worker_signal_handlers = set_and_shield
     on_load("multiprocessing.popen_fork", lambda module: _terminate_by_kill(module.Popen, handling))
@@ -52,7 +52,7 @@ def _shield(handling: Any) -> None:
         pass
 
 
-def _read(pid: int, name: str) -> str:
+def _read_proc(pid: int, name: str) -> str:
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read().decode(errors="replace")
@@ -61,11 +61,13 @@ def _read(pid: int, name: str) -> str:
 
 
 def _survives_sigterm(pid: int) -> bool:
-    masks = (line.split()[1] for line in _read(pid, "status").splitlines() if line.startswith(("SigCgt:", "SigIgn:")))
+    masks = (
+        line.split()[1] for line in _read_proc(pid, "status").splitlines() if line.startswith(("SigCgt:", "SigIgn:"))
+    )
     return any(int(mask, 16) >> (_signal.SIGTERM - 1) & 1 for mask in masks)
 
 
-def _outlast_sigterm() -> None:
+def _survive_sigterm_with_rank() -> None:
     worker, rank = os.getpid(), sys.modules["multiprocessing"].parent_process()
     if rank is None:
         return
@@ -77,7 +79,7 @@ def _outlast_sigterm() -> None:
 
     try:
         with open("/proc/self/comm", "w") as name:
-            name.write(_NAME)
+            name.write(_WORKER_NAME)
         _signal.signal(_signal.SIGTERM, handler)
         _signal.siginterrupt(_signal.SIGTERM, False)
     except (OSError, ValueError):
@@ -85,7 +87,7 @@ def _outlast_sigterm() -> None:
 
 
 def _terminate_by_kill(popen: Any, handling: Any) -> None:
-    """A worker cannot tell who sent a SIGTERM, so its rank uses SIGKILL. Neither runs any clean-up in it."""
+    """Makes `terminate` kill a loader's worker, which now survives SIGTERM. Neither signal runs clean-up in it."""
     terminate = popen.terminate
     check = getattr(handling, "_error_if_any_worker_fails", None)
     killed: set[str] = set()
@@ -99,7 +101,7 @@ def _terminate_by_kill(popen: Any, handling: Any) -> None:
                 raise
 
     def terminate_or_kill(process: Any) -> None:
-        if _read(process.pid, "comm").strip() != _NAME:
+        if _read_proc(process.pid, "comm").strip() != _WORKER_NAME:
             terminate(process)
         else:
             killed.add(f"(pid {process.pid})")
@@ -110,7 +112,7 @@ def _terminate_by_kill(popen: Any, handling: Any) -> None:
 
 
 def _shorten_joins(popen: Any) -> None:
-    """An exception frees the iterator of its loop, and is not heard of until that has joined its workers."""
+    """Shortens the wait for a loader's workers after an exception, which is reported only once they are joined."""
     wait = popen.wait
     hurry_until = 0.0
 
@@ -121,25 +123,25 @@ def _shorten_joins(popen: Any) -> None:
             return wait(process, timeout)
         if time.monotonic() < hurry_until:
             return wait(process, 0)
-        status = wait(process, min(timeout, _LAST_BATCH))
+        status = wait(process, min(timeout, _LAST_BATCH_TIMEOUT))
         if status is not None or not _is_failing():
-            return wait(process, max(timeout - _LAST_BATCH, 0))
-        hurry_until = time.monotonic() + _LAST_BATCH
+            return wait(process, max(timeout - _LAST_BATCH_TIMEOUT, 0))
+        hurry_until = time.monotonic() + _LAST_BATCH_TIMEOUT
         return None
 
     popen.wait = wait_unless_failing
 
 
 def _is_failing() -> bool:
-    """A finalizer is not shown the exception that is under way, but its traceback holds a frame of the stack."""
+    """Whether an exception is unwinding the stack. A finalizer cannot see it, but its traceback refers to a frame."""
     if _exit_status.failure is not None:
         return True
-    # `break` ends a generator with an exception too.
-    frames = [frame for frame in frames_of(sys._getframe(1)) if not frame.f_code.co_flags & _GENERATOR]
+    # Generators are left out, because `break` ends one with an exception too.
+    frames = [frame for frame in frames_of(sys._getframe(1)) if not frame.f_code.co_flags & _CO_GENERATOR]
     return any(type(each).__name__ == "traceback" for each in gc.get_referrers(*frames))
 
 
 def _skip_joins() -> None:
-    """At exit torch waits 5 s for each persistent worker of a loader that pins memory, without asking it to end."""
+    """After an exception, cuts the 5 s that torch waits at exit for each persistent worker of a pinning loader."""
     if hasattr(sys, "last_value"):
         vars(sys.modules["torch.utils.data._utils"])["MP_STATUS_CHECK_INTERVAL"] = 0.01

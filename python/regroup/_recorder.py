@@ -1,4 +1,4 @@
-"""Reads torch's flight recorders, of which gloo and NCCL each keep one. Ranks here are a group's own."""
+"""Reads torch's flight recorders, one for gloo and one for NCCL. Ranks here are numbered within their group."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Recorders:
         return backend in self._dumps
 
     def status(self, backend: str) -> Status | None:
-        """None unless the recorder is on. It takes microseconds, and asks no device."""
+        """The groups' counters, or None if the recorder is off. It takes microseconds, and asks no device."""
         try:
             summary = self._loads(self._dumps[backend](False, False, False)) if self.exists(backend) else {}
         except TypeError:
@@ -44,14 +44,14 @@ class Recorders:
 
     def entries(self, backend: str) -> dict[str, list[Message]]:
         """
-        Each group's, the oldest first. It takes some 15 ms, with the GIL held.
+        Each group's entries, the oldest first. It takes some 15 ms, with the GIL held.
 
-        NCCL's recorder asks the driver about each entry that is not retired, and that can block for as long as it is.
+        NCCL's recorder asks the driver about each entry that is not retired, and that can block until it is retired.
         """
         by_group: dict[str, list[Message]] = {}
         for entry in self._loads(self._dumps[backend](True, False, False)).get("entries", ()):
             entries = by_group.setdefault(entry["process_group"][0], [])
-            # Names are used again after destroy_process_group.
+            # Group names are used again after destroy_process_group.
             if entries and entries[-1]["pg_id"] != entry["pg_id"]:
                 entries.clear()
             entries.append(entry)
@@ -59,23 +59,23 @@ class Recorders:
 
 
 def is_busy(status: Status) -> bool:
-    """Only a hint for NCCL, which counts transfers and collectives apart and puts either number in the same field."""
+    """Whether an operation is pending. Only a hint for NCCL, whose field holds either of two separate counts."""
     return any(enqueued != completed for enqueued, completed in status.values())
 
 
 def has_no_watchdog(status: Status) -> bool:
-    """So it is under TORCH_NCCL_BLOCKING_WAIT: nothing keeps the status, and no entry is retired."""
+    """Whether NCCL runs under TORCH_NCCL_BLOCKING_WAIT, where nothing updates the status or retires an entry."""
     return any(enqueued < 0 for enqueued, _ in status.values())
 
 
 def has_freed_events(status: Status) -> bool:
-    """An entry that is never retired outlives its CUDA events, which only torch's cache then keeps valid."""
+    """Whether entries may refer to freed CUDA events: so they do if none is retired and torch's event cache is off."""
     cache = os.environ.get("TORCH_NCCL_CUDA_EVENT_CACHE", "1")
     return has_no_watchdog(status) and cache.lower() in ("0", "n", "no", "f", "false")
 
 
 def operation_of(entry: Message) -> str:
-    """`all_gather` for `nccl:_all_gather_base`: the forms of one collective can stand in for each other."""
+    """An entry's operation, as `all_gather` for `nccl:_all_gather_base`. All forms of a collective get one name."""
     name: str = entry["profiling_name"].partition(":")[2]
     name = name.replace("allreduce", "all_reduce").replace("allgather", "all_gather")
     name = name.replace("alltoall", "all_to_all").replace("_coalesced", "").replace("_oop", "")
@@ -92,7 +92,7 @@ def route_of(entry: Message) -> tuple[str, int] | None:
 
 
 def size_of(entry: Message) -> str | None:
-    """What every member must pass alike."""
+    """The tensor's size and type, for a collective in which every member must pass the same."""
     same = operation_of(entry) in ("all_reduce", "broadcast", "reduce")
     if not same or len(entry["input_sizes"]) != 1 or not entry.get("input_dtypes"):
         return None
@@ -102,13 +102,13 @@ def size_of(entry: Message) -> str | None:
     return f"{elements} x {entry['input_dtypes'][0]}"
 
 
-def is_whole(entries: list[Message]) -> bool:
-    """Whether the ring still holds the group's first operation."""
+def has_first_operation(entries: list[Message]) -> bool:
+    """Whether the recorder's ring buffer still holds the group's first operation."""
     return bool(entries[0]["collective_seq_id"] + entries[0].get("p2p_seq_id", entries[0].get("is_p2p", 0)) <= 1)
 
 
 def _operations(entries: list[Message]) -> list[list[Message]]:
-    """The parts of a batch share its numbers, and come before the one entry that says whether it has finished."""
+    """Groups entries by operation. A batch's parts share its numbers, and precede the entry that has its state."""
 
     def mark(entry: Message) -> object:
         return entry["collective_seq_id"], entry.get("p2p_seq_id")
@@ -126,7 +126,7 @@ def _operations(entries: list[Message]) -> list[list[Message]]:
 
 
 def may_count_transfers(entries: list[Message]) -> bool:
-    """Single transfers have a counter of their own, but some releases of NCCL's backend count a batch as collective."""
+    """Whether the collectives' count may include a batch of transfers, as it does in some releases of torch."""
     return any(entry.get("is_p2p") for entry in entries) and any(operation_of(one) == "coalesced" for one in entries)
 
 
@@ -134,11 +134,11 @@ def unfinished(entries: list[Message], backend: str, status: Status) -> list[Mes
     """The entries of the operation that holds a group up, if any."""
     operations = _operations(entries)
     if backend == "nccl" and has_no_watchdog(status):
-        # Older entries answer for whichever operation has their events now.
+        # The state of an older entry is that of whichever operation now reuses its CUDA events.
         operations = operations[-1:]
     done = [parts[-1]["retired"] or parts[-1]["state"] == "completed" for parts in operations]
     if all(done):
         return []
-    # Each pair of ranks has a stream of its own, so a transfer may be left behind while the rank gets on.
+    # Each pair of ranks has its own stream, so an old transfer may be pending while later operations finish.
     after = len(done) - done[::-1].index(True) if backend == "nccl" and any(done) and not done[-1] else 0
     return operations[done.index(False, after)]

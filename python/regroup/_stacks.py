@@ -36,7 +36,7 @@ def dump_into(path: str) -> None:
 
 
 def of_threads(ask: Callable[[], dict[int, T]]) -> dict[int, T]:
-    """What `sys._current_frames` or its like says of each thread, but for the caller."""
+    """Calls `sys._current_frames` or `sys._current_exceptions` safely, and leaves out the calling thread."""
     # Python 3.11 can deadlock if the garbage collector runs inside these calls.
     paused = sys.version_info[:2] == (3, 11) and gc.isenabled()
     if paused:
@@ -49,12 +49,12 @@ def of_threads(ask: Callable[[], dict[int, T]]) -> dict[int, T]:
 
 
 def current_frames() -> dict[int, FrameType]:
-    """Each thread's innermost frame, but for the caller's."""
+    """The innermost frame of each thread except the calling one."""
     return of_threads(sys._current_frames)
 
 
 def frames_of(frame: FrameType | None) -> list[FrameType]:
-    """The innermost first."""
+    """A frame and its callers, the innermost first."""
     frames = []
     while frame is not None:
         frames.append(frame)
@@ -62,7 +62,7 @@ def frames_of(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
-def is_users(path: str) -> bool:
+def is_user_code(path: str) -> bool:
     """Whether the file is neither Python's, nor an installed package's, nor Regroup's."""
     return (
         not path.startswith(("<", _PACKAGE, _STANDARD))
@@ -72,11 +72,11 @@ def is_users(path: str) -> bool:
 
 
 def format_frames(frames: list[FrameType]) -> str:
-    """From the innermost first, to the innermost last. Of a deep stack's outer frames, only the user's are kept."""
+    """Formats the result of `frames_of` as a traceback. Of a deep stack's outer frames, only the user's are kept."""
     # What `python -m` or a warm start put below the script is not the user's.
     while len(frames) > 1 and frames[-1].f_code.co_filename.startswith((_PACKAGE, "<frozen runpy>")):
         frames = frames[:-1]
-    outer = [frame for frame in frames[_MAX_FRAMES:] if is_users(frame.f_code.co_filename)][:_MAX_OUTER_FRAMES]
+    outer = [frame for frame in frames[_MAX_FRAMES:] if is_user_code(frame.f_code.co_filename)][:_MAX_OUTER_FRAMES]
     # Source lines would need the disk, which may be what the rank is stuck on.
     lines = [
         f'  File "{f.f_code.co_filename}", line {f.f_lineno}, in {f.f_code.co_name}'

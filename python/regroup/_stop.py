@@ -1,4 +1,4 @@
-"""A rank's end of the agreement on when to stop. It counts its own calls, and talks only once a stop is pending."""
+"""`should_stop`. Each rank counts its calls, and once a stop is pending the supervisor picks one call for all."""
 
 from __future__ import annotations
 
@@ -24,19 +24,19 @@ class _Watcher:
         self._pid = os.getpid()
         self._changed = threading.Condition()
         self._calls = 0
-        #: The first call that gives true; None while calls are held.
+        #: The number of the first call that returns True. While it is None, calls wait for the supervisor's plan.
         self._stop_at: float | None = math.inf if link is None else None
         self._handler: Callable[[int, FrameType | None], None] | None = None
-        self._trap()
+        self._trap_sigterm()
         if link is not None:
-            link.on("StopPoll", lambda _: self._hold(link))
-            link.on("StopPlan", self._follow)
-            link.on("Teardown", lambda _: self._follow({"call": None}))
+            link.on("StopPoll", lambda _: self._report_count(link))
+            link.on("StopPlan", self._apply_plan)
+            link.on("Teardown", lambda _: self._apply_plan({"call": None}))
             link.ready()
             link.send("WatchStop")
 
     def call(self) -> bool:
-        self._trap()
+        self._trap_sigterm()
         link = self._link
         with self._changed:
             while self._stop_at is None:
@@ -48,32 +48,32 @@ class _Watcher:
                 link.send("Stopping")
             return self._calls >= self._stop_at
 
-    def _hold(self, link: Link) -> None:
+    def _report_count(self, link: Link) -> None:
         with self._changed:
             self._stop_at = None
             link.send("StopCount", calls=self._calls)
 
-    def _follow(self, plan: Message) -> None:
+    def _apply_plan(self, plan: Message) -> None:
         with self._changed:
             self._stop_at = math.inf if plan["call"] is None else plan["call"]
             self._changed.notify_all()
 
-    def _trap(self) -> None:
-        """Goes in front of the script's own handler, also of one that it installs later."""
+    def _trap_sigterm(self) -> None:
+        """Installs a SIGTERM handler that also calls the script's own. Repeated, as the script may replace it."""
         previous: Any = signal.getsignal(signal.SIGTERM)
         # None is a handler written in C, which could not be called in turn.
         if previous is self._handler or previous is None or threading.current_thread() is not threading.main_thread():
             return
 
         def handler(number: int, frame: FrameType | None) -> None:
-            mine = os.getpid() == self._pid and (self._link is None or self._link.ended is None)
-            if mine and self._link is not None:
+            is_active = os.getpid() == self._pid and (self._link is None or self._link.ended is None)
+            if is_active and self._link is not None:
                 self._link.send("Signalled", signal="SIGTERM")
-            elif mine:
+            elif is_active:
                 self._stop_at = 0
             if callable(previous):
                 previous(number, frame)
-            elif previous == signal.SIG_DFL and not mine:
+            elif previous == signal.SIG_DFL and not is_active:
                 signal.signal(number, signal.SIG_DFL)
                 os.kill(os.getpid(), number)
 
@@ -100,7 +100,7 @@ def should_stop() -> bool:
     """
     global _watcher
     if _watcher is None or _watcher._pid != os.getpid():
-        # The launcher has done this, if there is one.
+        # Under the launcher the adapters have done this already.
         shield_loaders()
         _watcher = _Watcher(_probe.link())
     return _watcher.call()

@@ -1,4 +1,4 @@
-"""What a rank tells of itself while it ends, so that the supervisor waits for its work and for nothing else."""
+"""Reports what a rank is doing while it ends, so that the supervisor waits for real work and for nothing else."""
 
 from __future__ import annotations
 
@@ -24,26 +24,26 @@ if TYPE_CHECKING:
 
     from ._link import Link
 
-    Place = list[tuple[object, int]]
+    Stack = list[tuple[object, int]]
 
-#: These are no streams, and are whole only once they are closed.
+#: Classes that are not streams, and whose files are complete only once they are closed.
 _ARCHIVES = (("zipfile", "ZipFile"), ("shelve", "Shelf"))
 
-_followed: Link | None = None
+_attached_link: Link | None = None
 
 
 def start(is_inert: Callable[[object], bool]) -> None:
     """Call it on the main thread. `is_inert` knows the handlers of SIGTERM that have nothing to do after a failure."""
     activity = _Activity(_thread.get_ident(), is_inert)
     if os.environ.get("REGROUP_PROBE_PID") == str(os.getpid()):
-        _follow(activity)
+        _attach(activity)
     elif sys.argv == ["-c"] and _is_resource_tracker():
-        # It frees the ranks' shared memory once they are gone, so a SIGKILL for their group must not reach it.
+        # The tracker frees the ranks' shared memory once they are gone, so a SIGKILL for their group must miss it.
         os.setpgid(0, 0)
     else:
         # A wrapper's child becomes the rank when it loads torch, or calls the API.
         for name in (SIGNAL_HANDLING, "regroup._api", "regroup._checkpoint", "regroup._stop"):
-            on_load(name, lambda _: _follow(activity))
+            on_load(name, lambda _: _attach(activity))
 
 
 def _is_resource_tracker() -> bool:
@@ -54,17 +54,17 @@ def _is_resource_tracker() -> bool:
         return False
 
 
-def _follow(activity: _Activity) -> None:
-    global _followed
+def _attach(activity: _Activity) -> None:
+    global _attached_link
     link = _probe.link()
-    if link is None or link is _followed:
+    if link is None or link is _attached_link:
         return
-    _followed = link
+    _attached_link = link
     link.on("ActivityRequest", lambda _: link.send("Activity", **activity.look()))
     atexit.register(_LastExitHandler(link).run)
 
 
-def _place(frame: FrameType | None) -> Place:
+def _stack_of(frame: FrameType | None) -> Stack:
     return [(each.f_code, each.f_lasti) for each in _stacks.frames_of(frame)]
 
 
@@ -77,13 +77,13 @@ def _waits_for_work(frame: FrameType) -> bool:
 
 
 def _waits_for_batch(frame: FrameType) -> bool:
-    """A handler that has interrupted such a wait has torch's frames beneath its own, and is not waiting."""
+    """Whether the thread waits for a loader's batch. A signal handler that has interrupted that wait does not."""
     waits = ("/threading.py", "/selectors.py", "/queue.py", "/queues.py", "/multiprocessing/connection.py")
     callers = (each.f_code.co_filename for each in _stacks.frames_of(frame))
     return next((path for path in callers if not path.endswith(waits)), "").endswith("/utils/data/dataloader.py")
 
 
-def _is_joining_in_vain(main: FrameType, others: dict[int, FrameType]) -> bool:
+def _is_joining_for_ever(main: FrameType, others: dict[int, FrameType]) -> bool:
     """Whether the script is over, and Python waits for threads that wait without limit, while no thread works."""
     outermost = _stacks.frames_of(main)[-1].f_code
     if outermost.co_name != "_shutdown" or not all(map(_waits_for_work, (main, *others.values()))):
@@ -96,17 +96,17 @@ def _is_joining_in_vain(main: FrameType, others: dict[int, FrameType]) -> bool:
 
 
 class _Activity:
-    """Compares the threads' places with those of the first look, which comes just before the signal."""
+    """Tells whether the rank is working, by comparing its stacks with the first ones, taken just before SIGTERM."""
 
     def __init__(self, main: int, is_inert: Callable[[object], bool]) -> None:
         self._main = main
         self._is_inert = is_inert
-        self._first: dict[int, Place] | None = None
-        self._last: Place = []
+        self._first: dict[int, Stack] | None = None
+        self._last: Stack = []
 
     def look(self) -> dict[str, object]:
         handler = _signal.getsignal(_signal.SIGTERM)
-        # An event loop is back in the same call whenever its handler awaits something.
+        # asyncio's handlers cannot be followed: the loop's stack looks unchanged whenever one awaits something.
         visible = callable(handler) and getattr(handler, "__module__", None) != "asyncio.unix_events"
         kind = "inert" if self._is_inert(handler) else "python" if visible else "native"
         state = self._state()
@@ -114,20 +114,20 @@ class _Activity:
 
     def _state(self) -> str:
         frames = _stacks.current_frames()
-        places = {thread: _place(frame) for thread, frame in frames.items()}
+        stacks = {thread: _stack_of(frame) for thread, frame in frames.items()}
         if self._first is None:
-            self._first = places
-        moved = {thread for thread, place in places.items() if place != self._first.get(thread)}
+            self._first = stacks
+        moved = {thread for thread, stack in stacks.items() if stack != self._first.get(thread)}
         main = frames.pop(self._main, None)
-        last, self._last = self._last, _place(main)
+        last, self._last = self._last, _stack_of(main)
         if main is None or _is_in(main, "/subprocess.py"):
             return "working"
         if any(thread in moved and not _waits_for_work(frame) for thread, frame in frames.items()):
             return "working"
-        if _is_joining_in_vain(main, frames):
+        if _is_joining_for_ever(main, frames):
             return "joining"
         kind = classify(main)[0]
-        if kind in ("call", "meeting", "handle"):
+        if kind in ("call", "init", "handle"):
             return "waiting"
         if kind == "idle" and _waits_for_batch(main):
             return "loading"
@@ -141,7 +141,7 @@ def _subclasses(kind: type) -> list[type]:
 
 
 class _LastExitHandler:
-    """Python lets go of its exit handlers once all have run, those too that were registered before this one."""
+    """Flushes files after all exit handlers, in `__del__`: Python releases the handlers only once all have run."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -165,7 +165,7 @@ class _LastExitHandler:
     def __del__(self) -> None:
         if self._files is None:
             return
-        # The rest of Python's shutdown would do this, after seconds of freeing objects, and may be cut short.
+        # Python's shutdown would flush these too, but only after seconds of freeing objects, and may be cut short.
         streams = [file for file in self._files if isinstance(file, _io._IOBase)]
         packed = [file for file in streams if type(file).__module__ in ("gzip", "bz2", "lzma")]
         archives = [file for file in self._files if not isinstance(file, _io._IOBase)]

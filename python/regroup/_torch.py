@@ -1,5 +1,5 @@
 """
-torch's process groups, by its private names. It reads the modules that the script has loaded, and loads none.
+Reads torch's process groups through its private names, from the modules that the script has loaded. It loads none.
 
 No process group is kept beyond a call: that would keep its sockets open after the script has destroyed it.
 """
@@ -30,14 +30,14 @@ def loaded() -> Any:
     return None if busy else modules[1]
 
 
-def on_error(tell: Callable[[], None]) -> bool:
-    """Calls `tell` where torch logs a failed call, before the script can catch it. False until torch has that log."""
+def on_error(listener: Callable[[], None]) -> bool:
+    """Calls `listener` when torch logs a failed call, before the script can catch it. False until that log exists."""
     logger = getattr(sys.modules.get("torch.distributed.c10d_logger"), "_c10d_logger", None)
     if logger is None:
         return False
 
     def passes(_: object) -> bool:
-        tell()
+        listener()
         return True
 
     logger.addFilter(passes)
@@ -57,14 +57,14 @@ class Torch:
         return int(major), int(minor)
 
     def lacks_recorder(self) -> bool:
-        """Gloo has had one since torch 2.8."""
+        """Whether gloo's recorder is missing although it should exist, as it does since torch 2.8."""
         return not self._recorders.exists("gloo") and self._version() >= (2, 8)
 
     def is_closed(self) -> bool:
         """Whether the script has destroyed its groups, even ones that lived for too short a time to be seen."""
         return getattr(self._c10d, "_backend", None) is not None and self._world.default_pg is None
 
-    def is_the_jobs(self) -> bool:
+    def matches_job(self) -> bool:
         """Whether torch's ranks are the launcher's. A script may make a world of its own, as of one rank."""
         ranks = self._world.pg_group_ranks.get(self._world.default_pg, {})
         return len(ranks) == self._world_size and self._world.default_pg.rank() == self._rank
@@ -80,7 +80,7 @@ class Torch:
         return counts
 
     def _backends_of(self, group: object) -> set[str]:
-        """From `cpu:gloo,cuda:nccl`."""
+        """The group's backends, parsed from a text such as `cpu:gloo,cuda:nccl`."""
         return {part.rpartition(":")[2] for part in self._world.pg_backend_config.get(group, "").split(",")}
 
     def _counter_of(self, group: object) -> str | None:
@@ -92,7 +92,7 @@ class Torch:
         return {backend for group in self._world.pg_names.copy() for backend in self._backends_of(group)}
 
     def status(self) -> dict[str, Status]:
-        """That of each backend in use whose recorder is on. It takes microseconds."""
+        """The recorder's status for each backend in use that has it on. It takes microseconds."""
         statuses = {backend: self._recorders.status(backend) for backend in self.backends()}
         return {backend: status for backend, status in statuses.items() if status is not None}
 
@@ -124,19 +124,19 @@ class Torch:
                 if not parts:
                     continue
                 if parts[0].get("is_p2p"):
-                    wait = self._queued(parts, entries, groups[name])
+                    wait = self._transfer_wait(parts, entries, groups[name])
                 else:
-                    wait = self._numbered(parts[-1], key, groups[name], "recorder" if exact else "stack")
+                    wait = self._collective_wait(parts[-1], key, groups[name], "recorder" if exact else "stack")
                 pending.append((wait, backend, parts[-1].get("thread_id")))
         return entered, pending
 
-    def _numbered(self, entry: Message, key: str, group: object, source: str) -> Message:
+    def _collective_wait(self, entry: Message, key: str, group: object, source: str) -> Message:
         wait = collective(key, _recorder.operation_of(entry), entry["collective_seq_id"], source)
         size = _recorder.size_of(entry)
         return {**wait, **self._members(group), **({} if size is None else {"size": size})}
 
-    def _queued(self, parts: list[Message], entries: list[Message], group: object) -> Message:
-        """The wait for a transfer, or for a batch of them, of which nothing says which part is stuck."""
+    def _transfer_wait(self, parts: list[Message], entries: list[Message], group: object) -> Message:
+        """The wait for a transfer, or for a batch of them. The recorder does not say which part of a batch is stuck."""
         routes = {route for route in map(_recorder.route_of, parts) if route is not None}
         if len(routes) != 1:
             peers = {self._global_rank(group, peer) for _, peer in routes}
@@ -144,7 +144,7 @@ class Torch:
             return {**transfer("wait", None), "queued": True, **({"peers": known} if known else {})}
         (route,) = routes
         wait = {**transfer(route[0], self._global_rank(group, route[1])), "queued": True}
-        if group is self._world.default_pg and _recorder.is_whole(entries):
+        if group is self._world.default_pg and _recorder.has_first_operation(entries):
             last = next(index for index, entry in enumerate(entries) if entry is parts[-1])
             wait["number"] = sum(_recorder.route_of(entry) == route for entry in entries[: last + 1])
         return wait
@@ -162,12 +162,12 @@ class Torch:
         if status is None or _recorder.is_busy(status) or _recorder.has_no_watchdog(status):
             return None
         by_group = self._recorders.entries("nccl")
-        if by_group and not ("0" in by_group and _recorder.is_whole(by_group["0"])):
+        if by_group and not ("0" in by_group and _recorder.has_first_operation(by_group["0"])):
             return None
         routes = [route for route in map(_recorder.route_of, by_group.get("0", ())) if route is not None]
         return [{"operation": verb, "peer": peer, "count": routes.count((verb, peer))} for verb, peer in set(routes)]
 
-    def called(self, frame: FrameType, counts: dict[str, int]) -> tuple[str | None, list[Message]]:
+    def call_waits(self, frame: FrameType, counts: dict[str, int]) -> tuple[str | None, list[Message]]:
         """The group and the wait of a frame of torch.distributed, from its arguments."""
         name, values = frame.f_code.co_name, frame.f_locals
         group = values.get("group") or self._world.default_pg
@@ -190,19 +190,20 @@ class Torch:
             return key, [{**collective(key, operation, counts[key], "stack"), **self._members(group), **exact}]
         return key, [{"_tag": "Meeting", "operation": operation, **self._members(group)}]
 
-    def meeting(self, innermost: FrameType, frame: FrameType) -> list[Message]:
+    def init_waits(self, innermost: FrameType, frame: FrameType) -> list[Message]:
+        """The wait of a thread in `init_process_group` or `new_group`, unless the group is not the job's."""
         wait = {"_tag": "Meeting", "operation": frame.f_code.co_name}
         if frame.f_code.co_name == "init_process_group":
             sizes = (_frames.innermost_local(innermost, frame, name) for name in ("world_size", "group_size"))
             is_ours = self._world_size in sizes and _frames.innermost_local(innermost, frame, "rank") == self._rank
             return [wait] if is_ours else []
         ranks = frame.f_locals.get("ranks")
-        if not self.is_the_jobs():
+        if not self.matches_job():
             return []
         return [wait if ranks is None or self._rank not in ranks else {**wait, "ranks": sorted(map(int, ranks))}]
 
-    def guessed(self, counts: dict[str, int], backends: set[str]) -> list[Message]:
-        """Without its recorder, nothing says whether a backend is waiting for a group's last collective."""
+    def guessed_waits(self, counts: dict[str, int], backends: set[str]) -> list[Message]:
+        """Possible waits, for backends whose recorder was not read: the last collective of each of their groups."""
         return [
             {**collective(name, "collective", counts[name], "guess"), **self._members(group)}
             for group, name in self._world.pg_names.copy().items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ._stacks import is_users, of_threads
+from ._stacks import is_user_code, of_threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ def _sets_the_status(hook: object, depth: int = 0) -> bool:
 
 
 def find() -> BaseException | None:
-    """The interpreter keeps the exception that it printed in `sys.last_value`."""
+    """The uncaught exception, if any. The interpreter keeps the one that it printed in `sys.last_value`."""
     error: BaseException | None = getattr(sys, "last_value", None)
     if error is None or sys.flags.inspect or _sets_the_status(sys.excepthook):
         return None
-    # So do test runners, consoles and C callbacks, which go on. Theirs never passed through the outermost frame.
+    # Test runners, consoles and C callbacks set it too, and go on. Their exception never left the outermost frame.
     frame = getattr(getattr(sys, "last_traceback", None), "tb_frame", None)
     if frame is None or frame.f_back is not None or frame.f_globals.get("__name__") not in ("__main__", "runpy"):
         return None
@@ -64,7 +64,7 @@ def chain(error: BaseException | None) -> list[BaseException]:
 
 
 def failure_in(error: BaseException | None) -> BaseException | None:
-    """An exit is no failure, though it may have been asked for while one was handled. Nor is an interruption."""
+    """The failure behind an exception: for `SystemExit`, the one being handled. An interruption is no failure."""
     error = next((one for one in chain(error) if not isinstance(one, SystemExit)), None)
     return None if type(error).__name__ in ("KeyboardInterrupt", "GeneratorExit", "CancelledError") else error
 
@@ -86,15 +86,17 @@ def _shorten(text: str) -> str:
     lines = [line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]} [...]" for line in text.split("\n")]
     bare = [line.lstrip(" |") for line in lines]
     frames = [index for index, line in enumerate(bare) if line.startswith('File "')]
-    telling = {index for index, line in enumerate(bare) if "most recent call last" in line or "above exception" in line}
+    important = {
+        index for index, line in enumerate(bare) if "most recent call last" in line or "above exception" in line
+    }
     for index, following in zip(frames, [*frames[1:], len(lines) + 4]):
         if following > index + 4:
-            telling.update(range(index, index + 5))
-        if is_users(bare[index].split('"')[1]):
-            telling.update((index, index + 1))
+            important.update(range(index, index + 5))
+        if is_user_code(bare[index].split('"')[1]):
+            important.update((index, index + 1))
     everything = range(len(lines))
     kept: set[int] = set()
-    for order, share in ((reversed(everything), 4), (everything, 4), (sorted(telling, reverse=True), 3)):
+    for order, share in ((reversed(everything), 4), (everything, 4), (sorted(important, reverse=True), 3)):
         room = _MAX_TRACEBACK // share
         for index in order:
             if index < len(lines) and index not in kept:
@@ -105,8 +107,8 @@ def _shorten(text: str) -> str:
     return "\n".join(lines[i] if i in kept else _GAP for i in everything if i in kept or i - 1 in kept)
 
 
-def _place_in_checkpoint(error: BaseException) -> str:
-    """A distributed checkpoint's errors number the ranks within the group that saves it, which may not be the job's."""
+def _checkpoint_rank_note(error: BaseException) -> str:
+    """A note of this process's rank in a distributed checkpoint's group, by which that error numbers the ranks."""
     import traceback
 
     for one in chain(error):
@@ -122,8 +124,8 @@ def describe(error: BaseException) -> dict[str, str]:
     import traceback
 
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    text += _place_in_checkpoint(error) if "CheckpointException ranks:" in text else ""
-    # A syntax error's place comes before its own line, indented; notes come after.
+    text += _checkpoint_rank_note(error) if "CheckpointException ranks:" in text else ""
+    # A syntax error's location comes before its own line, indented; notes come after.
     own = (line for line in traceback.format_exception_only(type(error), error) if not line.startswith(" "))
     summary = next(own, type(error).__name__).strip().split("\n")[0]
     return {"summary": summary[:1000], "traceback": text if len(text) <= _MAX_TRACEBACK else _shorten(text)}

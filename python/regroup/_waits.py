@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from ._frames import is_calling
-from ._stacks import frames_of, is_users
+from ._stacks import frames_of, is_user_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _WAITING_FILES = ("/threading.py", "/queue.py", "/selectors.py")
 _WAITING_FOLDERS = ("/concurrent/futures/", "/multiprocessing/", "/multiprocess/", "/asyncio/")
 _POOLS = ("/futures/thread.py", "/pool.py")
-#: What a loop asks between its sleeps, and the modules of the things that it asks.
+#: The methods that a polling loop calls between its sleeps, and the modules of the objects that it polls.
 _POLLS = {"is_alive", "is_set", "done", "empty", "qsize", "get_nowait"}
 _POLLED_MODULES = ("threading", "queue", "_queue", "concurrent.futures._base")
 
@@ -26,7 +26,7 @@ def _waiting_frames(frame: FrameType | None) -> list[FrameType]:
     frames = []
     for one in frames_of(frame):
         path = one.f_code.co_filename
-        if is_users(path) or not (path.endswith(_WAITING_FILES) or any(part in path for part in _WAITING_FOLDERS)):
+        if is_user_code(path) or not (path.endswith(_WAITING_FILES) or any(part in path for part in _WAITING_FOLDERS)):
             break
         frames.append(one)
     return frames
@@ -37,7 +37,7 @@ def is_waiting(frame: FrameType | None) -> bool:
 
 
 def _is_locking(frame: FrameType) -> bool:
-    """A lock is written in C, and so has no frame of its own."""
+    """Whether the frame is acquiring a lock, which is written in C and so has no frame of its own."""
     names = getattr(sys.modules.get("opcode"), "opname", None)
     step = names and names[frame.f_code.co_code[frame.f_lasti]]
     return step in ("BEFORE_WITH", "SETUP_WITH") or is_calling(frame, "acquire")
@@ -48,17 +48,17 @@ def objects(frame: FrameType | None) -> list[Any]:
     if frame is None or is_waiting(frame):
         return [one.f_locals["self"] for one in _waiting_frames(frame) if "self" in one.f_locals]
     if _is_locking(frame):
-        return [one for one in _named([frame]) if _is_from(one, ("_thread",)) and repr(one).startswith("<locked")]
+        return [one for one in _referenced([frame]) if _is_from(one, ("_thread",)) and repr(one).startswith("<locked")]
     is_polling = _POLLS.intersection(frame.f_code.co_names) and is_calling(frame, "sleep")
-    return [one for one in _named([frame]) if _is_from(one, _POLLED_MODULES)] if is_polling else []
+    return [one for one in _referenced([frame]) if _is_from(one, _POLLED_MODULES)] if is_polling else []
 
 
 def _is_from(value: object, modules: tuple[str, ...]) -> bool:
     return any(getattr(base, "__module__", None) in modules for base in type(value).__mro__)
 
 
-def _named(frames: Iterable[FrameType]) -> list[object]:
-    """What the frames' code names, and those objects' attributes."""
+def _referenced(frames: Iterable[FrameType]) -> list[object]:
+    """The objects that the frames' code refers to, and those objects' attributes."""
     named: list[object] = []
     for frame in frames:
         named += [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
@@ -73,7 +73,7 @@ def _named(frames: Iterable[FrameType]) -> list[object]:
 
 
 def reachable(frames: Iterable[FrameType]) -> set[int]:
-    return set(map(id, _named(frames)))
+    return set(map(id, _referenced(frames)))
 
 
 def is_exiting(frame: FrameType | None) -> bool:
@@ -98,7 +98,9 @@ def _awaited_by(frame: FrameType, others: dict[int, FrameType]) -> list[int]:
         return sharing
     # A pool's threads do not always hold the result that is waited for.
     paths = {ident: [one.f_code.co_filename for one in frames] for ident, frames in stacks.items()}
-    return [ident for ident, own in paths.items() if any(p.endswith(_POOLS) for p in own) and any(map(is_users, own))]
+    return [
+        ident for ident, own in paths.items() if any(p.endswith(_POOLS) for p in own) and any(map(is_user_code, own))
+    ]
 
 
 def threads(first: int, frames: dict[int, FrameType]) -> list[int]:
@@ -110,7 +112,7 @@ def threads(first: int, frames: dict[int, FrameType]) -> list[int]:
 
 
 def _pids(children: Iterable[object]) -> list[int]:
-    """The public `pid` raises for a process that has been closed."""
+    """The children's pids, read from `_popen` because the public `pid` raises for a closed process."""
     popens: list[Any] = [getattr(child, "_popen", None) for child in children]
     return [popen.pid for popen in popens if popen is not None]
 

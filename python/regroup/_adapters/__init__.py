@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from . import frameworks, recorder, store
+from .. import _loader, _teardown
+from . import lightning, recorder, store, trainer
 
 
 def start() -> None:
     """Called in every Python process of a rank, before its script. Each change waits for its module to be loaded."""
     store.adapt()
     recorder.adapt()
-    frameworks.adapt()
+    _teardown.start(lightning.is_inert)
+    _loader.shield_loaders()
+    trainer.adapt()
+    lightning.adapt()

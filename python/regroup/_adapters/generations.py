@@ -17,20 +17,20 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-#: Not every version of torch has a class for a lost connection.
+#: Messages of a lost connection. Not every version of torch has an exception class for it.
 _LOST = ("Connection reset", "Connection was likely closed", "Broken pipe")
-#: A store that is closing may take, and drop, more connections before it lets go of its port.
+#: A store that is closing may accept and drop more connections before it releases its port.
 _REDIALS = 50
 
 
-def _enter(store: Any, rank: int, world_size: int) -> Any:
-    """The part of the store that is this generation's. Groups of each size are counted by themselves."""
+def _store_for_generation(store: Any, rank: int, world_size: int) -> Any:
+    """Counts this rank's call, and gives the store under its generation's prefix. Each world size has its own count."""
     size = str(world_size)
     generation = store.add(f"regroup/{size}/calls/{rank}", 1)
     if generation == 1 and store.compare_set("regroup/first_size", "", size) == size.encode():
         return store
     store = sys.modules["torch.distributed"].PrefixStore(f"regroup/{size}/{generation}", store)
-    # If rank 0 is the host, it may yet close this store with the last group, and open another.
+    # Wait for rank 0: if it hosts the store, it may yet close this one with the previous group, and open another.
     if generation > 1 and rank == 0:
         store.set("begun", "")
     elif generation > 1:
@@ -43,17 +43,17 @@ def _is_tcp(store: object) -> bool:
 
 
 def separate(c10d: ModuleType) -> None:
-    """For the stores that `init_process_group` opens by itself."""
+    """Gives each generation its prefix in the stores that `init_process_group` opens by itself."""
     names = vars(c10d)
-    meet = names.get("rendezvous")
-    if meet is None:
+    original = names.get("rendezvous")
+    if original is None:
         return
 
-    def meet_in_generation(*args: Any, **options: Any) -> Iterator[tuple[Any, int, int]]:
+    def rendezvous_in_generation(*args: Any, **options: Any) -> Iterator[tuple[Any, int, int]]:
         for redials_left in reversed(range(_REDIALS + 1)):
             try:
-                store, rank, world_size = next(meet(*args, **options))
-                store = _enter(store, rank, world_size) if _is_tcp(store) else store
+                store, rank, world_size = next(original(*args, **options))
+                store = _store_for_generation(store, rank, world_size) if _is_tcp(store) else store
                 break
             except RuntimeError as error:
                 if not redials_left or not any(sign in str(error) for sign in _LOST):
@@ -62,14 +62,14 @@ def separate(c10d: ModuleType) -> None:
         yield store, rank, world_size
 
     def rendezvous(*args: Any, **options: Any) -> Any:
-        # Libraries import this name for groups of their own, which they keep apart themselves.
-        return (meet_in_generation if sys._getframe(1).f_globals is names else meet)(*args, **options)
+        # Only torch's own call is changed: libraries import this name for groups that they keep apart themselves.
+        return (rendezvous_in_generation if sys._getframe(1).f_globals is names else original)(*args, **options)
 
     names["rendezvous"] = rendezvous
 
 
 def separate_when_given(port: int) -> None:
-    """For a script that has opened the launcher's store, and may pass it to `init_process_group`."""
+    """Does what `separate` does, for a script that opens the launcher's store and passes it to `init_process_group`."""
     names = vars(sys.modules.get("torch.distributed.distributed_c10d", sys))
     create = names.get("_new_process_group_helper")
     if create is None or create.__module__ == __name__:
@@ -78,7 +78,7 @@ def separate_when_given(port: int) -> None:
     def new_group(*args: Any, **options: Any) -> Any:
         is_init = sys._getframe(1).f_code.co_name == "init_process_group"
         if is_init and len(args) > 4 and _is_tcp(args[4]) and args[4].port == port:
-            args = (*args[:4], _enter(args[4], args[1], args[0]), *args[5:])
+            args = (*args[:4], _store_for_generation(args[4], args[1], args[0]), *args[5:])
         return create(*args, **options)
 
     names["_new_process_group_helper"] = new_group

@@ -1,4 +1,4 @@
-"""Lightning's steps and loss, and its handler of SIGTERM."""
+"""Reports Lightning's steps and loss, and keeps its handler of SIGTERM from deadlocking."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ _LOSS_EVERY = 10
 
 def adapt() -> None:
     for package in _PACKAGES:
-        _Steps(package)
-        _Sigterm(package)
+        _StepReports(package)
+        _DeferredSigterm(package)
 
 
 def is_inert(handler: Any) -> bool:
-    """Lightning's own handler of SIGTERM only leads to an exception, which matters if some hook acts on it."""
+    """Whether this is Lightning's SIGTERM handler and no hook acts on the exception, which is all that it causes."""
     try:
         connectors = [each.__self__ for each in handler.signal_handlers]
         if any(type(each).__name__ != "_SignalConnector" for each in connectors):
@@ -44,10 +44,12 @@ def _acts_on_exception(listener: Any) -> bool:
     return not stock or bool(getattr(listener, "save_on_exception", False))
 
 
-class _Sigterm:
+class _DeferredSigterm:
     """
+    Defers SIGTERM to the start of the next batch, where Lightning broadcasts rank 0's flag anyway.
+
     Some versions broadcast from inside the handler. That deadlocks if another rank is in a collective just then, and
-    the save is lost. They also broadcast rank 0's flag before each batch, so the signal takes effect there instead.
+    the save is lost.
     """
 
     def __init__(self, package: str) -> None:
@@ -94,20 +96,20 @@ class _Sigterm:
         connector._sigterm_notifier_fn, loop._broadcast_sigterm_tensor = notify_later, agree
 
 
-class _Steps:
-    """It follows methods that call none of the script's code, and so stays out of the script's tracebacks."""
+class _StepReports:
+    """Reports steps and loss. It wraps only methods that call none of the script's code, to stay out of tracebacks."""
 
     def __init__(self, package: str) -> None:
         self._loss: Any = None
         self._step: int | None = None
         self._read_at: int | None = None
-        self._follow(f"{package}.loops.optimization.automatic", "ClosureResult", "asdict", self._computed)
-        self._follow(f"{package}.loops.optimization.manual", "ManualResult", "asdict", self._computed)
+        self._after_method(f"{package}.loops.optimization.automatic", "ClosureResult", "asdict", self._computed)
+        self._after_method(f"{package}.loops.optimization.manual", "ManualResult", "asdict", self._computed)
         connector = f"{package}.trainer.connectors.logger_connector.logger_connector"
-        self._follow(connector, "_LoggerConnector", "on_batch_end", self._stepped)
+        self._after_method(connector, "_LoggerConnector", "on_batch_end", self._stepped)
 
     @staticmethod
-    def _follow(module_name: str, owner: str, method: str, action: Callable[..., None]) -> None:
+    def _after_method(module_name: str, owner: str, method: str, action: Callable[..., None]) -> None:
         on_load(module_name, lambda module: after(module, owner, method, action))
 
     def _computed(self, outputs: Any, _: object) -> None:
@@ -125,7 +127,7 @@ class _Steps:
         # XLA would compile and run a graph of its own for the read.
         if due and trainer.is_global_zero and loss is not None and loss.numel() == 1 and loss.device.type != "xla":
             self._read_at = step
-            # Lightning has divided it among the batches that it accumulates.
+            # Lightning has divided the loss by the number of batches that it accumulates.
             report(step, {"loss": float(loss.item()) * trainer.accumulate_grad_batches})
         else:
             report(step, {})

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-#: The newer name overrides the older, so a default under it would defeat a user's value under the other.
+#: The variables that size the recorder. The first overrides the second, so it is set only if neither is.
 _SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 
 
@@ -25,7 +25,7 @@ def adapt() -> None:
 
 
 def _size_before_first_group(c10d: ModuleType) -> None:
-    """The function that names a group runs just before it is made, and is in no stack when that blocks or fails."""
+    """Hooks the function that names a group: it runs just before the group is made, and so shows in no traceback."""
     names = vars(c10d)
     name_group = names.get("_process_group_name")
     if name_group is None:
@@ -34,7 +34,7 @@ def _size_before_first_group(c10d: ModuleType) -> None:
     def size_and_name(*args: Any, **options: Any) -> Any:
         names["_process_group_name"] = name_group
         if not any(name in os.environ for name in _SIZES):
-            # For C++ alone: `os.environ` stays as the script left it.
+            # Only torch's C++ sees this: `os.environ` stays as the script left it.
             posix.putenv(_SIZES[0], "2000")
         return name_group(*args, **options)
 

@@ -17,13 +17,18 @@ _script_reports = False
 
 
 def leave_to_script() -> None:
+    """Stops these reports, because the script makes its own."""
     global _script_reports
     _script_reports = True
 
 
 def after(module: Any, owner_name: str, name: str, action: Callable[..., None]) -> None:
-    """Gives `action` a method's result and arguments. It is dropped at its first error, as on another version."""
-    # The framework has imported it.
+    """
+    Calls `action` with a method's result and arguments after each call, until `action` first raises.
+
+    An error means another version of the framework, and must not reach the script.
+    """
+    # Imported late, when the framework has already paid for it.
     import functools
 
     owner = getattr(module, owner_name, None)

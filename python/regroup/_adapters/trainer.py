@@ -1,4 +1,4 @@
-"""The steps and logs of Hugging Face's Trainer, and its save on SIGTERM."""
+"""Reports the steps and logs of Hugging Face's Trainer, and has all its ranks save at one step on SIGTERM."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ def _follow_steps(module: Any) -> None:
 
 class _SaveOnSigterm:
     """
-    Each rank saves when a timer that the signal started runs out. Ranks that are then on either side of a collective
-    save at different steps, and break each other's save. So the first whose time is up names the step in the store.
-    It does without the timer, whose thread would hold a rank that has lost its peers from exiting.
+    In Trainer, each rank saves when a timer started by the signal runs out. Ranks on either side of a collective then
+    save at different steps, and break each other's save. Here the first whose time is up names the step in the store.
+    No timer is used, because its thread would keep a rank that has lost its peers from exiting.
     """
 
     def __init__(self) -> None:

@@ -37,7 +37,7 @@ def _boot() -> None:
             sys.stderr.write(f"regroup: the probe did not load ({error!r}); the script runs on without it\n")
             if "REGROUP_TEMPLATE" in os.environ:
                 os._exit(1)
-    # The import system hands `site` whatever this leaves under the name, and `site` ignores the name's absence.
+    # Load the user's `sitecustomize` in place of this one. If there is none, `site` ignores the ImportError.
     del sys.modules["sitecustomize"]
     __import__("sitecustomize")
 

@@ -85,23 +85,25 @@ def launch(
     if log_line_prefix_template:
         variables["TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"] = log_line_prefix_template
     name = re.sub(r"\W", "", getattr(function, "__name__", "")) or "function"
-    command = [*supervisor.find(), "run", *_words(flags), "--module", name]
+    command = [*supervisor.find(), "run", *_arguments(flags), "--module", name]
 
     with tempfile.TemporaryDirectory(prefix="regroup-launch-") as scratch:
         folder = Path(scratch)
-        status, last_words = _run(command, variables, lambda: function(*args), folder)
+        status, stderr_tail = _run(command, variables, lambda: function(*args), folder)
         if status == 0:
             return rank.collect(name, folder)
         if status == 2:
-            raise ValueError(last_words.strip())
+            raise ValueError(stderr_tail.strip())
         from .failure import ChildFailedError
 
         verdict = folder / "verdict.json"
         cause = json.loads(verdict.read_text("utf-8")) if status == 1 and verdict.exists() else None
-        raise ChildFailedError(name, cause or {"message": last_words.strip() or f"the supervisor exited with {status}"})
+        raise ChildFailedError(
+            name, cause or {"message": stderr_tail.strip() or f"the supervisor exited with {status}"}
+        )
 
 
-def _words(flags: Mapping[str, object]) -> list[str]:
+def _arguments(flags: Mapping[str, object]) -> list[str]:
     given = {f"--{key.replace('_', '-')}": value for key, value in flags.items() if value is not None}
     return [flag if value is True else f"{flag}={value}" for flag, value in given.items() if value is not False]
 
@@ -114,17 +116,17 @@ def _run(command: list[str], variables: dict[str, str], work: Callable[[], objec
     procfs.end_openmp_threads()
     for_template, for_supervisor = socket.socketpair()
     with for_template, for_supervisor:
-        keeper = fork()
-        if keeper == 0:
+        template = fork()
+        if template == 0:
             rank.serve(for_template, for_supervisor, work, folder)
         try:
             for_template.close()
             variables = {**os.environ, **variables, "REGROUP_CALLER": f"{for_supervisor.fileno()}:{folder}"}
             return supervisor.run(command, variables, for_supervisor.fileno())
         finally:
-            # It leads a group only once it has got as far as `setsid`.
+            # The fork leads a process group only once it has called `setsid`, so both are signalled.
             for kill in (os.kill, os.killpg):
                 with suppress(OSError):
-                    kill(keeper, signal.SIGKILL)
+                    kill(template, signal.SIGKILL)
             with suppress(ChildProcessError):
-                os.waitpid(keeper, 0)
+                os.waitpid(template, 0)

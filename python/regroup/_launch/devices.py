@@ -1,4 +1,4 @@
-"""A device that is open before a fork is unusable after it, so such a caller cannot be a template."""
+"""Refuses to launch from a process that has a device open, since a fork could not use that device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""It is a module of its own because it imports torch, which only a launch that fails should have to wait for."""
+"""The error of a failed launch. It has its own module because it imports torch, which is slow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The caller's side of the fork: the template, and the ranks that call the function."""
+"""What runs in the forks of `launch`'s caller: the template, and the ranks that call the function."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ def serve(channel: socket.socket, other_end: socket.socket, work: Callable[[], o
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         Template(channel, Contents()).serve()
-        # The caller's exit handlers are its own: they may remove its files, or shut its kernel down.
+        # From here on this is a rank. It drops the caller's exit handlers, which may remove files or stop a kernel.
         atexit._clear()
         atexit.register(vars(multiprocessing.util)["_exit_function"])
-        _take_streams()
+        _reopen_streams()
         randomness.part_from_caller()
         if "torch" in sys.modules:
             # torch has read the variable already. GNU OpenMP also hangs in a fork if the caller has used its pool.
@@ -41,7 +41,7 @@ def serve(channel: socket.socket, other_end: socket.socket, work: Callable[[], o
             sys.modules["torch"].set_num_threads(max(int(threads), 1) if threads.isdigit() else 1)
         _probe.start()
         _adapters.start()
-        # This is what makes queues and locks work in a fork, and flushes the queues at the end.
+        # multiprocessing's own start-up makes queues and locks work in a fork, and flushes the queues at the end.
         process: Any = multiprocessing.get_context("fork").Process(target=_call, args=(work, folder))
         process.daemon = False
         status = process._bootstrap()
@@ -58,7 +58,7 @@ def collect(name: str, folder: Path) -> list[Any]:
     results = []
     for rank in map(int, (folder / "ranks").read_text().split()):
         path = folder / f"{rank}.result"
-        # A rank that left through `sys.exit(0)` has none.
+        # A rank that left through `sys.exit(0)` has no result.
         returned, value = pickle.loads(path.read_bytes()) if path.exists() else (True, None)
         if not returned:
             from .failure import ChildFailedError
@@ -69,8 +69,8 @@ def collect(name: str, folder: Path) -> list[Any]:
     return results
 
 
-def _take_streams() -> None:
-    """A notebook's streams lead to its kernel. A rank's go to the supervisor, unbuffered as under `python -u`."""
+def _reopen_streams() -> None:
+    """Sends the rank's output to the supervisor, unbuffered as under `python -u`, instead of a notebook's kernel."""
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(io.FileIO(descriptor, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
         for descriptor in (1, 2)
