@@ -2,7 +2,7 @@ import uPlot from "uplot"
 import type { Chart, PageData } from "../programs/views/report/data.js"
 import { addPlot, axis, colour } from "./plot.js"
 
-const figure = (value: number, digits: number) => {
+const formatValue = (value: number, digits: number) => {
   const size = Math.abs(value)
   if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(digits - 1).replace(/\.?0*e/, "e")
   return String(Number.isInteger(value) ? value : Number(value.toPrecision(digits)))
@@ -17,7 +17,7 @@ export const drawChart = (data: PageData, chart: Chart, host: HTMLElement, reado
       .map(({ at }) => plot.valToPos(at, "x", true))
       .filter((x) => x >= bbox.left && x <= bbox.left + bbox.width)
     ctx.save()
-    // Hundreds of them would hide the curve.
+    // The more faults, the fainter their lines: hundreds would hide the curve.
     Object.assign(ctx, {
       strokeStyle: colour("fault"),
       lineWidth: uPlot.pxRatio,
@@ -37,11 +37,11 @@ export const drawChart = (data: PageData, chart: Chart, host: HTMLElement, reado
     const index = cursor.idx ?? chart.mean.findLastIndex((value) => value !== null)
     const [value, step] = [chart.mean[index] ?? null, chart.step[index] ?? null]
     readout.textContent =
-      value === null ? "" : `${figure(value, 4)}${step === null || step === value ? "" : ` at step ${step}`}`
+      value === null ? "" : `${formatValue(value, 4)}${step === null || step === value ? "" : ` at step ${step}`}`
   }
 
-  /** A value with a gap on both sides has no line to show it. */
-  const alone = chart.mean.flatMap((value, n) =>
+  /** The values with a gap on both sides. They are drawn as points, because no line shows them. */
+  const isolated = chart.mean.flatMap((value, n) =>
     value !== null && (chart.mean[n - 1] ?? chart.mean[n + 1] ?? null) === null ? [n] : []
   )
   const edge: uPlot.Series = { stroke: "transparent", width: 0.01, points: { show: false } }
@@ -52,7 +52,7 @@ export const drawChart = (data: PageData, chart: Chart, host: HTMLElement, reado
     {
       height: 170,
       padding: [8, 16, 0, 0],
-      yAxis: { ...axis(), size: 56, values: (_plot, splits) => splits.map((value) => figure(value, 5)) },
+      yAxis: { ...axis(), size: 56, values: (_plot, splits) => splits.map((value) => formatValue(value, 5)) },
       series: [
         {},
         edge,
@@ -60,7 +60,7 @@ export const drawChart = (data: PageData, chart: Chart, host: HTMLElement, reado
         {
           stroke: curve,
           width: 1.5,
-          points: { size: 4, fill: curve, filter: (_plot, _series, show) => (show ? null : alone) }
+          points: { size: 4, fill: curve, filter: (_plot, _series, show) => (show ? null : isolated) }
         }
       ],
       bands: [{ series: [1, 2], fill: () => colour("range") }],

@@ -27,7 +27,9 @@ const plots: Array<uPlot> = []
 
 type Options = Partial<uPlot.Options> & { readonly height: number; readonly yAxis: uPlot.Axis }
 
-/** A plot over the run's time. All of them share one cursor and one zoom, and follow the page's width and colours. */
+/**
+ * Adds a plot over the run's time. All plots share one cursor and one zoom, and follow the page's width and colours.
+ */
 export const addPlot = (data: PageData, host: HTMLElement, options: Options, columns: uPlot.AlignedData): uPlot => {
   const whole = { min: 0, max: Math.max(data.length, 0.001) }
   const zoom = (range: typeof whole) => {

@@ -3,10 +3,10 @@ import type { Band, Mark, PageData } from "../programs/views/report/data.js"
 import { addPlot, colour, elapsed, font } from "./plot.js"
 
 const rowHeight = 24
-/** The rows above the ranks' own. */
+/** The row of the attempts, that of the checkpoints, and the first row of ranks. */
 const rows = { attempts: 0, checkpoints: 1, ranks: 2 }
 /** How near the pointer must come to a mark, in pixels. */
-const reach = 8
+const hoverDistance = 8
 
 const rowsOf = ({ lanes }: PageData, mark: Mark): ReadonlyArray<number> => {
   if (mark.kind === "checkpoint") return [rows.checkpoints]
@@ -48,7 +48,7 @@ const drawMark = (ctx: CanvasRenderingContext2D, kind: Mark["kind"], x: number, 
   ctx.stroke()
 }
 
-/** Each attempt as one stretch. */
+/** When each attempt began and ended. */
 const attemptsOf = (bands: ReadonlyArray<Band>) => {
   const attempts = new Map<number, { readonly from: number; readonly to: number }>()
   for (const { attempt, from, to } of bands) {
@@ -72,7 +72,7 @@ export const drawTimeline = (data: PageData, host: HTMLElement, tip: HTMLElement
     const width = bbox.width / uPlot.pxRatio
     const x = (at: number) => plot.valToPos(at, "x")
     const middle = (row: number) => (row + 0.5) * rowHeight
-    /** However short a stretch is, it can be seen. */
+    /** Draws a bar at least one pixel wide, so that the shortest can be seen. */
     const fill = (from: number, to: number, row: number, gap = 0) => {
       const [left, right] = [Math.max(0, x(from)), Math.min(width, x(to))]
       if (right >= left) ctx.fillRect(left, row * rowHeight + 3, Math.max(1, right - left - gap), rowHeight - 6)
@@ -123,7 +123,7 @@ export const drawTimeline = (data: PageData, host: HTMLElement, tip: HTMLElement
 
   const markAt = ({ offsetX, offsetY }: MouseEvent) => {
     const distance = (mark: Mark) => Math.abs(plot.valToPos(mark.at, "x") - offsetX)
-    const near = marks.filter((mark) => mark.row === Math.floor(offsetY / rowHeight) && distance(mark) <= reach)
+    const near = marks.filter((mark) => mark.row === Math.floor(offsetY / rowHeight) && distance(mark) <= hoverDistance)
     return near.sort((a, b) => Number(b.kind === "fault") - Number(a.kind === "fault") || distance(a) - distance(b))[0]
   }
 

@@ -20,7 +20,7 @@ export interface CheckpointFolder {
 
 export interface SaveOptions {
   readonly step: number
-  /** Stored with the checkpoint, and ranked by retention. */
+  /** Stored with the checkpoint. Retention can keep the best checkpoints by one of them. */
   readonly metrics?: Metrics | undefined
   /** The writers: every rank, unless given. On any other rank, `save` does nothing. */
   readonly ranks?: ReadonlyArray<number> | undefined
@@ -30,14 +30,17 @@ export interface SaveOptions {
 export class Checkpoints extends Context.Tag("effect-regroup/Checkpoints")<
   Checkpoints,
   {
-    /** The newest intact checkpoint. Every rank gets the same the first time that it asks in an attempt. */
+    /** The newest intact checkpoint. Every rank's first use in an attempt gives the same one. */
     readonly latest: Effect.Effect<Option.Option<Checkpoint>>
     /** Runs `write`, and returns once every writer has finished and the checkpoint is durable. */
     readonly save: <E, R>(
       options: SaveOptions,
       write: (folder: CheckpointFolder) => Effect.Effect<unknown, E, R>
     ) => Effect.Effect<void, E | CheckpointWriteError, R>
-    /** Whether to save and return, because the job is pre-empted or is to grow. The nth use agrees on every rank. */
+    /**
+     * Whether to save and return, because the job is pre-empted or is to grow. Each rank's nth use gives the same
+     * answer.
+     */
     readonly shouldStop: Effect.Effect<boolean>
   }
 >() {}

@@ -10,9 +10,12 @@ export type NumericArray =
 
 /** What the members of a group do together. All must make the same calls in the same order. */
 export interface Group {
-  /** Waits until every member is here. */
+  /** Waits until every member has reached the barrier. */
   readonly barrier: Effect.Effect<void, CollectiveError>
-  /** Gives every member the value of `root`, a global rank: by default the lowest. Other values are not read. */
+  /**
+   * Gives every member the value of `root`, a global rank: by default the lowest. The other members' `value` is
+   * ignored.
+   */
   readonly broadcast: <A, I, R>(
     schema: Schema.Schema<A, I, R>,
     value: NoInfer<A> | undefined,
@@ -30,16 +33,16 @@ export interface Group {
   }
 }
 
-/** Some of the ranks, with rounds of their own. It lasts until it is destroyed or the attempt ends. */
+/** A group of some of the ranks. It lasts until it is destroyed or the attempt ends. */
 export interface Subgroup extends Group {
   readonly name: string
   /** The members' global ranks, in ascending order. */
   readonly ranks: ReadonlyArray<number>
-  /** Leaves the group. Rounds that still need this rank fail with `CollectiveAbortedError`. */
+  /** Leaves the group. Collectives that still need this rank fail with `CollectiveAbortedError`. */
   readonly destroy: Effect.Effect<void>
 }
 
-/** This worker's place among the ranks, and the group of them all. */
+/** This worker's rank, and the collectives of the group of all ranks. */
 export class Collective extends Context.Tag("effect-regroup/Collective")<
   Collective,
   Group & {

@@ -3,7 +3,7 @@ import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type { StreamError, StreamSyncFailedError } from "../errors/stream.js"
 
-/** Work that is on a stream. */
+/** Work that has been queued on a stream. */
 export interface Pending<A> {
   /** The work's value. If it is not there yet, this synchronizes the stream. */
   readonly result: Effect.Effect<A, StreamError>
@@ -26,7 +26,7 @@ export class DeviceStream extends Context.Tag("effect-regroup/DeviceStream")<
      * gives the stream a bounded time to come back, and fails.
      */
     readonly synchronize: Effect.Effect<void, StreamError>
-    /** The next call's deadline: 4 times longer after each timeout, and as at first after a success. */
+    /** The deadline of the next `synchronize`: 4 times longer after each timeout, and reset by a success. */
     readonly deadline: Effect.Effect<Duration.Duration>
     /** Drops the queue and refuses more work. The end of the stream's scope does the same. */
     readonly close: Effect.Effect<void>

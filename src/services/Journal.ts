@@ -10,7 +10,7 @@ import { Metrics } from "./protocol/lifecycle.js"
 const attempt = Schema.NonNegativeInt
 const checkpoint = { attempt, step: Schema.Number, path: Schema.String }
 
-/** Where the ranks `first` to `last` are. */
+/** The progress of the ranks `first` to `last`. */
 export const ProgressRow = Schema.Struct({
   first: Rank,
   last: Rank,
@@ -21,7 +21,7 @@ export const ProgressRow = Schema.Struct({
   operation: Schema.optional(Schema.String),
   /** Milliseconds since they last reported or entered a collective. */
   age: Schema.optional(Schema.Number),
-  /** The ranks differ, and the figures are those of the one furthest behind. */
+  /** Set if the ranks differ. The figures are then those of the one furthest behind. */
   mixed: Schema.optional(Schema.Boolean)
 })
 export type ProgressRow = typeof ProgressRow.Type
@@ -57,15 +57,15 @@ export const JobEvent = Schema.Union(
     millis: Schema.Number
   }),
   Schema.TaggedStruct("CheckpointResumed", checkpoint),
-  /** It is damaged, so it was passed over, and kept. */
+  /** A damaged checkpoint was not resumed from. It is not deleted. */
   Schema.TaggedStruct("CheckpointSkipped", { ...checkpoint, reason: Schema.String }),
-  /** Too many attempts in a row failed from it. `path` is where it lies now. */
+  /** Too many attempts in a row failed after resuming from this checkpoint, so it was moved to `path`. */
   Schema.TaggedStruct("CheckpointSetAside", { ...checkpoint, failures: Schema.Int }),
-  /** The verdict is in. Teardown follows. The ranks' results are not kept. */
+  /** The attempt has its verdict, without the ranks' results. Teardown follows. */
   Schema.TaggedStruct("AttemptDecided", { attempt, verdict: Verdict }),
   /** Teardown is over. */
   Schema.TaggedStruct("AttemptEnded", { attempt }),
-  /** Something for the user's eyes. `topic` is a stable word for programs, such as `hang` or `disk`. */
+  /** A message for the user. `topic` is a stable word for programs, such as `hang` or `disk`. */
   Schema.TaggedStruct("Notice", {
     level: Schema.Literal("info", "warning"),
     topic: Schema.String,

@@ -2,7 +2,7 @@ import * as Schema from "effect/Schema"
 import * as causes from "./protocol/causes.js"
 import * as checkpoint from "./protocol/checkpoint.js"
 import * as collective from "./protocol/collective.js"
-import * as session from "./protocol/lifecycle.js"
+import * as lifecycle from "./protocol/lifecycle.js"
 import * as probe from "./protocol/probe.js"
 import * as stop from "./protocol/stop.js"
 import * as warm from "./protocol/warm.js"
@@ -20,7 +20,7 @@ export const maxFrameBytes = 64 * 1024 * 1024
 export const workerVariables = { socket: "REGROUP_SOCKET", attempt: "REGROUP_ATTEMPT" } as const
 
 export const WorkerMessage = Schema.Union(
-  ...session.fromWorker,
+  ...lifecycle.fromWorker,
   ...collective.fromWorker,
   ...probe.fromWorker,
   ...causes.fromWorker,
@@ -31,7 +31,7 @@ export const WorkerMessage = Schema.Union(
 export type WorkerMessage = typeof WorkerMessage.Type
 
 export const SupervisorMessage = Schema.Union(
-  ...session.toWorker,
+  ...lifecycle.toWorker,
   ...collective.toWorker,
   ...probe.toWorker,
   ...checkpoint.toWorker,

@@ -19,7 +19,7 @@ export class Recovery extends Context.Tag("effect-regroup/Recovery")<
     readonly agree: (steps: Iterable<number>) => Effect.Effect<Option.Option<number>, CollectiveError>
   }
 >() {
-  /** The same layer, but a survivor keeps its services from attempt to attempt. Layers are told apart by reference. */
+  /** The same layer, but a rank that survives a restart keeps its services. Layers are told apart by reference. */
   static readonly retain = <A, E, R>(layer: Layer.Layer<A, E, R>): Layer.Layer<A, E, R | Recovery> =>
     Layer.effectContext(Effect.flatMap(Recovery, (recovery) => recovery.build(layer)))
 }

@@ -11,15 +11,15 @@ import type { Attempt, Verdict } from "./Attempt.js"
 import type { Placement } from "./Devices.js"
 import { SupervisorMessage, WorkerMessage } from "./Protocol.js"
 
-/** A rank is running. It comes before any other event of that rank. */
+/** A rank is running. This is the rank's first event. */
 const Started = Schema.TaggedStruct("Started", {
   rank: Rank,
   /** Absent for a fiber. */
   pid: Schema.optional(Schema.Int),
-  /** Whether the rank must say `Ready` within the startup timeout. An unchanged script need not. */
+  /** Whether the rank must send `Ready` within the startup timeout. A script that does not use Regroup need not. */
   mustBeReady: Schema.Boolean,
   warm: Schema.Boolean,
-  /** The rank started warm, and a failure before it is `Ready` earns the job a free, cold retry. */
+  /** The rank started warm. If it fails before it is `Ready`, the job retries cold, without spending a restart. */
   onTrial: Schema.Boolean
 })
 
@@ -31,7 +31,7 @@ const Disconnected = Schema.TaggedStruct("Disconnected", { rank: Rank })
 /** The rank wrote to its standard streams. At most a few a second. */
 const Printed = Schema.TaggedStruct("Printed", { rank: Rank })
 
-/** A rank has ended. It comes after all that the rank said. */
+/** A rank has ended. This event comes after all of the rank's messages. */
 export const Exited = Schema.TaggedStruct("Exited", {
   rank: Rank,
   code: Schema.NullOr(Schema.Int),
@@ -40,7 +40,7 @@ export const Exited = Schema.TaggedStruct("Exited", {
   lastOutput: Schema.String,
   /** What torch's `@record` wrote to the rank's error file. */
   recorded: Schema.optional(Schema.Struct({ summary: Schema.String, traceback: Schema.String })),
-  /** The stack that a fatal signal left behind. */
+  /** The stack that the rank wrote when a fatal signal hit it. */
   stack: Schema.optional(Schema.String),
   /** The kernel's count of out-of-memory kills rose. */
   outOfMemory: Schema.Boolean
@@ -58,7 +58,7 @@ export type Inspected = typeof Inspected.Type
 /** Something outside the ranks ends the attempt: a failed start, a failed device check, a lost node. */
 const Faulted = Schema.TaggedStruct("Faulted", { error: JobError })
 
-/** The job should stop, or make way for a group of another size. Workers that can save first are asked to. */
+/** The job should stop, or restart with another number of nodes. Workers that can save first are asked to. */
 export const StopRequested = Schema.TaggedStruct("StopRequested", {
   reason: Schema.Union(
     Schema.TaggedStruct("Interrupted", { signal: Schema.String }),
@@ -74,8 +74,8 @@ export type WorkerEvent = typeof WorkerEvent.Type
 export const WorkerCommand = Schema.Union(
   Schema.TaggedStruct("Send", { ranks: Ranks, message: SupervisorMessage }),
   /**
-   * Each rank gets one `Inspected`, within two seconds, and its stack is saved. `last` says that the ranks are about
-   * to be stopped, which allows means that would disturb a healthy one.
+   * Asks for each rank's state and stack. Each gives one `Inspected`, within two seconds, and its stack is saved.
+   * `last` says that the ranks are about to be stopped, which allows methods that would disturb a healthy rank.
    */
   Schema.TaggedStruct("Inspect", { ranks: Ranks, last: Schema.Boolean })
 )
@@ -90,13 +90,13 @@ export interface Workers {
 
 export interface LocalWorkers extends Workers {
   /**
-   * Ends every worker: asks, waits out `grace`, then forces. Closing the attempt's scope without it does the same, as
-   * for a job that ends.
+   * Ends every worker: asks, waits out `grace`, then forces. If the attempt's scope closes without this call, the
+   * workers are stopped as for a job that ends.
    */
   readonly stop: (verdict: Verdict, grace: Duration.Duration) => Effect.Effect<void>
 }
 
-/** Starts this node's workers. Fibers, processes and warm starts are layers of it. */
+/** Starts this node's workers. Its layers run them as fibers, as new processes or as forks of a warm template. */
 export class WorkerGroup extends Context.Tag("effect-regroup/WorkerGroup")<
   WorkerGroup,
   {
@@ -104,7 +104,7 @@ export class WorkerGroup extends Context.Tag("effect-regroup/WorkerGroup")<
       attempt: Attempt,
       placement: Placement
     ) => Effect.Effect<LocalWorkers, WorkerGroupStartupFailedError, Scope.Scope>
-    /** Does ahead of time what makes a first `start` slow, and returns when that is done or has taken too long. */
+    /** Does the slow part of the first `start` ahead of time, and returns when that is done or has taken too long. */
     readonly prepare?: ((placement: Placement) => Effect.Effect<void>) | undefined
   }
 >() {}

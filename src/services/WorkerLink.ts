@@ -6,33 +6,33 @@ import type { SupervisorMessage, WorkerMessage } from "./Protocol.js"
 export type Release = Extract<SupervisorMessage, { _tag: "Release" }>
 
 export interface Inbox {
-  /** Fails once the line has closed. */
+  /** Fails once the link has closed. */
   readonly take: Effect.Effect<SupervisorMessage, Cause.NoSuchElementException>
   /**
-   * From now on, a `Release` with no message ahead of it goes straight to `handler`. They are nearly all the traffic,
-   * and waking a reader for each would be among the dearest steps of a round.
+   * From now on, a `Release` with no message ahead of it goes straight to `handler`. Releases are nearly all the
+   * traffic, and waking a reader for each would be among the costliest steps of a round.
    */
   readonly shortcut: (handler: (release: Release) => void) => void
 }
 
-/** A rank's two-way line to its supervisor, for one attempt: a socket for a process, mailboxes for a fiber. */
+/** A rank's two-way connection to its supervisor, for one attempt: a socket for a process, mailboxes for a fiber. */
 export interface Link {
-  /** Never waits for the supervisor. On a closed line the message is lost. */
+  /** Never waits for the supervisor. On a closed link the message is lost. */
   readonly send: (message: WorkerMessage) => Effect.Effect<void>
   readonly inbox: Inbox
 }
 
-/** Which rank this is, and where. */
-export interface Seat {
+/** Which rank this is, in which attempt and on which host. */
+export interface RankIdentity {
   readonly rank: number
   readonly attempt: number
   readonly host: string
 }
 
-/** A `Link` after the greeting. The worker-side services are built on it, once for each attempt. */
+/** A `Link` after `Hello` and `Welcome`. The worker-side services are built on it, once for each attempt. */
 export class WorkerLink extends Context.Tag("effect-regroup/WorkerLink")<
   WorkerLink,
-  Seat & {
+  RankIdentity & {
     readonly worldSize: number
     readonly send: Link["send"]
     /**

@@ -78,7 +78,7 @@ describe.skipIf(lacks("python"))("regroup chaos", () => {
   })
 
   it("reports a process that got away from the supervisor, and ends it", async () => {
-    // It keeps chaos's marker and sheds the job's, which is the last.
+    // The child keeps chaos's marker variable and drops the job's, which is the last.
     const script = `
 import os, subprocess, time, regroup
 markers = [name for name in os.environ if name.startswith("REGROUP_JOB_")]

@@ -34,7 +34,7 @@ describe.skipIf(lacks("etcd"))("a job on etcd", () => {
     expect(await b.up(2)).toMatchObject({ rank: 1, world: 2, restarts: 2 })
     expect(await c.up(2)).toMatchObject({ rank: 0 })
 
-    // This one has seen neither failure, and must still find the budget spent.
+    // This node has seen neither failure, and must still find the budget spent.
     const late = job.agent()
     await byRank([b, c, late], 3)
     b.child.kill("SIGTERM")

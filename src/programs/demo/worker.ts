@@ -21,7 +21,7 @@ const resume = Effect.gen(function* () {
   return { done: latest.value.step, weights: Float64Array.from(weights) }
 })
 
-const misbehave = Effect.fnUntraced(function* (step: number) {
+const injectFaults = Effect.fnUntraced(function* (step: number) {
   const { attempt, rank } = yield* Collective
   if (attempt === 0 && rank === 1 && step === 120) {
     yield* Console.log(`step ${step}: rank ${rank} now kills itself, as the kernel would if memory ran out`)
@@ -39,7 +39,7 @@ const train = Effect.gen(function* () {
   let { weights } = start
 
   for (let step = start.done + 1; step <= steps; step++) {
-    if (!process.argv.includes("--no-faults")) yield* misbehave(step)
+    if (!process.argv.includes("--no-faults")) yield* injectFaults(step)
     const local = backward(weights, step, group.rank)
     weights = descend(weights, yield* group.allReduce(local.gradient, "mean"))
     if (step > 1 && step % 10 !== 0) continue

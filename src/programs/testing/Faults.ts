@@ -5,7 +5,7 @@ import { type Fault, inject, type Target, type When } from "./inject.js"
 
 export type { Fault, Target, When }
 
-/** The rank dies without a word, as of SIGKILL. */
+/** The rank dies with no message, as if by SIGKILL. */
 export const crash = (when: When): Fault => ({ _tag: "Crash", ...when })
 
 /** The rank's worker fails with `error`. */
@@ -15,10 +15,10 @@ export const fail = (when: When, error: unknown = new Error("an injected failure
   error
 })
 
-/** The rank joins no more collectives, reports nothing and never ends, though it still gives signs of life. */
+/** The rank joins no more collectives, reports nothing and never ends, though it still sends heartbeats. */
 export const hang = (when: When): Fault => ({ _tag: "Hang", ...when })
 
-/** A hang without signs of life, as of SIGSTOP or a blocked event loop. */
+/** A hang without heartbeats, as under SIGSTOP or with a blocked event loop. */
 export const freeze = (when: When): Fault => ({ _tag: "Freeze", ...when })
 
 /** The rank's device streams never finish another `synchronize`. */
@@ -31,7 +31,7 @@ export const slowStart = (target: Target, delay: Duration.DurationInput): Fault 
   delay
 })
 
-/** The rank takes this long to go once it is told to stop. */
+/** The rank takes this long to end once it is told to stop. */
 export const slowStop = (target: Target, delay: Duration.DurationInput): Fault => ({
   _tag: "SlowStop",
   ...target,

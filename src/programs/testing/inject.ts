@@ -13,36 +13,36 @@ export interface Target {
   readonly attempt?: number | "every" | undefined
 }
 
-/** With none of these, the fault strikes as the rank starts. With several, at whichever comes first. */
+/** When a fault happens. With none of these fields, as the rank starts. With several, at whichever comes first. */
 export interface When extends Target {
   /** This long after the rank starts. */
   readonly after?: Duration.DurationInput | undefined
   /** Just before the rank joins its nth collective of the attempt, counting from 1. */
   readonly beforeCollective?: number | undefined
-  /** In the rank's nth save of the attempt, with its files written but not yet handed over. */
+  /** In the rank's nth save of the attempt, after its files are written and before they are committed. */
   readonly duringSave?: number | undefined
   /** As the rank is being stopped. */
   readonly inTeardown?: boolean | undefined
 }
 
-type Sudden =
+type TriggeredFault =
   | (When & { readonly _tag: "Crash" | "Hang" | "Freeze" | "StuckStream" })
   | (When & { readonly _tag: "Fail"; readonly error: unknown })
 
 export type Fault =
-  Sudden | (Target & { readonly _tag: "SlowStart" | "SlowStop"; readonly delay: Duration.DurationInput })
+  TriggeredFault | (Target & { readonly _tag: "SlowStart" | "SlowStop"; readonly delay: Duration.DurationInput })
 
 const killed: RankExit = { code: null, signal: "SIGKILL" }
 
-const isTimeless = ({ after, beforeCollective, duringSave, inTeardown }: When) =>
+const isImmediate = ({ after, beforeCollective, duringSave, inTeardown }: When) =>
   after === undefined && beforeCollective === undefined && duringSave === undefined && !inTeardown
 
-/** What a rank that makes no progress still says. */
-const signsOfLife: ReadonlySet<WorkerMessage["_tag"]> = new Set(["Hello", "Ready", "Alive", "Stack"] as const)
+/** The messages that a hung rank still sends. */
+const sentWhileHung: ReadonlySet<WorkerMessage["_tag"]> = new Set(["Hello", "Ready", "Alive", "Stack"] as const)
 
-/** Stands between each rank and its supervisor, and makes its faults happen. `onStrike` hears of each as it does. */
+/** Wraps each rank and its link to the supervisor, and makes its faults happen. `onFault` is called for each. */
 export const inject =
-  (all: ReadonlyArray<Fault>, onStrike: (fault: Fault, attempt: number) => void): AroundRank["Type"] =>
+  (all: ReadonlyArray<Fault>, onFault: (fault: Fault, attempt: number) => void): AroundRank["Type"] =>
   (session, run) =>
     Effect.gen(function* () {
       const own = all.filter(
@@ -51,18 +51,18 @@ export const inject =
       if (own.length === 0) return yield* run(session)
 
       const armed = new Set(own.flatMap((fault) => ("delay" in fault ? [] : [fault])))
-      const struck = new Set<Fault["_tag"]>()
+      const triggered = new Set<Fault["_tag"]>()
       const death = yield* Deferred.make<RankExit>()
       const failure = yield* Deferred.make<never, unknown>()
       let collectives = 0
       let saves = 0
 
-      const strike = (due: (fault: Sudden) => boolean) => {
+      const trigger = (due: (fault: TriggeredFault) => boolean) => {
         for (const fault of armed) {
           if (!due(fault)) continue
           armed.delete(fault)
-          struck.add(fault._tag)
-          onStrike(fault, session.attempt)
+          triggered.add(fault._tag)
+          onFault(fault, session.attempt)
           if (fault._tag === "Crash") Deferred.unsafeDone(death, Exit.succeed(killed))
           if (fault._tag === "Fail") Deferred.unsafeDone(failure, Exit.fail(fault.error))
         }
@@ -70,51 +70,52 @@ export const inject =
       const delay = (tag: "SlowStart" | "SlowStop") =>
         Effect.forEach(own, (fault) => {
           if (fault._tag !== tag || !("delay" in fault)) return Effect.void
-          onStrike(fault, session.attempt)
+          onFault(fault, session.attempt)
           return Effect.sleep(fault.delay)
         })
-      // A rank that freezes as it starts has started: `slowStart` is the fault for one that has not.
+      // A rank that freezes at its start still gets through the start-up messages. `slowStart` is for one that does
+      // not.
       const isGreeting = (tag: WorkerMessage["_tag"]) =>
         tag === "Hello" || (tag === "Ready" && session.readiness === "auto")
       const isMuted = ({ _tag }: WorkerMessage) =>
-        struck.has("Crash") ||
-        (struck.has("Freeze") && !isGreeting(_tag)) ||
-        (struck.has("Hang") && !signsOfLife.has(_tag)) ||
-        (struck.has("Fail") && (_tag === "Join" || _tag === "EndSave"))
+        triggered.has("Crash") ||
+        (triggered.has("Freeze") && !isGreeting(_tag)) ||
+        (triggered.has("Hang") && !sentWhileHung.has(_tag)) ||
+        (triggered.has("Fail") && (_tag === "Join" || _tag === "EndSave"))
       const send = (message: WorkerMessage) =>
         Effect.suspend(() => {
           if (message._tag === "Join") collectives++
-          strike(({ beforeCollective }) => beforeCollective === collectives)
+          trigger(({ beforeCollective }) => beforeCollective === collectives)
           if (message._tag === "BeginSave") saves++
-          if (message._tag === "EndSave") strike(({ duringSave }) => duringSave === saves)
+          if (message._tag === "EndSave") trigger(({ duringSave }) => duringSave === saves)
           return isMuted(message) ? Effect.void : session.link.send(message)
         })
 
       // A worker that is told to stop can still fail, in a finalizer.
       const failInTeardown = Effect.suspend(() => {
-        strike(({ inTeardown }) => inTeardown === true)
-        return struck.has("Fail") ? Effect.orDie(failure) : Effect.void
+        trigger(({ inTeardown }) => inTeardown === true)
+        return triggered.has("Fail") ? Effect.orDie(failure) : Effect.void
       })
       const worker = session.worker.pipe(
         Effect.provideService(
           InsideDevice,
-          Effect.suspend(() => (struck.has("StuckStream") ? Effect.never : Effect.void))
+          Effect.suspend(() => (triggered.has("StuckStream") ? Effect.never : Effect.void))
         ),
         Effect.raceFirst(failure),
         Effect.onInterrupt(() => failInTeardown)
       )
       const life = delay("SlowStart").pipe(
         Effect.zipRight(run({ ...session, worker, link: { ...session.link, send } })),
-        Effect.tap(() => (struck.has("Hang") || struck.has("Freeze") ? Effect.never : Effect.void))
+        Effect.tap(() => (triggered.has("Hang") || triggered.has("Freeze") ? Effect.never : Effect.void))
       )
 
-      strike(isTimeless)
+      trigger(isImmediate)
       const timers = yield* Effect.forEach(
         [...armed].filter(({ after }) => after !== undefined),
         (fault) =>
           Effect.fork(
             Effect.delay(
-              Effect.sync(() => strike((other) => other === fault)),
+              Effect.sync(() => trigger((other) => other === fault)),
               fault.after ?? 0
             )
           )

@@ -9,29 +9,31 @@ import { deadlines, type Scenario } from "./scenario.js"
 import { expectedResult } from "./simulatedWorker.js"
 import type { VirtualRun } from "./virtualTime.js"
 
-/** The journal, and beside it what really happened. */
+/* What must hold of every simulated run, whatever its faults. */
+
+/** An entry of a simulation's trace: the journal's entries, and what the simulator itself did and saw. */
 export type Observation =
   | JournalEntry
   | { readonly _tag: "Struck"; readonly at: number; readonly attempt: number; readonly fault: Fault }
   | { readonly _tag: "RankBegan" | "RankEnded"; readonly at: number; readonly attempt: number; readonly rank: number }
 
-interface Record {
+interface SimulatedRun {
   readonly scenario: Scenario
   readonly trace: ReadonlyArray<Observation>
   readonly run: VirtualRun<ReadonlyArray<unknown>, JobError>
 }
 
-/** Gives a sentence for each breach. */
-type Invariant = (record: Record) => Iterable<string>
+/** Gives a sentence for each violation. */
+type Invariant = (record: SimulatedRun) => Iterable<string>
 
-const failures = (trace: Record["trace"]) =>
+const failures = (trace: SimulatedRun["trace"]) =>
   trace.flatMap((entry, index) =>
     entry._tag === "AttemptDecided" && entry.verdict.outcome._tag === "Failed"
       ? [{ ...entry, index, outcome: entry.verdict.outcome, restartAfter: entry.verdict.restartAfter }]
       : []
   )
 
-export function* oneLiveAttempt({ trace }: Pick<Record, "trace">): Generator<string, void, void> {
+export function* oneLiveAttempt({ trace }: Pick<SimulatedRun, "trace">): Generator<string, void, void> {
   const live = new Map<number, number>()
   for (const entry of trace) {
     if (entry._tag === "RankEnded") live.set(entry.attempt, (live.get(entry.attempt) ?? 0) - 1)
@@ -46,13 +48,13 @@ export function* oneLiveAttempt({ trace }: Pick<Record, "trace">): Generator<str
 
 const lateForCollective = ["CollectiveTimeoutError", "BroadcastCollectiveTimeoutError"] as const
 
-/** The errors that are a true account of each fault. */
-const accounts: { readonly [Tag in Fault["_tag"]]: ReadonlyArray<JobError["_tag"]> } = {
+/** The errors that each fault may rightly be reported as. */
+const expectedErrors: { readonly [Tag in Fault["_tag"]]: ReadonlyArray<JobError["_tag"]> } = {
   Crash: ["WorkerExitedError"],
   Fail: ["UserExceptionWithTraceback"],
   Hang: [...lateForCollective, "WorkerHealthCheckTimeoutError"],
   Freeze: ["WorkerHealthCheckTimeoutError", "WorkerGroupStartupTimeoutError"],
-  // A survivor's stream has a longer deadline after each timeout, so the peers' may come first.
+  // A stream that survived a timeout has a longer deadline, so the peers' collective timeout may come first.
   StuckStream: ["StreamSyncTimeoutError", ...lateForCollective],
   SlowStart: ["WorkerGroupStartupTimeoutError"],
   SlowStop: []
@@ -61,13 +63,13 @@ const accounts: { readonly [Tag in Fault["_tag"]]: ReadonlyArray<JobError["_tag"
 const misblamed = ({ casualties, error }: Failed, struck: ReadonlyArray<Fault>): string | undefined => {
   if (error.ranks.length === 0) return "blames no rank"
   const innocent = error.ranks.find(
-    (rank) => !struck.some((fault) => fault.rank === rank && accounts[fault._tag].includes(error._tag))
+    (rank) => !struck.some((fault) => fault.rank === rank && expectedErrors[fault._tag].includes(error._tag))
   )
   if (innocent !== undefined) return `blames rank ${innocent}, to which no such fault happened`
   return error.ranks.some((rank) => casualties.includes(rank)) ? "lists the culprit among the casualties" : undefined
 }
 
-function* blameIsTrue({ scenario, trace }: Record): Generator<string, void, void> {
+function* blameIsTrue({ scenario, trace }: SimulatedRun): Generator<string, void, void> {
   for (const { at, attempt, index, outcome } of failures(trace)) {
     const strikes = trace
       .slice(0, index)
@@ -88,7 +90,10 @@ function* blameIsTrue({ scenario, trace }: Record): Generator<string, void, void
   }
 }
 
-function* budgetHolds({ scenario: { maxRestarts, restartWindow }, trace }: Record): Generator<string, void, void> {
+function* budgetHolds({
+  scenario: { maxRestarts, restartWindow },
+  trace
+}: SimulatedRun): Generator<string, void, void> {
   const failed = failures(trace)
   for (const [count, { at, attempt, index, restartAfter }] of failed.entries()) {
     const spent = failed.slice(0, count).filter((earlier) => at - earlier.at < restartWindow).length
@@ -101,7 +106,7 @@ function* budgetHolds({ scenario: { maxRestarts, restartWindow }, trace }: Recor
   }
 }
 
-function* nothingIsLeft({ run, trace }: Record): Generator<string, void, void> {
+function* nothingIsLeft({ run, trace }: SimulatedRun): Generator<string, void, void> {
   if (run.exit === undefined) return
   const count = (tag: Observation["_tag"]) => trace.filter((entry) => entry._tag === tag).length
   if (count("RankBegan") !== count("RankEnded")) yield "a rank was left running"
@@ -110,7 +115,7 @@ function* nothingIsLeft({ run, trace }: Record): Generator<string, void, void> {
   if (run.leftTimers > 0) yield `${run.leftTimers} timers were left running`
 }
 
-function* jobFinishes({ run: { elapsed, exit }, scenario, trace }: Record): Generator<string, void, void> {
+function* jobFinishes({ run: { elapsed, exit }, scenario, trace }: SimulatedRun): Generator<string, void, void> {
   if (exit === undefined) return yield "the job never ended"
   const { stop, worldSize } = scenario
   const stopped = stop !== undefined && stop.at <= Duration.toMillis(elapsed)
@@ -131,4 +136,5 @@ function* jobFinishes({ run: { elapsed, exit }, scenario, trace }: Record): Gene
 
 const invariants: ReadonlyArray<Invariant> = [oneLiveAttempt, blameIsTrue, budgetHolds, nothingIsLeft, jobFinishes]
 
-export const violationsIn = (record: Record): ReadonlyArray<string> => invariants.flatMap((check) => [...check(record)])
+export const violationsIn = (record: SimulatedRun): ReadonlyArray<string> =>
+  invariants.flatMap((check) => [...check(record)])

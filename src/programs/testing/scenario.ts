@@ -9,7 +9,7 @@ export interface Scenario {
   readonly steps: number
   readonly recovery: "restart" | "in-place"
   readonly maxRestarts: number
-  /** The stretch in which restarts count against `maxRestarts`. */
+  /** The period in which restarts count against `maxRestarts`. */
   readonly restartWindow: number
   readonly faults: ReadonlyArray<Fault>
   /** The attempts whose device check fails, so that no worker starts. */
@@ -18,7 +18,7 @@ export interface Scenario {
   readonly stop: { readonly how: "signal" | "interrupt"; readonly at: number } | undefined
 }
 
-/** Each is longer than anything that a healthy job waits for, so only a fault can reach it. */
+/** Each deadline is longer than anything that a healthy job waits for, so only a fault can reach it. */
 export const deadlines = {
   startupTimeout: Duration.seconds(40),
   healthCheckTimeout: Duration.seconds(20),
@@ -28,7 +28,7 @@ export const deadlines = {
 }
 
 export const maxStepMillis = 2000
-export const collectivesPerStep = 3
+const collectivesPerStep = 3
 
 export const between = (least: number, most: number) => Random.nextIntBetween(least, most + 1)
 export const oneOf = <const A>(...choices: readonly [A, ...Array<A>]) => Random.choice(choices)
@@ -52,7 +52,7 @@ const drawFault = Effect.fnUntraced(function* (attempt: number, worldSize: numbe
     { _tag: "Freeze", ...when },
     { _tag: "StuckStream", ...when },
     { _tag: "SlowStart", ...target, delay: yield* between(1, 2 * startup) },
-    // Nothing can force a fiber, so one that outlasted the grace period would be left running.
+    // A fiber cannot be killed, so one that outlasted the grace period would be left running.
     { _tag: "SlowStop", ...target, delay: yield* between(1, grace / 4) }
   )
 })

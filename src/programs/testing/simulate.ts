@@ -23,7 +23,7 @@ import { runVirtually } from "./virtualTime.js"
 export interface Simulation {
   /** What happened, a line each. The same seed gives the same lines. Their wording may change between releases. */
   readonly transcript: ReadonlyArray<string>
-  /** Each broken rule, in a sentence. Empty if all held. */
+  /** Each invariant that was broken, in a sentence. Empty if all held. */
   readonly violations: ReadonlyArray<string>
 }
 

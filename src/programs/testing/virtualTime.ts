@@ -37,7 +37,7 @@ export const runVirtually = <A, E>(
 ): Effect.Effect<VirtualRun<A, E>> =>
   Effect.map(Supervisor.track, (supervisor) => {
     const scheduler = new Scheduler.ControlledScheduler()
-    /** The latest first, so that the next is popped. */
+    /** Sorted from the latest to the earliest, so that `pop` gives the next. */
     const timers: Array<Timer> = []
     let now = 0
 

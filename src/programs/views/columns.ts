@@ -1,3 +1,5 @@
+/* Measures, cuts and wraps text by the columns that it takes in a terminal. */
+
 /** Characters that take two columns of a terminal. It errs on the wide side, so that a line never overflows. */
 const wide =
   /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff00-\uff60\uffe0-\uffe6\u{10000}-\u{10ffff}\p{Emoji_Presentation}]/u

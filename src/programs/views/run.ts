@@ -12,7 +12,7 @@ import type { JournalEntry } from "../../services/Journal.js"
 
 export type Entry<Tag extends JournalEntry["_tag"]> = Extract<JournalEntry, { _tag: Tag }>
 
-/** The latest of each thing that a glance at a run needs. */
+/** The latest journal entries of each kind that `status` and `report` show. */
 interface Latest {
   started?: Entry<"AttemptStarted">
   progress?: Entry<"Progress"> | undefined
@@ -24,7 +24,7 @@ interface Latest {
   warnings: Map<string, Entry<"Notice">>
 }
 
-/** A run at one moment. */
+/** The state of a run at one moment, as read from its folder. */
 export interface Run extends Readonly<Latest> {
   readonly result: RunResult
   /** `dead` is a supervisor that is gone without having ended the job. */
@@ -35,14 +35,14 @@ export interface Run extends Readonly<Latest> {
   readonly activity: Phase | "stalled" | undefined
   readonly stretches: ReadonlyArray<Stretch>
   readonly goodput: Goodput
-  /** Says that lines of the journal could not be read, if any could not. */
+  /** A warning about lines of the journal that could not be read, if there are any. */
   readonly damage: string | undefined
 }
 
 const maxTopics = 16
 const maxMetrics = 100
 
-const note = (latest: Latest, entry: JournalEntry): void => {
+const updateLatest = (latest: Latest, entry: JournalEntry): void => {
   const current = !("attempt" in entry) || entry.attempt === undefined || entry.attempt === latest.started?.attempt
   if (entry._tag === "AttemptStarted" && entry.attempt > (latest.started?.attempt ?? -1)) {
     const warnings = new Map([...latest.warnings].filter(([, warning]) => warning.attempt === undefined))
@@ -51,7 +51,7 @@ const note = (latest: Latest, entry: JournalEntry): void => {
     latest.warnings = new Map([...latest.warnings].filter(([, warning]) => warning.attempt !== undefined))
   } else if (entry._tag === "CheckpointCommitted") latest.checkpoint = entry
   else if (entry._tag === "CheckpointResumed") {
-    // It may be another run's, or the one before a checkpoint that was passed over.
+    // The resumed checkpoint may be another run's, or older than one that was skipped.
     if (latest.checkpoint?.step !== entry.step) latest.checkpoint = entry
   } else if (entry._tag === "CheckpointSetAside" || entry._tag === "CheckpointSkipped") {
     if (latest.checkpoint?.step === entry.step) latest.checkpoint = undefined
@@ -73,8 +73,11 @@ const describeDamage = ({ first, lines }: { readonly first: string; readonly lin
     ? `${first} is damaged and was skipped, so an event may be missing here.`
     : `${lines} damaged lines were skipped, so events may be missing here. The first is ${first}.`
 
-/** Each run of the effect that this gives reads only what is new. `also` sees every entry once. */
-export const openRun = Effect.fnUntraced(function* (directory: string, also?: (entry: JournalEntry) => void) {
+/**
+ * Opens a run folder, and gives an effect that reads its current state, each time from the new entries only. `onEntry`
+ * sees every entry once.
+ */
+export const openRun = Effect.fnUntraced(function* (directory: string, onEntry?: (entry: JournalEntry) => void) {
   const damaged = { lines: 0, first: "" }
   const unread = yield* openJournal(directory, {
     onDamage: (node, line) => {
@@ -90,27 +93,27 @@ export const openRun = Effect.fnUntraced(function* (directory: string, also?: (e
       for (const entry of entries) {
         builder.apply(entry)
         timeline.apply(entry)
-        note(latest, entry)
-        also?.(entry)
+        updateLatest(latest, entry)
+        onEntry?.(entry)
       }
     })
   )
 
   return Effect.gen(function* () {
-    // In this order, a job that ends meanwhile is not taken for one that died.
-    const claimed = (yield* liveAgents(directory)).length > 0
+    // Asked before the journal is read, so that a job that ends meanwhile is not taken for one that died.
+    const hasLiveAgent = (yield* liveAgents(directory)).length > 0
     yield* catchUp
     const stored = yield* readResult(directory)
-    if (stored === undefined && timeline.startedAt === undefined && !claimed) {
+    if (stored === undefined && timeline.startedAt === undefined && !hasLiveAgent) {
       return yield* refusal(directory, "holds no run: it has no result.json, and no event that can be read.")
     }
     if (stored !== undefined) builder.absorb(stored)
     const folded = builder.result
     // A full disk can keep the job's end out of result.json.
     const head =
-      stored === undefined || (stored.status === "running" && !claimed && folded.runId !== "") ? folded : stored
+      stored === undefined || (stored.status === "running" && !hasLiveAgent && folded.runId !== "") ? folded : stored
     const result = { ...head, attempts: folded.attempts }
-    const supervisor = result.status !== "running" ? "exited" : claimed ? "alive" : "dead"
+    const supervisor = result.status !== "running" ? "exited" : hasLiveAgent ? "alive" : "dead"
     const now = yield* Clock.currentTimeMillis
     const end = supervisor === "alive" ? Math.max(now, timeline.lastAt) : timeline.lastAt
     const stretches = timeline.stretches(end)

@@ -9,7 +9,7 @@ const seconds = (millis: number) => Math.round(millis) / 1000
 /** More ranks than any job has: a journal that claims them is damaged. */
 const maxRanks = 1_000_000
 
-/** A row for each rank of the latest attempt. Ages run to now while the job does, and else to the snapshot. */
+/** A row for each rank of the latest attempt. Ages count up to now in a live attempt, else to its last `Progress`. */
 export const rankRows = ({ now, progress, result, started, supervisor }: Run): ReadonlyArray<ProgressRow> => {
   const live = supervisor === "alive" && result.attempts.at(-1)?.outcome === null
   const since = live && progress !== undefined ? Math.max(0, now - progress.at) : 0

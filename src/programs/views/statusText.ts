@@ -9,16 +9,16 @@ import { fit, widthOf, wrap } from "./columns.js"
 import type { Run } from "./run.js"
 import { rankRows } from "./statusJson.js"
 import { type Paint, safeLine } from "./terminal.js"
-import { lengthOf, outcomeOf, standing, tally } from "./words.js"
+import { headlineOf, lengthOf, outcomeOf, tally } from "./words.js"
 
 type Lines = ReadonlyArray<string>
 
 const width = 80
-const most = { attempts: 5, rankRows: 9, messageLines: 3, causes: 4 }
+const limits = { attempts: 5, rankRows: 9, messageLines: 3, causes: 4 }
 const colours = { good: "green", uneasy: "yellow", bad: "red" } as const
 
 /** Wrapped text under a label or an indent of the same width. */
-const hanging = (label: string, text: string, lines = most.messageLines): Lines =>
+const hanging = (label: string, text: string, lines = limits.messageLines): Lines =>
   wrap(safeLine(text, 2000), width - label.length, lines).map(
     (line, n) => (n === 0 ? label : " ".repeat(label.length)) + line
   )
@@ -41,7 +41,7 @@ const clockTime = (iso: string) => {
 const attempts = (run: Run, paint: Paint): Lines => {
   const all = run.result.attempts
   if (all.length === 0) return ["No attempt has started."]
-  const shown = all.slice(-most.attempts)
+  const shown = all.slice(-limits.attempts)
   const rows = shown.map((each) => [
     `${each.attempt}`,
     clockTime(each.startedAt),
@@ -50,8 +50,8 @@ const attempts = (run: Run, paint: Paint): Lines => {
     each.failure?._tag ?? outcomeOf(each, run)
   ])
   const [header = "", ...lines] = table([["ATTEMPT", "STARTED", "RAN", "RANKS", "OUTCOME"], ...rows], 40, paint)
-  const earlier = all.slice(0, -most.attempts)
-  const causes = tally(earlier).slice(0, most.causes)
+  const earlier = all.slice(0, -limits.attempts)
+  const causes = tally(earlier).slice(0, limits.causes)
   return [
     header,
     ...(earlier.length === 0 ? [] : [`${earlier.length} earlier${causes.length > 0 ? ", of which failed:" : ""}`]),
@@ -87,7 +87,7 @@ const ranks = (run: Run, paint: Paint): Lines => {
     ]
   }
   const header = ["RANK", "HOST", "STEP", "LAST COLLECTIVE", "AGE", "STATE"]
-  const shown = rows.length <= most.rankRows ? rows : foldRows(rows, most.rankRows)
+  const shown = rows.length <= limits.rankRows ? rows : foldRows(rows, limits.rankRows)
   return table([header, ...shown.map(cells)], 20, paint)
 }
 
@@ -136,8 +136,8 @@ const remarks = (run: Run): Lines => {
 
 /** The run on one screen, 80 columns wide. */
 export const statusText = (run: Run, folder: string, paint: Paint): string => {
-  const { detail, mood, word } = standing(run)
-  const headline = `${paint("bold", paint(colours[mood], word))}${detail && `: ${fit(detail, width - word.length - 2)}`}`
+  const { detail, tone, word } = headlineOf(run)
+  const headline = `${paint("bold", paint(colours[tone], word))}${detail && `: ${fit(detail, width - word.length - 2)}`}`
   const name = safeLine(folder)
   const place = paint(
     "dim",

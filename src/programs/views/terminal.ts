@@ -4,17 +4,19 @@ const colour = /\x1b\[[0-9;:]{0,64}m/g
 const control = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g
 // biome-ignore-end lint/suspicious/noControlCharactersInRegex: finding them is this file's job
 
-const spell = (character: string): string => {
+const escapeControl = (character: string): string => {
   const code = character.charCodeAt(0)
   return code < 0x100 ? `\\x${code.toString(16).padStart(2, "0")}` : `\\u${code.toString(16).padStart(4, "0")}`
 }
 
-/** What a line shows once each carriage return has started it over, as a progress bar's do. */
+/** The text that a line ends up showing, when carriage returns redraw it as a progress bar does. */
 const lastDrawn = (line: string): string => line.split("\r").findLast((part) => part !== "") ?? ""
 
-/** Text from a worker or a file, made unable to steer a terminal. Colours are dropped, and other controls spelt out. */
+/**
+ * Makes text from a worker or a file safe for a terminal. Colours are dropped, and other control characters escaped.
+ */
 export const safeText = (text: string): string =>
-  text.replace(colour, "").split("\n").map(lastDrawn).join("\n").replace(control, spell)
+  text.replace(colour, "").split("\n").map(lastDrawn).join("\n").replace(control, escapeControl)
 
 /** Cuts text to `width` characters, the last of them an ellipsis. */
 export const clip = (text: string, width: number): string =>

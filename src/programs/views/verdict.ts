@@ -7,14 +7,14 @@ import type { SharedStack } from "../../services/Attempt.js"
 import { clip, type Paint, safeLine, safeText } from "./terminal.js"
 
 /** The limits that keep a verdict on one screen. The run folder has all the rest. */
-const most = { headline: 600, width: 200, traceback: 24, stack: 12, output: 10, stacks: 3 }
+const limits = { headline: 600, width: 200, traceback: 24, stack: 12, output: 10, stacks: 3 }
 
-/** At most `limit` safe, indented lines. */
+/** At most `limit` indented lines of the text, safe for a terminal. */
 const excerpt = (text: string, limit: number, summary?: string): ReadonlyArray<string> => {
   const lines = safeText(text)
     .split("\n")
     .filter((line) => line.trim() !== "")
-  return shorten(lines, limit, summary).map((line) => `    ${clip(line.trimEnd(), most.width)}`)
+  return shorten(lines, limit, summary).map((line) => `    ${clip(line.trimEnd(), limits.width)}`)
 }
 
 const titled = (title: string, lines: ReadonlyArray<string>) => (lines.length === 0 ? [] : [`  ${title}`, ...lines])
@@ -32,24 +32,24 @@ export const renderStacks = (
   stacks: ReadonlyArray<SharedStack>,
   blamed: ReadonlyArray<number>
 ): ReadonlyArray<string> => {
-  const others = stacks.length - most.stacks
+  const others = stacks.length - limits.stacks
   return blamedFirst(stacks, blamed)
-    .slice(0, most.stacks)
+    .slice(0, limits.stacks)
     .flatMap(({ ranks, stack }) =>
-      titled(`Stack of ${clip(formatRanks(ranks), most.width)}:`, excerpt(stack, most.stack))
+      titled(`Stack of ${clip(formatRanks(ranks), limits.width)}:`, excerpt(stack, limits.stack))
     )
     .concat(others > 0 ? [`  [${others} more ${others === 1 ? "stack" : "stacks"} left out]`] : [])
 }
 
 const evidence = (error: JobError): ReadonlyArray<string> => {
-  if (error._tag === "UserExceptionWithTraceback") return excerpt(error.traceback, most.traceback, error.summary)
+  if (error._tag === "UserExceptionWithTraceback") return excerpt(error.traceback, limits.traceback, error.summary)
   if (error._tag !== "WorkerExitedError") return []
   return error.lastStack
-    ? excerpt(error.lastStack, most.traceback)
-    : titled("Its last output:", excerpt(error.lastOutput, most.output))
+    ? excerpt(error.lastStack, limits.traceback)
+    : titled("Its last output:", excerpt(error.lastOutput, limits.output))
 }
 
-/** A path as short as it can be from the working folder. */
+/** A path relative to the working folder, if it lies inside that. */
 export const displayPath = (path: string): string => {
   const near = relative(process.cwd(), path)
   return safeLine(near === "" || near.startsWith("..") ? path : near)
@@ -66,8 +66,8 @@ export interface Failure {
   readonly notes?: ReadonlyArray<string> | undefined
 }
 
-/** The cause on one safe line. */
-export const renderCause = (error: JobError): string => safeLine(error.message, most.headline)
+/** The error's message on one line, safe for a terminal. */
+export const renderCause = (error: JobError): string => safeLine(error.message, limits.headline)
 
 /** The indented lines of a verdict. Workers' text in them is safe for a terminal. */
 export const renderFailure = (failure: Failure, logs: string, paint: Paint): ReadonlyArray<string> => {
@@ -76,8 +76,8 @@ export const renderFailure = (failure: Failure, logs: string, paint: Paint): Rea
     `  ${paint("bold", renderCause(error))}`,
     ...evidence(error),
     ...renderStacks(stacks, error.ranks),
-    ...notes.map((note) => `  ${safeLine(note, most.headline)}`),
-    ...(casualties.length === 0 ? [] : [`  Casualties: ${clip(formatRanks(casualties), most.width)}`]),
+    ...notes.map((note) => `  ${safeLine(note, limits.headline)}`),
+    ...(casualties.length === 0 ? [] : [`  Casualties: ${clip(formatRanks(casualties), limits.width)}`]),
     `  Logs: ${displayPath(logs)}`
   ]
 }

@@ -3,31 +3,33 @@ import { phaseNames } from "../../layers/journal/goodput.js"
 import type { AttemptResult } from "../../layers/journal/result.js"
 import type { Run } from "./run.js"
 
-export type Mood = "good" | "uneasy" | "bad"
+/* The wording that `status` and `report` share. */
 
-/** How the run stands: a word or two, and what to know beside them. The terminal and the page say the same. */
-export const standing = ({
+export type Tone = "good" | "uneasy" | "bad"
+
+/** The run's state in a word, with a detail and a tone that chooses its colour. */
+export const headlineOf = ({
   activity,
   lastEventAt,
   now,
   result,
   supervisor
-}: Run): { word: string; detail: string; mood: Mood } => {
+}: Run): { word: string; detail: string; tone: Tone } => {
   const ago = lastEventAt === 0 ? "" : `${formatDuration(Math.max(0, now - lastEventAt))} ago`
   if (supervisor === "dead") {
-    return { word: "dead", detail: `the supervisor died without a verdict${ago && `; last event ${ago}`}`, mood: "bad" }
+    return { word: "dead", detail: `the supervisor died without a verdict${ago && `; last event ${ago}`}`, tone: "bad" }
   }
   if (activity === "stalled")
-    return { word: "stalled", detail: "nothing has moved since the last warning", mood: "bad" }
+    return { word: "stalled", detail: "nothing has moved since the last warning", tone: "bad" }
   if (supervisor === "alive") {
     return {
       word: "running",
       detail: activity === undefined || activity === "unknown" ? "" : phaseNames[activity],
-      mood: "good"
+      tone: "good"
     }
   }
-  const mood = result.status === "succeeded" ? "good" : result.status === "failed" ? "bad" : "uneasy"
-  return { word: result.status, detail: `exit status ${result.exitCode}`, mood }
+  const tone = result.status === "succeeded" ? "good" : result.status === "failed" ? "bad" : "uneasy"
+  return { word: result.status, detail: `exit status ${result.exitCode}`, tone }
 }
 
 /** How an attempt ended, or that it has not. */

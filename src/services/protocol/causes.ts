@@ -1,12 +1,12 @@
 import * as Schema from "effect/Schema"
 
-const Exception = Schema.Struct({ summary: Schema.String, traceback: Schema.String })
+export const Exception = Schema.Struct({ summary: Schema.String, traceback: Schema.String })
 
 /**
- * The rank enters a collective, exits or is asked for its stack inside the `except` or `finally` block of this
- * exception. It may yet survive it. Without `exception`, it has left the block, or trains on inside it.
+ * The rank entered a collective, exited or was asked for its stack inside the `except` or `finally` block of this
+ * exception, which it may yet survive. Without `exception`, it has left the block, or keeps training inside it.
  */
-export const Handling = Schema.TaggedStruct("Handling", { exception: Schema.optional(Exception) })
+const Handling = Schema.TaggedStruct("Handling", { exception: Schema.optional(Exception) })
 
 /** A thread or a child process of the rank died, `age` milliseconds ago. The rank may not need it. */
 export const Died = Schema.TaggedStruct("Died", {
@@ -20,17 +20,17 @@ export const Died = Schema.TaggedStruct("Died", {
 })
 export type Died = typeof Died.Type
 
-/** What a rank waits for, where that is no other rank. */
+/** What blocks a rank, when that is not another rank. */
 export const Hold = Schema.Union(
   Schema.TaggedStruct("LockFile", { path: Schema.String }),
   /** The script is over, and the process waits for its threads or children. */
   Schema.TaggedStruct("Exit", {}),
-  /** It waits on a queue, an event or a future of the thread that died under this name. */
+  /** The rank waits on a queue, an event or a future of a thread that died. `name` is the thread's. */
   Schema.TaggedStruct("DeadThread", { name: Schema.String })
 )
 export type Hold = typeof Hold.Type
 
-/** Each replaces the last. Without `by`, nothing holds the rank any more. */
+/** Says what blocks the rank, in place of any earlier `Held`. Without `by`, nothing does any more. */
 export const Held = Schema.TaggedStruct("Held", { by: Schema.optional(Hold) })
 
 export const fromWorker = [Handling, Died, Held] as const

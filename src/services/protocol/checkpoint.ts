@@ -3,12 +3,12 @@ import { CheckpointWriteError } from "../../errors/checkpoint.js"
 import { Ranks } from "../../errors/fields.js"
 import { Metrics } from "./lifecycle.js"
 
-/** Chosen by the worker. An answer carries its request's. */
+/** A request's id, chosen by the worker. The answer repeats it. */
 const id = Schema.Int
 
 /**
- * A file that the leading node has just made, sent to ranks on other nodes. One that cannot see it says
- * `FolderUnseen`, and waits for the teardown.
+ * Tests that the checkpoint folder is shared: the path of a file that the leading node has just made, sent to ranks on
+ * other nodes. A rank that cannot see the file sends `FolderUnseen`, and waits for the teardown.
  */
 const witness = Schema.optional(Schema.String)
 
@@ -41,8 +41,8 @@ export const EndSave = Schema.TaggedStruct("EndSave", { id })
 export const AbandonSave = Schema.TaggedStruct("AbandonSave", { id, reason: Schema.String })
 
 /**
- * Only a node can flush its own cache. So once all writers have ended, one on each node but the leading one gets
- * this, syncs the folder's files, and says `EndSave` again.
+ * Only a node can flush its own cache. So once all writers have ended, one writer on each node but the leading one gets
+ * this, syncs the folder's files, and sends `EndSave` again.
  */
 export const SyncSave = Schema.TaggedStruct("SyncSave", { id })
 

@@ -3,6 +3,8 @@ import * as Schema from "effect/Schema"
 import { CollectiveError } from "../../errors/collective.js"
 import { Rank, Ranks } from "../../errors/fields.js"
 
+/* Messages of Regroup's own collectives. A round is one collective call that all members of a group make. */
+
 /** The most that one rank may put into a round, and that one round may gather, in bytes of encoded text. */
 export const maxPayloadBytes = 16 * 1024 * 1024
 
@@ -21,7 +23,7 @@ export const Operation = Schema.Union(
 )
 export type Operation = typeof Operation.Type
 
-/** What one member may put into a round. Those of an `allGather` share the limit. */
+/** The most bytes that one member may put into a round. The members of an `allGather` share the limit. */
 export const payloadLimit = (operation: Operation, members: number): number =>
   operation._tag === "allGather" ? Math.floor(maxPayloadBytes / members) : maxPayloadBytes
 
@@ -64,8 +66,8 @@ const inRound = (frame: unknown, tag: string): frame is Record<string, unknown> 
   Number.isSafeInteger(frame.round)
 
 /*
- * These two are nearly all the traffic, and are their own JSON form. The guards accept only what the schemas do, at a
- * fraction of the cost; whatever they turn down still goes through the schemas.
+ * `Join` and `Release` are nearly all the traffic, and need no decoding from their JSON form. These guards accept only
+ * what the schemas do, at a fraction of the cost; whatever they turn down still goes through the schemas.
  */
 
 export const isPlainJoin = (frame: unknown): frame is typeof Join.Type =>

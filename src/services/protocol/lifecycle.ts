@@ -3,7 +3,7 @@ import { AnyValue, Millis, Rank } from "../../errors/fields.js"
 import { JobError } from "../../errors/job.js"
 
 /** A worker's first message on a connection. */
-export const Hello = Schema.TaggedStruct("Hello", {
+const Hello = Schema.TaggedStruct("Hello", {
   version: Schema.Int,
   rank: Rank,
   /** Absent for a fiber. */
@@ -13,22 +13,24 @@ export const Hello = Schema.TaggedStruct("Hello", {
 })
 
 /** The answer to `Hello`. */
-export const Welcome = Schema.TaggedStruct("Welcome", {
+const Welcome = Schema.TaggedStruct("Welcome", {
   worldSize: Schema.Int,
   /** How often to send `Alive`; null if the worker need not. */
   heartbeat: Schema.NullOr(Millis),
-  /** The rounds of the world group that the rank's earlier processes joined, as in a shell script of several. */
+  /**
+   * How many rounds of the world group the rank's earlier processes joined, if it is a shell script that runs several.
+   */
   rounds: Schema.optional(Schema.NonNegativeInt)
 })
 
 /** The rank has started. An unchanged PyTorch script is ready once it has reached its first collective. */
-export const Ready = Schema.TaggedStruct("Ready", {})
+const Ready = Schema.TaggedStruct("Ready", {})
 
-/** A sign of life. So is any other message. */
-export const Alive = Schema.TaggedStruct("Alive", {})
+/** A heartbeat. Any other message counts as one too. */
+const Alive = Schema.TaggedStruct("Alive", {})
 
 /** JSON has no NaN or infinity, so they travel as text. */
-export const MetricValue = Schema.Union(
+const MetricValue = Schema.Union(
   Schema.JsonNumber,
   Schema.transform(Schema.Literal("NaN", "Infinity", "-Infinity"), Schema.Number, {
     decode: Number,
@@ -42,12 +44,12 @@ export type Metrics = typeof Metrics.Type
 export const Report = Schema.TaggedStruct("Report", { step: Schema.optional(Schema.JsonNumber), metrics: Metrics })
 
 /** A declared slow phase. While it lasts, its own timeout replaces the other deadlines for this rank. */
-export const EnterSection = Schema.TaggedStruct("EnterSection", {
+const EnterSection = Schema.TaggedStruct("EnterSection", {
   id: Schema.Int,
   name: Schema.String,
   timeout: Schema.NullOr(Millis)
 })
-export const LeaveSection = Schema.TaggedStruct("LeaveSection", { id: Schema.Int })
+const LeaveSection = Schema.TaggedStruct("LeaveSection", { id: Schema.Int })
 
 /** The worker's function has returned. A process has finished only once it has also exited with 0. */
 export const Done = Schema.TaggedStruct("Done", {
@@ -56,13 +58,13 @@ export const Done = Schema.TaggedStruct("Done", {
 })
 
 /** Ends the attempt with this error, unless another cause came first. */
-export const Fail = Schema.TaggedStruct("Fail", { error: JobError, retry: Schema.Boolean })
+const Fail = Schema.TaggedStruct("Fail", { error: JobError, retry: Schema.Boolean })
 
 /**
  * An uncaught exception is ending the process `pid`. That proves the rank's failure only if the process is the rank
  * itself: a shell wrapper may carry on.
  */
-export const Raised = Schema.TaggedStruct("Raised", {
+const Raised = Schema.TaggedStruct("Raised", {
   pid: Schema.Int,
   summary: Schema.String,
   traceback: Schema.String

@@ -1,20 +1,21 @@
 import * as Schema from "effect/Schema"
 import { Rank, Ranks } from "../../errors/fields.js"
+import { Exception } from "./causes.js"
 
-/** Asks a worker where it is. One that reports its `Position` sends a full one first. */
-export const StackRequest = Schema.TaggedStruct("StackRequest", {})
+/** Asks a worker for its stack. A worker that reports its `Position` sends a full one first. */
+const StackRequest = Schema.TaggedStruct("StackRequest", {})
 
 /** The answer to `StackRequest`: the stack as a person would read it, the innermost frame last. */
-export const Stack = Schema.TaggedStruct("Stack", { text: Schema.String })
+const Stack = Schema.TaggedStruct("Stack", { text: Schema.String })
 
 const Name = Schema.String.pipe(Schema.maxLength(200))
 
-/** The members, where they are not all the ranks. */
+/** The group's members, if they are not all the ranks. */
 const members = Schema.optional(Ranks)
 
 const Direction = Schema.Literal("send", "recv")
 
-/** What a rank is blocked in, in an engine of its own such as PyTorch's. Ranks are global. */
+/** The call that a rank is blocked in, in a communication library such as PyTorch's. Ranks are global. */
 export const Wait = Schema.Union(
   Schema.TaggedStruct("Collective", {
     group: Name,
@@ -24,8 +25,9 @@ export const Wait = Schema.Union(
     /** What every member must pass alike, such as `1024 x Float`. */
     size: Schema.optional(Name),
     /**
-     * `recorder`: `number` means the same on every member. `stack`: it may count sends and receives too.
-     * `guess`: as `stack`, and the rank may only be computing.
+     * Where `number` was read. `recorder`: in the flight recorder, so it means the same on every member. `stack`: in
+     * the group's counter, which may count sends and receives too. `guess`: as `stack`, and the rank may only be
+     * computing.
      */
     source: Schema.Literal("recorder", "stack", "guess"),
     /** With `stack`: this backend's counter leaves sends and receives out. */
@@ -37,11 +39,11 @@ export const Wait = Schema.Union(
   Schema.TaggedStruct("Transfer", {
     operation: Schema.Union(Direction, Schema.Literal("wait")),
     peer: Schema.optional(Rank),
-    /** Those of a batch, of which some may have done their part. */
+    /** The peers of a batch of transfers, some of which may have done their part. */
     peers: Schema.optional(Ranks),
-    /** It may only be waiting for its turn on a device, with the peer's part done. */
+    /** The transfer may only be waiting for its turn on a device, with the peer's part done. */
     queued: Schema.optional(Schema.Boolean),
-    /** Its place among the rank's transfers of this direction and peer in the group of all ranks, from 1. */
+    /** Counts the rank's transfers with this direction and peer in the group of all ranks, from 1. */
     number: Schema.optional(Schema.NonNegativeInt)
   })
 )
@@ -49,22 +51,27 @@ export type Wait = typeof Wait.Type
 
 const Counts = Schema.Array(Schema.Struct({ group: Name, count: Schema.NonNegativeInt }))
 
-/** A rank's place in its process groups. Each replaces the last. It is sent in place of `Alive` after any change. */
+/** A rank's progress in its process groups. It replaces the last one, and is sent instead of `Alive` after a change. */
 export const Position = Schema.TaggedStruct("Position", {
   /** The operations entered in each open group; `0` is the default one. Sends and receives may count too. */
   groups: Counts,
-  /** For how many milliseconds the rank has neither entered nor left an operation, less any that it was suspended. */
+  /** Milliseconds since the rank last entered or left an operation, not counting time that it was suspended. */
   still: Schema.NonNegativeInt,
-  /** How often the rank was looked at since its last `Position`, and how often it was then waiting for others. */
+  /** How many samples the probe took since the last `Position`, and in how many the rank was waiting for others. */
   samples: Schema.NonNegativeInt,
   waited: Schema.NonNegativeInt,
   /** Present once the rank has been blocked for a heartbeat or a second, whichever is less. */
   waits: Schema.optional(Schema.Array(Wait)),
-  /** The collectives alone, for the groups in which they can be counted. It is dear, so it comes with `waits` or a stack. */
+  /**
+   * As `groups`, without sends and receives, where that is known. It is costly, so it comes only with `waits` or a
+   * stack.
+   */
   entered: Schema.optional(Counts),
-  /** The rank may be waiting for its device, and has not read the device's record. It does so on a `StackRequest`. */
+  /**
+   * The rank may be waiting for its device, and has not read NCCL's flight recorder. It does so on a `StackRequest`.
+   */
   unread: Schema.optional(Schema.Boolean),
-  /** The rank is about to read that record, which can silence it for as long as it waits. */
+  /** The rank is about to read that recorder, which can block the whole process for as long as the rank waits. */
   reading: Schema.optional(Schema.Boolean),
   /** The threads beside the main one that made the calls in `waits`. */
   threads: Schema.optional(Schema.Array(Schema.Struct({ name: Name, stack: Schema.String }))),
@@ -76,16 +83,16 @@ export const Position = Schema.TaggedStruct("Position", {
   transfers: Schema.optional(
     Schema.Array(Schema.Struct({ operation: Direction, peer: Rank, count: Schema.NonNegativeInt }))
   ),
-  /** The exception in whose `except` or `finally` block the rank is. It may yet survive it. */
-  handling: Schema.optional(Schema.Struct({ summary: Schema.String, traceback: Schema.String }))
+  /** The exception in whose `except` or `finally` block the rank is. The rank may yet survive it. */
+  handling: Schema.optional(Exception)
 })
 export type Position = typeof Position.Type
 
 /** Part of the probe does not work, and the rank runs on without that part. */
-export const Degraded = Schema.TaggedStruct("Degraded", { reason: Schema.String })
+const Degraded = Schema.TaggedStruct("Degraded", { reason: Schema.String })
 
-/** The process is shutting down, and can give no more signs of life. */
-export const Exiting = Schema.TaggedStruct("Exiting", {})
+/** The process is shutting down, and will send no more heartbeats. */
+const Exiting = Schema.TaggedStruct("Exiting", {})
 
 export const fromWorker = [Stack, Position, Degraded, Exiting] as const
 export const toWorker = [StackRequest] as const

@@ -1,6 +1,8 @@
 import type { NumericArray } from "../Collective.js"
 import type { ElementType, ReduceOp } from "./collective.js"
 
+/* The arithmetic of `allReduce`, and the base64 form in which its arrays travel. */
+
 export const arrayTypes = {
   f64: Float64Array,
   f32: Float32Array,

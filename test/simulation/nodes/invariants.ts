@@ -8,17 +8,17 @@ import { isCharged } from "../../../src/services/Rendezvous.js"
 import { hostName, type NodeObservation } from "./run.js"
 import { etcdOutageLimit, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
 
-interface Record {
+interface SimulatedRun {
   readonly scenario: NodeScenario
   readonly trace: ReadonlyArray<NodeObservation>
   readonly run: VirtualRun<ReadonlyArray<Exit.Exit<ReadonlyArray<unknown>, JobError>>, never>
 }
 type Breaches = Generator<string, void, void>
 
-const oneLiveAttemptOnAll = ({ trace }: Record) =>
+const oneLiveAttemptOnAll = ({ trace }: SimulatedRun) =>
   oneLiveAttempt({ trace: trace.filter((entry) => entry._tag !== "Fenced") })
 
-function* noLateCommit({ trace }: Record): Breaches {
+function* noLateCommit({ trace }: SimulatedRun): Breaches {
   let latest = -1
   for (const entry of trace) {
     if (entry._tag === "RankBegan") latest = Math.max(latest, entry.attempt)
@@ -27,27 +27,27 @@ function* noLateCommit({ trace }: Record): Breaches {
   }
 }
 
-function* noRankHeldTwice({ trace }: Record): Breaches {
+function* noRankHeldTwice({ trace }: SimulatedRun): Breaches {
   const held = new Set<string>()
   for (const entry of trace) {
     if (entry._tag !== "RankBegan") continue
-    const seat = `rank ${entry.rank} of attempt ${entry.attempt}`
-    if (held.has(seat)) yield `${seat} was held twice`
-    held.add(seat)
+    const slot = `rank ${entry.rank} of attempt ${entry.attempt}`
+    if (held.has(slot)) yield `${slot} was held twice`
+    held.add(slot)
   }
 }
 
-/** Those that came from the store. A node that lost it, or missed a verdict while cut off, can only speak for itself. */
-const verdicts = (trace: Record["trace"]) =>
+/** The verdicts that came from the store. A node that lost the store, or was cut off, makes up one of its own. */
+const verdicts = (trace: SimulatedRun["trace"]) =>
   trace.flatMap((entry) => {
     if (entry._tag !== "AttemptDecided") return []
     const error = entry.verdict.outcome._tag === "Failed" ? entry.verdict.outcome.error : undefined
-    const ownWord =
+    const isOwnVerdict =
       error?._tag === "NodeLostError" && error.node === hostName(entry.node) && error.reason.includes("cut off")
-    return error?._tag === "StoreLostError" || ownWord ? [] : [entry]
+    return error?._tag === "StoreLostError" || isOwnVerdict ? [] : [entry]
   })
 
-function* oneVerdictAndBudget({ scenario, trace }: Record): Breaches {
+function* oneVerdictAndBudget({ scenario, trace }: SimulatedRun): Breaches {
   const first = new Map<number, string>()
   const jobOf = new Map(trace.flatMap((entry) => (entry._tag === "JobStarted" ? [[entry.node, entry.runId]] : [])))
   const spent = new Map<string | undefined, number>()
@@ -66,21 +66,21 @@ function* oneVerdictAndBudget({ scenario, trace }: Record): Breaches {
 }
 
 /** Whether some nodes heard of an attempt before this time, and others only after. Until then they have no links. */
-const splitsStart = (trace: Record["trace"], time: number) => {
+const splitsStart = (trace: SimulatedRun["trace"], time: number) => {
   const starts = trace.filter((entry) => entry._tag === "AttemptStarted")
   return starts.some(
     ({ at, attempt }) => at < time && starts.some((late) => late.attempt === attempt && late.at >= time)
   )
 }
 
-/** A fault that is too short to matter, alone. */
-const isHarmless = (fault: NodeFault, { scenario, trace }: Record) => {
+/** Whether the scenario's only fault is too short to matter. */
+const isHarmless = (fault: NodeFault, { scenario, trace }: SimulatedRun) => {
   if (!("lasts" in fault) || scenario.faults.length > 1) return false
   const riddenOut = fault._tag === "StoreOutage" && !splitsStart(trace, fault.at + fault.lasts)
   return fault.lasts < (riddenOut ? etcdOutageLimit - nodeTimeout / 2 : nodeTimeout / 2)
 }
 
-function* blameIsTrue(record: Record): Breaches {
+function* blameIsTrue(record: SimulatedRun): Breaches {
   const { scenario, trace } = record
   for (const { at, attempt, verdict } of verdicts(trace)) {
     if (verdict.outcome._tag !== "Failed" || verdict.outcome.error._tag !== "NodeLostError") continue
@@ -98,7 +98,7 @@ function* blameIsTrue(record: Record): Breaches {
   }
 }
 
-function* jobEnds(record: Record): Breaches {
+function* jobEnds(record: SimulatedRun): Breaches {
   const { run, scenario } = record
   if (run.exit === undefined || Exit.isFailure(run.exit)) return yield "the nodes did not all end"
   if (run.leftFibers + run.leftTimers > 0) yield `${run.leftFibers} fibers and ${run.leftTimers} timers were left`
@@ -111,7 +111,7 @@ function* jobEnds(record: Record): Breaches {
     starts.length - struck.size >= minNodes &&
     (serious.length === 0 || maxRestarts >= 100) &&
     !(store === "hosted" && struck.has(0)) &&
-    // Either may rightly end a job that has nodes enough: they need not have come yet.
+    // These faults may rightly end a job that has enough nodes, since some may not have come yet.
     !serious.some(({ _tag }) => _tag === "StoreOutage" || _tag === "Signal" || _tag === "BreakDevice")
   for (const [node, exit] of run.exit.value.entries()) {
     if (Exit.isFailure(exit) && Cause.isDie(exit.cause)) yield `${hostName(node)} died of ${Cause.pretty(exit.cause)}`
@@ -126,7 +126,7 @@ function* jobEnds(record: Record): Breaches {
   }
 }
 
-export const nodeViolationsIn = (record: Record): Array<string> => [
+export const nodeViolationsIn = (record: SimulatedRun): Array<string> => [
   ...new Set(
     [oneLiveAttemptOnAll, noLateCommit, noRankHeldTwice, oneVerdictAndBudget, blameIsTrue, jobEnds].flatMap(
       (invariant) => [...invariant(record)]

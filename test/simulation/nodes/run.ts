@@ -28,7 +28,7 @@ import { Watchdog } from "../../../src/services/Watchdog.js"
 import { etcdOutageLimit, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
 import { type Barrier, makeWire } from "./wire.js"
 
-/** Each node's journal, and beside them what really happened, all on the one true clock. */
+/** An entry of the trace: each node's journal, and what the simulator saw, all on the simulator's unskewed clock. */
 export type NodeObservation = { readonly at: number; readonly node: number } & (
   | JournalEntry
   | { readonly _tag: "RankBegan" | "RankEnded"; readonly attempt: number; readonly rank: number }
@@ -40,7 +40,7 @@ export interface Traffic {
   /** To and from the store, and between agents. */
   storeMessages: number
   linkMessages: number
-  /** Those that were tried, of keys. A lease's renewal is a message only. */
+  /** Attempted writes of keys. A lease's renewal counts only as a message. */
   storeWrites: number
   largestValue: number
 }
@@ -183,7 +183,7 @@ export const runNodes = (
     })
     const nodes = yield* Effect.forEach(scenario.starts, startNode)
 
-    const strike = Effect.fnUntraced(function* (fault: NodeFault) {
+    const injectFault = Effect.fnUntraced(function* (fault: NodeFault) {
       if (!("node" in fault)) {
         yield* wire.block(barrierOf(fault, storeHost))
         return yield* Effect.sleep(fault.lasts)
@@ -202,7 +202,7 @@ export const runNodes = (
           Effect.never
         )
     }, Effect.scoped)
-    for (const fault of scenario.faults) yield* Effect.forkScoped(Effect.delay(strike(fault), fault.at))
+    for (const fault of scenario.faults) yield* Effect.forkScoped(Effect.delay(injectFault(fault), fault.at))
 
     return yield* Effect.forEach(nodes, ({ fiber }) => Fiber.await(fiber))
   }).pipe(Effect.scoped)

@@ -13,7 +13,7 @@ export type Barrier = (from: string, to: string) => boolean
 /** A network in memory that behaves as TCP does: late but in order, and what a partition holds up arrives after it. */
 export interface Wire {
   readonly networkOf: (host: string) => Network
-  /** Stands until its scope closes. */
+  /** Blocks the traffic until the scope closes. */
   readonly block: (barrier: Barrier) => Effect.Effect<void, never, Scope.Scope>
   /** The host sends nothing more. Its links are closed towards the hosts that `closes` picks, and silent towards others. */
   readonly kill: (host: string, closes: (to: string) => boolean) => void

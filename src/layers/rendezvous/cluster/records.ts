@@ -96,7 +96,7 @@ export const Decision = Schema.Struct({
 export type Decision = typeof Decision.Type
 
 /** These fields must keep their shape in every version, so that versions can be told apart. */
-export const Envelope = Schema.Struct({
+const Envelope = Schema.Struct({
   version: Schema.Int,
   /** New each time that the job id is used. */
   instance: Schema.String

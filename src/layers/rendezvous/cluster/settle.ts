@@ -17,7 +17,7 @@ import type { StoreSession } from "./storeSession.js"
 const verdictBytes = 256 * 1024
 
 /** The verdict as the store will hold it: without results, and with long texts cut in the middle until it fits. */
-export const abridge = (verdict: Verdict): Verdict => {
+const abridge = (verdict: Verdict): Verdict => {
   if (verdict.outcome._tag === "Succeeded") return { ...verdict, outcome: { _tag: "Succeeded", results: [] } }
   const whole = stored.verdict.encode(verdict)
   let text = whole

@@ -10,13 +10,15 @@ import { CommandFailed } from "../exit.js"
 import { fillIn, type JobCommand, placeholder } from "./command.js"
 import { describeOutcome, type Fault, type Problem } from "./faults.js"
 import { cannot, type Subject, startSubject } from "./subject.js"
-import { awaitRunning, checkLeaks, maxFailedStarts, missed, type Patience, runTrial, type Trial } from "./trial.js"
+import { awaitRunning, checkLeaks, maxFailedStarts, runTrial, type Timeouts, type Trial, timedOut } from "./trial.js"
 
-export interface Campaign extends Patience {
+/* A campaign is one run of `regroup chaos`: as many jobs, one after another, as it takes to inject its faults. */
+
+export interface Campaign extends Timeouts {
   readonly command: JobCommand
   readonly faults: ReadonlyArray<Fault>
   readonly folder: string
-  /** The file that every job must write as the undisturbed one does. */
+  /** A file that the job writes. With faults it must come out the same as without. */
   readonly compare: string | undefined
   readonly onTrial: (trial: Trial, index: number) => Effect.Effect<void>
   readonly onJob: (job: JobReport) => Effect.Effect<void>
@@ -27,7 +29,7 @@ export interface JobReport {
   readonly faults: number
   /** Null if nothing was compared. */
   readonly sameOutput: boolean | null
-  /** Those that belong to no one fault. */
+  /** The problems that belong to the job as a whole, not to one fault. */
   readonly problems: ReadonlyArray<Problem>
 }
 
@@ -41,7 +43,7 @@ const maxIdleJobs = 4
 
 const changedAt = (file: string) => Either.getOrUndefined(Either.try(() => statSync(file, { bigint: true }).ctimeNs))
 
-/** Gives an effect for later: the file's digest, if it has been written since. An earlier job's file proves nothing. */
+/** Gives an effect that hashes the file if it was written after this call. An earlier job's file proves nothing. */
 const watchFile = (file: string) => {
   const before = changedAt(file)
   return Effect.suspend(() =>
@@ -66,29 +68,29 @@ const runUndisturbed = Effect.fnUntraced(function* ({ command, folder }: Campaig
   return reference
 }, Effect.scoped)
 
-/** Injects faults for as long as the job lasts. `stuck` says that it cannot be taken any further. */
-const disturb = Effect.fnUntraced(function* (
+/** Injects faults for as long as the job lasts. `stuck` says that the job did not start, or did not recover. */
+const injectFaults = Effect.fnUntraced(function* (
   campaign: Campaign,
   subject: Subject,
   trials: Array<Trial>,
-  haste: number
+  speedup: number
 ) {
   const started = yield* awaitRunning(subject, campaign, -1)
   if (Either.isLeft(started)) return { stuck: true, problems: [started.left] }
   let { attempt } = started.right
   for (const fault of campaign.faults.slice(trials.length)) {
-    const over = yield* subject.until(Duration.unsafeDivide(fault.delay, haste), () => attempt.decided)
-    const struck = over ? undefined : yield* runTrial(subject, attempt, fault, campaign)
-    if (struck === undefined) break
-    yield* campaign.onTrial(struck.trial, trials.length)
-    trials.push(struck.trial)
-    if (struck.next === undefined) return { stuck: true, problems: [] }
-    attempt = struck.next
+    const over = yield* subject.until(Duration.unsafeDivide(fault.delay, speedup), () => attempt.decided)
+    const injected = over ? undefined : yield* runTrial(subject, attempt, fault, campaign)
+    if (injected === undefined) break
+    yield* campaign.onTrial(injected.trial, trials.length)
+    trials.push(injected.trial)
+    if (injected.next === undefined) return { stuck: true, problems: [] }
+    attempt = injected.next
   }
   return { stuck: false, problems: [] }
 })
 
-const unprovoked = (subject: Subject, trials: ReadonlyArray<Trial>): Array<Problem> =>
+const failuresWithoutFault = (subject: Subject, trials: ReadonlyArray<Trial>): Array<Problem> =>
   subject.attempts
     .flatMap(({ decided, number }) =>
       decided?.outcome._tag === "Failed" && !trials.some(({ attempt }) => attempt === number)
@@ -105,13 +107,13 @@ const runJob = Effect.fnUntraced(function* (
   campaign: Campaign,
   reference: Reference | undefined,
   trials: Array<Trial>,
-  { haste, name }: { readonly name: string; readonly haste: number }
+  { speedup, name }: { readonly name: string; readonly speedup: number }
 ) {
   const subject = yield* startSubject(campaign.command, join(campaign.folder, name), true)
   const file = campaign.compare === undefined ? undefined : fillIn(campaign.compare, subject.out)
   const written = file === undefined ? undefined : watchFile(file)
   const before = trials.length
-  const disturbed = yield* disturb(campaign, subject, trials, haste)
+  const disturbed = yield* injectFaults(campaign, subject, trials, speedup)
   const problems = [...disturbed.problems]
   let sameOutput: boolean | null = null
 
@@ -122,7 +124,8 @@ const runJob = Effect.fnUntraced(function* (
     const limit = Duration.sum(campaign.timeout, Duration.times(reference?.took ?? 0, 3))
     const status = yield* subject.exit(limit)
     const succeeded = hasSucceeded()
-    if (status === undefined || !(succeeded || stopped)) problems.push(missed(subject, "the job did not finish", limit))
+    if (status === undefined || !(succeeded || stopped))
+      problems.push(timedOut(subject, "the job did not finish", limit))
     if (status !== undefined) problems.push(...(yield* checkLeaks(subject)))
     if (reference && written && succeeded) {
       const digest = yield* written
@@ -133,7 +136,7 @@ const runJob = Effect.fnUntraced(function* (
     }
   }
   const own = trials.slice(before)
-  problems.push(...unprovoked(subject, own))
+  problems.push(...failuresWithoutFault(subject, own))
   const report: JobReport = { runDir: subject.runDir, faults: own.length, sameOutput, problems }
   return report
 }, Effect.scoped)
@@ -144,7 +147,7 @@ export const runCampaign = Effect.fnUntraced(function* (campaign: Campaign) {
   const trials: Array<Trial> = []
   const jobs: Array<JobReport> = []
   for (let idle = 0; trials.length < campaign.faults.length; ) {
-    const ran = yield* runJob(campaign, reference, trials, { name: `job_${jobs.length}`, haste: 4 ** idle })
+    const ran = yield* runJob(campaign, reference, trials, { name: `job_${jobs.length}`, speedup: 4 ** idle })
     idle = ran.faults === 0 ? idle + 1 : 0
     const message = `${idle} jobs in a row ended before a fault. Make the job longer; if it resumes from files of its own, put them under ${placeholder}; if it uses no collective, give --ready-after`
     const job =

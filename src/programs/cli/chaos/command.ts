@@ -14,7 +14,7 @@ export const fillIn = (text: string, out: string): string => text.replaceAll(pla
 const described: Readonly<Record<string, Described>> = { ...torchrunFlags, ...regroupFlags }
 
 export interface JobCommand {
-  /** The arguments of `regroup` for one job, whose restarts are unlimited and immediate if it is to be disturbed. */
+  /** The arguments of `regroup` for one job. One that gets faults (`disturbed`) restarts at once, and without limit. */
   readonly args: (job: { readonly runDir: string; readonly out: string; readonly disturbed: boolean }) => Array<string>
   readonly usesPlaceholder: boolean
 }

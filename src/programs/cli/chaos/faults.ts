@@ -10,15 +10,15 @@ export type FaultKind = (typeof faultKinds)[number]
 
 export interface Fault {
   readonly kind: FaultKind
-  /** Chooses the rank: a share of the world size, from 0 up to 1. */
+  /** Chooses the rank, as a fraction of the world size from 0 up to 1. */
   readonly where: number
-  /** How long the ranks run before it. */
+  /** How long the ranks run before the fault. */
   readonly delay: Duration.Duration
 }
 
 export const hitsRank = (kind: FaultKind): boolean => kind === "kill" || kind === "freeze"
 
-export interface Drawing {
+export interface FaultOptions {
   readonly seed: number
   readonly faults: number
   readonly kinds: ReadonlyArray<FaultKind>
@@ -26,7 +26,12 @@ export interface Drawing {
 }
 
 /** The faults that a seed stands for. They come in shuffled rounds, so that a few already cover every kind. */
-export const drawFaults = ({ faults: count, kinds, maxDelay, seed }: Drawing): Effect.Effect<ReadonlyArray<Fault>> =>
+export const drawFaults = ({
+  faults: count,
+  kinds,
+  maxDelay,
+  seed
+}: FaultOptions): Effect.Effect<ReadonlyArray<Fault>> =>
   Effect.gen(function* () {
     const random = Random.make(seed)
     const faults: Array<Fault> = []

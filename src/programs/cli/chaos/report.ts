@@ -39,7 +39,7 @@ export const summarize = ({ jobs, trials }: Findings) => {
 
 const time = (millis: number | null) => (millis === null ? "-" : formatDuration(millis))
 
-/** Columns of these widths, of which the negative ones are aligned left. */
+/** Formats a row in columns of these widths. A negative width aligns its column left. */
 const columns = (widths: ReadonlyArray<number>) => (cells: ReadonlyArray<string | number>) =>
   cells
     .map((cell, index) => `${cell}`.padStart(widths[index] ?? 0).padEnd(-(widths[index] ?? 0)))

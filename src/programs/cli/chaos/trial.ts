@@ -8,10 +8,10 @@ import { statusOf } from "../signals.js"
 import { checkBlame, type Fault, type FaultKind, hitsRank, type Problem } from "./faults.js"
 import type { SeenAttempt, Subject } from "./subject.js"
 
-export interface Patience {
-  /** For a verdict, and then for the ranks to run again. */
+export interface Timeouts {
+  /** The longest wait for a verdict, and then for the ranks to run again. */
   readonly timeout: Duration.Duration
-  /** When ranks count as running, if they never say so. */
+  /** How long after their start ranks count as running, if they never send `Ready`. */
   readonly readyAfter: Duration.Duration
 }
 
@@ -31,9 +31,9 @@ export interface Trial {
 }
 
 /** Processes must be gone a second after their supervisor. This leaves room for a busy machine. */
-const leakPatience = Duration.seconds(5)
+const leakTimeout = Duration.seconds(5)
 
-const runningSince = (attempt: SeenAttempt, { readyAfter }: Patience, now: number): number | undefined => {
+const runningSince = (attempt: SeenAttempt, { readyAfter }: Timeouts, now: number): number | undefined => {
   const assumed = attempt.startedAt + Duration.toMillis(readyAfter)
   if (attempt.readyAt !== undefined) return attempt.readyAt
   if (attempt.decided) return attempt.decided.outcome._tag === "Succeeded" ? attempt.decided.at : undefined
@@ -43,24 +43,24 @@ const runningSince = (attempt: SeenAttempt, { readyAfter }: Patience, now: numbe
 /** After so many attempts in a row that fail before their ranks run, the job is taken to be unable to start. */
 export const maxFailedStarts = 3
 
-/** Waits for an attempt above `after` whose ranks all run, or have succeeded. Gives it, or else the problem. */
-export const awaitRunning = Effect.fnUntraced(function* (subject: Subject, patience: Patience, after: number) {
-  const found = yield* subject.until(patience.timeout, (now) => {
+/** Waits for an attempt numbered above `after` whose ranks all run, or have succeeded. */
+export const awaitRunning = Effect.fnUntraced(function* (subject: Subject, timeouts: Timeouts, after: number) {
+  const found = yield* subject.until(timeouts.timeout, (now) => {
     const attempt = subject.attempts.at(-1)
     if (attempt === undefined || attempt.number <= after) return undefined
     if (attempt.number > after + maxFailedStarts) return "failing" as const
     if (attempt.decided !== undefined && attempt.decided.outcome._tag !== "Succeeded") return undefined
-    const since = runningSince(attempt, patience, now)
+    const since = runningSince(attempt, timeouts, now)
     return since === undefined ? undefined : { attempt, since }
   })
   if (typeof found === "object") return Either.right(found)
   const what = after < 0 ? "the ranks did not reach a collective (see --ready-after)" : "the ranks did not run again"
   const failing: Problem = { kind: "failure", message: `the job fails whenever it starts. See ${subject.log}` }
-  return Either.left(found === "failing" ? failing : missed(subject, what, patience.timeout))
+  return Either.left(found === "failing" ? failing : timedOut(subject, what, timeouts.timeout))
 })
 
-/** Why something that was waited for did not happen. */
-export const missed = (subject: Subject, what: string, timeout: Duration.Duration): Problem =>
+/** The problem when a wait was in vain: a stall if the supervisor still runs, else its exit. */
+export const timedOut = (subject: Subject, what: string, timeout: Duration.Duration): Problem =>
   subject.status() === undefined
     ? { kind: "stall", message: `${what} in time. ${formatLimit("--timeout", timeout)}` }
     : { kind: "failure", message: `${what}: it exited with status ${subject.status()}. See ${subject.log}` }
@@ -72,27 +72,30 @@ const leak = (left: ReadonlyArray<ProcessInfo>, what: string): Array<Problem> =>
 
 /** Once a supervisor has exited, nothing of its job may be left. */
 export const checkLeaks = (subject: Subject): Effect.Effect<Array<Problem>> =>
-  Effect.map(subject.survivors(leakPatience), (left) => leak(left, "their supervisor")).pipe(
+  Effect.map(subject.survivors(leakTimeout), (left) => leak(left, "their supervisor")).pipe(
     Effect.zipLeft(subject.clear)
   )
 
 const signals = { kill: "SIGKILL", freeze: "SIGSTOP", preempt: "SIGTERM", supervisor: "SIGKILL" } as const
 
-/** Injects a fault into a running attempt, and sees the job through it. Gives nothing if the attempt ended first. */
+/**
+ * Injects a fault into a running attempt, and checks the verdict and the recovery. Gives nothing if the attempt ended
+ * first.
+ */
 export const runTrial = Effect.fnUntraced(function* (
   subject: Subject,
   attempt: SeenAttempt,
   { kind, where }: Fault,
-  patience: Patience
+  timeouts: Timeouts
 ) {
-  const { timeout } = patience
+  const { timeout } = timeouts
   const rank = hitsRank(kind) ? Math.floor(where * attempt.worldSize) : undefined
   const pid = rank === undefined ? undefined : attempt.pids.get(rank)
   const processes = subject.processesOf(attempt)
   const at = yield* Clock.currentTimeMillis
-  const struck =
+  const signalled =
     rank === undefined ? subject.signalSupervisor(signals[kind]) : pid && subject.signalRank(pid, signals[kind])
-  if (!struck) return undefined
+  if (!signalled) return undefined
 
   yield* rank === undefined ? subject.exit(timeout) : subject.until(timeout, () => attempt.decided)
   const { decided } = attempt
@@ -103,7 +106,7 @@ export const runTrial = Effect.fnUntraced(function* (
   if (wrong) problems.push(wrong)
   const goesOn = rank === undefined ? subject.status() !== undefined : decided !== undefined
   if (!goesOn)
-    problems.push(missed(subject, `the job ${rank === undefined ? "did not stop" : "gave no verdict"}`, timeout))
+    problems.push(timedOut(subject, `the job ${rank === undefined ? "did not stop" : "gave no verdict"}`, timeout))
   else if (rank === undefined) {
     const status = subject.status()
     if (status !== statusOf(signals[kind])) {
@@ -113,7 +116,7 @@ export const runTrial = Effect.fnUntraced(function* (
     yield* subject.resume
   }
 
-  const recovery = goesOn ? yield* awaitRunning(subject, patience, attempt.number) : undefined
+  const recovery = goesOn ? yield* awaitRunning(subject, timeouts, attempt.number) : undefined
   const next = recovery && Either.getOrUndefined(recovery)
   if (recovery && Either.isLeft(recovery)) problems.push(recovery.left)
   if (next) problems.push(...leak(yield* subject.survivors(0, processes), "their attempt"))

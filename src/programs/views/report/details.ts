@@ -6,10 +6,10 @@ import { safeLine } from "../terminal.js"
 import type { Lane, Mark, PageData } from "./data.js"
 import { Series } from "./series.js"
 
-/** What keeps the page, and the memory that builds it, small for any run. */
-export const most = { charts: 48, verdicts: 200, warnings: 200, checkpoints: 2000, lanes: 17, markText: 300 }
+/** Limits that keep the page, and the memory that builds it, small for any run. */
+export const limits = { charts: 48, verdicts: 200, warnings: 200, checkpoints: 2000, lanes: 17, markText: 300 }
 
-/** Keeps the first tenth, where the trouble began, and the latest. */
+/** Drops entries from the middle: it keeps the first tenth, where the trouble began, and the latest. */
 const trim = <K, V>(kept: Map<K, V>, limit: number) => {
   let place = 0
   for (const key of kept.keys()) {
@@ -18,15 +18,15 @@ const trim = <K, V>(kept: Map<K, V>, limit: number) => {
   }
 }
 
-/** Every rank has a lane if they are few. If not, those most often blamed do, and the rest are folded around them. */
+/** The timeline's rows. With many ranks, only those limits often blamed get their own, and the rest share rows. */
 const lanesFor = ({ result: { attempts } }: Run): ReadonlyArray<Lane> => {
   const size = attempts.reduce((largest, { worldSize }) => Math.max(largest, worldSize), 0)
-  if (size <= most.lanes) return Array.from({ length: size }, (_, rank) => ({ first: rank, last: rank }))
+  if (size <= limits.lanes) return Array.from({ length: size }, (_, rank) => ({ first: rank, last: rank }))
   const blame = new Map<number, number>()
   for (const { failure } of attempts) {
     for (const rank of failure?.ranks ?? []) blame.set(rank, (blame.get(rank) ?? 0) + 1 / (failure?.ranks.length ?? 1))
   }
-  const apart = [...blame].sort(([, a], [, b]) => b - a).slice(0, (most.lanes - 1) / 2)
+  const apart = [...blame].sort(([, a], [, b]) => b - a).slice(0, (limits.lanes - 1) / 2)
   const starts = [...new Set([0, ...apart.flatMap(([rank]) => [rank, rank + 1])])]
     .filter((rank) => rank < size)
     .sort((a, b) => a - b)
@@ -49,16 +49,16 @@ export class Details {
     if (entry._tag === "Reported") this.reported(entry)
     else if (entry._tag === "AttemptDecided" && !this.decidedAt.has(entry.attempt)) {
       this.decidedAt.set(entry.attempt, entry.at)
-      trim(this.verdicts.set(entry.attempt, entry), most.verdicts)
+      trim(this.verdicts.set(entry.attempt, entry), limits.verdicts)
     } else if (entry._tag === "Notice" && entry.level === "warning") {
-      trim(this.warnings.set(this.count.warnings++, entry), most.warnings)
+      trim(this.warnings.set(this.count.warnings++, entry), limits.warnings)
     } else if (entry._tag === "CheckpointSkipped" || entry._tag === "CheckpointSetAside") {
       const why =
         entry._tag === "CheckpointSkipped" ? `skipped: ${entry.reason}` : `set aside after ${entry.failures} failures`
       const message = `the checkpoint of step ${entry.step} was ${why}`
       this.apply({ _tag: "Notice", level: "warning", topic: "checkpoint", message, at: entry.at })
     } else if (entry._tag === "CheckpointCommitted" && this.count.checkpoints++ % this.checkpointStride === 0) {
-      if (this.checkpoints.push(entry) <= most.checkpoints) return
+      if (this.checkpoints.push(entry) <= limits.checkpoints) return
       this.checkpoints = this.checkpoints.filter((_, index) => index % 2 === 0)
       this.checkpointStride *= 2
     }
@@ -76,7 +76,7 @@ export class Details {
     ): Mark => ({
       kind,
       at: since(at),
-      text: safeLine(text, most.markText),
+      text: safeLine(text, limits.markText),
       ranks,
       link
     })
@@ -115,7 +115,7 @@ export class Details {
   private reported({ at, attempt, metrics, step }: Entry<"Reported">): void {
     if (step !== undefined) this.steps.add(attempt, at, step, step)
     for (const [name, value] of Object.entries(metrics)) {
-      if (!this.series.has(name) && this.series.size < most.charts) this.series.set(name, new Series())
+      if (!this.series.has(name) && this.series.size < limits.charts) this.series.set(name, new Series())
       const series = this.series.get(name)
       if (series === undefined) this.chartsLeftOut = true
       else series.add(attempt, at, step, value)

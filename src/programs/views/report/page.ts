@@ -8,9 +8,9 @@ import type { SharedStack } from "../../../services/Attempt.js"
 import type { Run } from "../run.js"
 import { clip } from "../terminal.js"
 import { blamedFirst } from "../verdict.js"
-import { lengthOf, outcomeOf, standing } from "../words.js"
+import { headlineOf, lengthOf, outcomeOf } from "../words.js"
 import type { PageData } from "./data.js"
-import { type Details, most } from "./details.js"
+import { type Details, limits } from "./details.js"
 import { html, jsonMarkup, Markup } from "./markup.js"
 
 /** The page's script, with its chart library, and its styles. */
@@ -22,10 +22,10 @@ export interface Assets {
 const maxBlock = 16_000
 const maxStacks = 12
 const maxLine = 2000
-/** With more failures than this, only the last one's evidence is unfolded. */
+/** With more failures than this, only the last one's details start open. */
 const maxOpen = 5
 
-/** The script rewrites it in the reader's time zone. */
+/** A time in UTC, which the page's script rewrites in the reader's time zone. */
 const time = (at: number | string) =>
   html`<time datetime="${new Date(at).toISOString()}">${new Date(at).toISOString()}</time>`
 
@@ -107,7 +107,7 @@ const attemptEntry = (each: AttemptResult, run: Run, details: Details, open: boo
 <summary><b>${attempt}</b><span class="tag ${outcomeOf(each, run)}">${outcomeOf(each, run)}</span><span class="what">${clip(failure?.message ?? why, maxLine)}</span><span class="note">${lengthOf(each, run)}</span></summary>
 <p class="note">${failure && html`<code>${failure._tag}</code>; `}${facts}${casualties.length > 0 && `; casualties: ${clip(formatRanks(casualties), 200)}`}${reported.length > 0 && `; errors also from ${clip(formatRanks(reported), 200)}`}</p>
 ${failed && [failed.notes.map((note) => html`<p>${clip(note, maxLine)}</p>`), evidence(failed.error), stacksOf(failed.stacks, failed.error.ranks)]}
-${failure && !failed && html`<p class="note">Its evidence is in the run folder: this page keeps that of ${most.verdicts} attempts.</p>`}
+${failure && !failed && html`<p class="note">Its evidence is in the run folder: this page keeps that of ${limits.verdicts} attempts.</p>`}
 </details>`
 }
 
@@ -131,7 +131,7 @@ const charts = ({ chartsLeftOut, series }: Details, data: PageData) => {
   const notFinite = [...series.values()].map((each) => each.notFinite)
   return (
     data.charts.length > 0 &&
-    html`<section id="metrics"><h2>Reported metrics <span class="note">the mean over ranks, and its range${chartsLeftOut && `; the first ${most.charts} names only`}</span></h2>
+    html`<section id="metrics"><h2>Reported metrics <span class="note">the mean over ranks, and its range${chartsLeftOut && `; the first ${limits.charts} names only`}</span></h2>
 <div class="charts">${data.charts.map(
       ({ name }, n) =>
         html`<figure><figcaption><b>${name}</b>${(notFinite[n] ?? 0) > 0 && html`<span class="tag failed">${notFinite[n]} not finite</span>`}<output class="note"></output></figcaption><div class="chart"></div></figure>`
@@ -139,10 +139,10 @@ const charts = ({ chartsLeftOut, series }: Details, data: PageData) => {
   )
 }
 
-/** The whole report. Its policy lets the browser run this one script, and fetch nothing. */
+/** The whole report. Its content security policy lets the browser run this one script, and fetch nothing. */
 export const renderPage = (run: Run, details: Details, name: string, { script, style }: Assets): string => {
   const data = details.pageData(run)
-  const { detail, mood, word } = standing(run)
+  const { detail, tone, word } = headlineOf(run)
   const { failure, runId } = run.result
   const hash = createHash("sha256").update(script).digest("base64")
   return html`<!doctype html>
@@ -150,7 +150,7 @@ export const renderPage = (run: Run, details: Details, name: string, { script, s
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-${hash}'">
 <meta name="generator" content="Regroup report 1"><title>${name}: ${word}</title><style>${new Markup(style)}</style></head>
 <body><main>
-<header><h1>${name} <span class="tag ${mood}">${word}</span></h1>
+<header><h1>${name} <span class="tag ${tone}">${word}</span></h1>
 <p class="note">${detail && `${detail} · `}${data.origin > 0 && html`began ${time(data.origin)} · `}${run.supervisor === "alive" && html`as of ${time(run.now)} · `}run id ${clip(runId, 100)}</p>
 ${failure && html`<p class="cause">${clip(failure.message, maxLine)}</p>`}
 ${run.damage && html`<p><span class="tag warning">journal</span> ${run.damage}</p>`}</header>

@@ -4,7 +4,7 @@ interface Bucket {
   readonly attempt: number
   at: number
   step: number | undefined
-  /** How many steps it covers, and how many finite values. */
+  /** How many steps the bucket covers. `count` is how many finite values it has. */
   steps: number
   count: number
   sum: number
