@@ -148,7 +148,7 @@ export const blamesWithoutFlags = async (python: string) => {
   expect(job.failure("segfault").lastStack).toMatch(
     /^Fatal Python error: Segm.*\n\nCurrent thread.*\n.*\n.* in read_null/
   )
-  expect(job.failure("segfault").lastStack).not.toContain("_probe.py")
+  expect(job.failure("segfault").lastStack).not.toContain("regroup/_probe")
 }
 
 export const blamesWithoutRecorder = (python: string) =>

@@ -4,7 +4,7 @@ import * as Inspectable from "effect/Inspectable"
 import * as Option from "effect/Option"
 import { isJobError, type JobError } from "../../errors/job.js"
 import { UserExceptionWithTraceback } from "../../errors/worker.js"
-import type { Seat } from "../../services/WorkerLink.js"
+import type { RankIdentity } from "../../services/WorkerLink.js"
 
 const maxSummary = 500
 const maxTraceback = 64 * 1024
@@ -48,7 +48,7 @@ const tracebackOf = (cause: Cause.Cause<unknown>, error: unknown): string => {
  * What a rank reports for a cause. Regroup's own errors stand as they are. Anything else is the user's: the first
  * failure is the error, and the traceback holds the whole cause, with any finalizer that failed after it.
  */
-export const toJobError = ({ host, rank }: Seat, cause: Cause.Cause<unknown>): JobError => {
+export const toJobError = ({ host, rank }: RankIdentity, cause: Cause.Cause<unknown>): JobError => {
   const where = { ranks: [rank], host }
   if (Cause.isInterruptedOnly(cause)) {
     const summary = "an interruption that did not come from the supervisor"

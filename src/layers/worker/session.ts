@@ -16,7 +16,7 @@ import { Monitor } from "../../services/Monitor.js"
 import { protocolVersion, type SupervisorMessage } from "../../services/Protocol.js"
 import { Recovery } from "../../services/Recovery.js"
 import { defaultSettings } from "../../services/Settings.js"
-import { type Link, type Seat, WorkerLink } from "../../services/WorkerLink.js"
+import { type Link, type RankIdentity, WorkerLink } from "../../services/WorkerLink.js"
 import { makeCheckpoints } from "./checkpoints.js"
 import { makeCollective } from "./collective.js"
 import { toJobError } from "./failure.js"
@@ -29,7 +29,7 @@ export type WorkerServices = Checkpoints | Collective | DeviceStream | Monitor |
 /** `manual`: the worker calls `monitor.ready` itself. `auto`: it is ready once its Effect has started. */
 export type Readiness = "auto" | "manual"
 
-export interface Session extends Seat {
+export interface Session extends RankIdentity {
   readonly link: Link
   readonly worker: Effect.Effect<unknown, unknown, WorkerServices>
   readonly memory: Memory

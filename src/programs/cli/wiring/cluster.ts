@@ -8,9 +8,9 @@ import type * as Scope from "effect/Scope"
 import type { JobError } from "../../../errors/job.js"
 import type { WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
 import { liveAgents } from "../../../layers/journal/agents.js"
-import { meetAtEtcd } from "../../../layers/rendezvous/etcd.js"
-import { meetHosted } from "../../../layers/rendezvous/hosted.js"
-import type { ClusterOptions, MeetingOptions } from "../../../layers/rendezvous/options.js"
+import { joinWithEtcd } from "../../../layers/rendezvous/etcd.js"
+import { joinHosted } from "../../../layers/rendezvous/hosted.js"
+import type { ClusterOptions, CommandOptions } from "../../../layers/rendezvous/options.js"
 import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
 import { Rendezvous } from "../../../services/Rendezvous.js"
 import { paintFor } from "../../views/terminal.js"
@@ -32,7 +32,7 @@ const restartPolicy = ({ fatalExitCodes, maxRestarts, restartBackoff, restartWin
   ].join(" ")
 }
 
-const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan): ClusterOptions & MeetingOptions => ({
+const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan): ClusterOptions & CommandOptions => ({
   jobId: runId,
   nodes: flags.nnodes,
   address: flags.localAddr,
@@ -108,8 +108,8 @@ export const meetOthers = (
   Effect.gen(function* () {
     const { flags, rendezvousConf } = plan
     return yield* topology._tag === "Etcd"
-      ? meetAtEtcd({ ...commonOptions(plan), ...(yield* etcdOptions(rendezvousConf, topology)) })
-      : meetHosted({
+      ? joinWithEtcd({ ...commonOptions(plan), ...(yield* etcdOptions(rendezvousConf, topology)) })
+      : joinHosted({
           ...commonOptions(plan),
           endpoint: { host: topology.host, port: topology.port },
           nodeRank: topology.nodeRank,
