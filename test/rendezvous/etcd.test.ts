@@ -34,7 +34,7 @@ describe.skipIf(lacks("etcd"))("a job on etcd", () => {
     expect(await b.up(2)).toMatchObject({ rank: 1, world: 2, restarts: 2 })
     expect(await c.up(2)).toMatchObject({ rank: 0 })
 
-    // This one has seen neither failure, and must still find the budget spent.
+    // This node has seen neither failure, and must still find the budget spent.
     const late = job.agent()
     await byRank([b, c, late], 3)
     b.child.kill("SIGTERM")
@@ -97,7 +97,7 @@ describe.skipIf(lacks("etcd"))("a job on etcd", () => {
     await Effect.gen(function* () {
       const store = yield* etcdStore({ endpoints: members.map(({ host, port }) => ({ host, port })) })
       yield* store.put(keys.job, JSON.stringify({ version: 99, instance: "later" }))
-      yield* store.put(keys.steward("later"), "someone")
+      yield* store.put(keys.coordinator("later"), "someone")
     }).pipe(Effect.retry({ times: 5 }), Effect.scoped, Effect.runPromise)
     expect((await job.agent().finished).stderr).toMatch(/protocol version 1, and the job 99/)
   })

@@ -4,7 +4,7 @@ import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
-import { Cell } from "../../../src/layers/rendezvous/cluster/cell.js"
+import { WatchedValue } from "../../../src/layers/rendezvous/cluster/watchedValue.js"
 import { drain, type Link, LinkError, type Network } from "../../../src/layers/rendezvous/network/Network.js"
 
 /** Whether the way from one host to another is blocked. */
@@ -13,7 +13,7 @@ export type Barrier = (from: string, to: string) => boolean
 /** A network in memory that behaves as TCP does: late but in order, and what a partition holds up arrives after it. */
 export interface Wire {
   readonly networkOf: (host: string) => Network
-  /** Stands until its scope closes. */
+  /** Blocks the traffic until the scope closes. */
   readonly block: (barrier: Barrier) => Effect.Effect<void, never, Scope.Scope>
   /** The host sends nothing more. Its links are closed towards the hosts that `closes` picks, and silent towards others. */
   readonly kill: (host: string, closes: (to: string) => boolean) => void
@@ -29,7 +29,7 @@ export const makeWire = (
   Effect.gen(function* () {
     const now = (yield* Effect.clock).unsafeCurrentTimeMillis
     const carry = yield* FiberSet.runtime(yield* FiberSet.make<void, never>())<never>()
-    const barriers = new Cell<ReadonlyArray<Barrier>>([])
+    const barriers = new WatchedValue<ReadonlyArray<Barrier>>([])
     const listeners = new Map<string, { readonly secret: string; readonly links: Mailbox.Mailbox<Link> }>()
     const dead = new Set<string>()
     const lanes = new Map<string, Array<{ readonly to: string; readonly end: () => void }>>()

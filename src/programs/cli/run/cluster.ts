@@ -9,9 +9,9 @@ import type { JobError } from "../../../errors/job.js"
 import type { WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
 import { liveAgents } from "../../../layers/journal/agents.js"
 import { readText } from "../../../layers/platform/files.js"
-import { meetAtEtcd } from "../../../layers/rendezvous/etcd.js"
-import { meetHosted } from "../../../layers/rendezvous/hosted.js"
-import type { ClusterOptions, MeetingOptions } from "../../../layers/rendezvous/options.js"
+import { joinWithEtcd } from "../../../layers/rendezvous/etcd.js"
+import { joinHosted } from "../../../layers/rendezvous/hosted.js"
+import type { ClusterOptions, CommandOptions } from "../../../layers/rendezvous/options.js"
 import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
 import type { Journal } from "../../../services/Journal.js"
 import { Rendezvous } from "../../../services/Rendezvous.js"
@@ -43,7 +43,7 @@ const restartPolicy = ({ fatalExitCodes, restart, restartBackoff, restartWindow 
   ].join(" ")
 }
 
-const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan): ClusterOptions & MeetingOptions => ({
+const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan): ClusterOptions & CommandOptions => ({
   jobId: runId,
   nodes: flags.nnodes,
   address: flags.localAddr,
@@ -125,8 +125,8 @@ export const meetOthers = (
   Effect.gen(function* () {
     const { flags, rendezvousConf } = plan
     return yield* topology._tag === "Etcd"
-      ? meetAtEtcd({ ...commonOptions(plan), ...(yield* etcdOptions(rendezvousConf, topology)) })
-      : meetHosted({
+      ? joinWithEtcd({ ...commonOptions(plan), ...(yield* etcdOptions(rendezvousConf, topology)) })
+      : joinHosted({
           ...commonOptions(plan),
           endpoint: { host: topology.host, port: topology.port },
           nodeRank: topology.nodeRank,
