@@ -1,5 +1,5 @@
 """
-The template's side of src/layers/worker-group/launchers/warm/messages.ts: it forks ranks on request, and says how they ended.
+The template's side of the supervisor's warm/messages.ts: it forks ranks on request, and says how they ended.
 
 There are four kinds of process. The *keeper* is small, and only waits: if the template dies, the keeper inherits its
 ranks and reports their exits. The *template* holds the imports. A *spare* is a fork that is not yet a rank. A *backup*
