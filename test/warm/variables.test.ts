@@ -146,7 +146,7 @@ describe.skipIf(lacks("python"))("a warm restart", () => {
       ["0", "1"]
     ],
     ["asks the C library for it", { pkg: `${native}; value = get(b"RANK").decode()` }, ["0", "1"]],
-    ["asks a shell for it", { pkg: "value = int(os.popen('echo $LOCAL_RANK').read())" }, [0, 1]],
+    ["asks a shell for it", { pkg: "with os.popen('echo $LOCAL_RANK') as out: value = int(out.read())" }, [0, 1]],
     [
       "walks for a prefix that it has made up, as tqdm does",
       {
