@@ -3,8 +3,8 @@ import { defineConfig } from "vitest/config"
 
 const source = (file: string) => fileURLToPath(new URL(`src/${file}`, import.meta.url))
 
-/** Suites with a command of their own: `cluster` needs root, and `frameworks` is slow to import. */
-const apart = ["cluster", "frameworks"]
+/** Suites with a command of their own: `cluster` needs root, `frameworks` other Pythons, and `package` a registry. */
+const apart = ["cluster", "frameworks", "package"]
 const filesOf = (suite: string) => `test/${suite}/**/*.test.ts`
 
 /** The files whose PyTorch scripts take their device and backend from the environment. */

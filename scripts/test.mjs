@@ -3,11 +3,12 @@ import { spawnSync } from "node:child_process"
 import { root, setUp, tell } from "./support/setup.mjs"
 import { inCi, provide, provideGpu } from "./support/tools.mjs"
 
-/** What each suite needs beside Python, torch and etcd. `cluster` and `frameworks` are folders of test/. */
+/** What each suite needs beside Python, torch and etcd. `cluster`, `frameworks` and `package` are folders of test/. */
 const suites = {
-  main: ["jupyter", "old-torch", "chromium", "promtool", "mounts"],
+  main: ["jupyter", "chromium", "promtool", "mounts"],
   cluster: ["namespaces", "slurm", "kubernetes"],
-  frameworks: ["frameworks"],
+  frameworks: ["frameworks", "old-torch"],
+  package: [],
   gpu: []
 }
 const [suite, ...args] = process.argv.slice(2)

@@ -1,13 +1,9 @@
-import { join } from "node:path"
 import { expect, it } from "vitest"
-import { root } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
+import { badBatch, inWorker, script } from "./faults.js"
 import { late, play, raised } from "./support.js"
 
-const script = join(root, "test/causes/faults.py")
 const flags = "--nproc-per-node=2 --warm=on"
-const badBatch = /failed with IndexError: no such token \(at faults\.py:\d+, bad_batch, caught by the script\)$/
-const inWorker = /IndexError: no such token \(at faults\.py:\d+, bad_batch, in DataLoader worker process 1\)$/
 const inReadShard = /it is in faults\.py:\d+, read_shard/
 
 const withoutFlags = async () => {
@@ -80,19 +76,7 @@ const onAStaleLock = async () => {
   expect(job.verdict).toContain("The lock file build.lock held up ranks 0-1")
 }
 
-/** Python 3.9 cannot say what another thread is handling, but the rank itself can. */
-const onOldTorch = async () => {
-  const job = await play({
-    python: join(root, ".tools/old-torch/bin/python"),
-    script,
-    flags,
-    faults: { raise_in_worker: [raised, [1], inWorker], smaller_in_handler: [raised, [1], badBatch] },
-    last: "healthy"
-  })
-  expect(job.warnings("healthy")).toEqual([])
-}
-
 // These jobs spend their time asleep, so they run side by side.
 it.skipIf(lacks("torch"))("names the user's own error and line in real PyTorch", { timeout: 400_000 }, async () => {
-  await Promise.all([withoutFlags().then(onAStaleLock), atDeadlines(), ...(lacks("old-torch") ? [] : [onOldTorch()])])
+  await Promise.all([withoutFlags().then(onAStaleLock), atDeadlines()])
 })

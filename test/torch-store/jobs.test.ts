@@ -1,20 +1,15 @@
 import { once } from "node:events"
 import { createServer } from "node:net"
-import { join } from "node:path"
 import { describe, expect, it, onTestFinished } from "vitest"
 import { runScript } from "../cli/support.js"
 import { startEtcd } from "../support/etcd.js"
-import { regroup, root, workspace } from "../support/job.js"
+import { regroup, workspace } from "../support/job.js"
 import { nodes, reservePort } from "../support/nodes.js"
 import { lacks, python } from "../support/tools.js"
 import { playHabits } from "./habits.js"
 
 it.skipIf(lacks("torch"))("scripts use the launcher's store or their own, on two nodes", () =>
   playHabits(python, [2, 1])
-)
-
-it.skipIf(lacks("old-torch"))("and on one node with torch 2.1", () =>
-  playHabits(join(root, ".tools/old-torch/bin/python"), [3])
 )
 
 it.skipIf(lacks("python") || lacks("etcd"))("nodes that meet at etcd share one store", async () => {
