@@ -1,6 +1,5 @@
 import { resolve } from "node:path"
 import * as Effect from "effect/Effect"
-import type * as Layer from "effect/Layer"
 import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
 import { isJobError, type JobError } from "../errors/job.js"
@@ -10,48 +9,16 @@ import { CheckpointStorage } from "../layers/checkpoint-store/CheckpointStorage.
 import { makeMemoryStorage } from "../layers/checkpoint-store/memoryStorage.js"
 import type { Subscriber } from "../layers/journal/feed.js"
 import * as LocalRendezvous from "../layers/rendezvous/LocalRendezvous.js"
-import type { Readiness, WorkerServices } from "../layers/worker/session.js"
+import type { WorkerServices } from "../layers/worker/session.js"
 import type { Journal } from "../services/Journal.js"
-import type { Rendezvous } from "../services/Rendezvous.js"
-import type { checkpointRows, jobRows, OptionsOf, watchdogRows } from "../services/Settings.js"
-import type { DurationText } from "../services/settings/forms.js"
 import { apart } from "./apart.js"
 import type { Workers } from "./job/workers.js"
 import { runJob } from "./job.js"
 import { fiberGroup } from "./launch/fibers.js"
-import { decodeFailure, decodeResult, type LaunchError, type Schemas } from "./launch/outcomes.js"
+import type { FiberLaunchOptions, LaunchInputs, ProcessLaunchOptions } from "./launch/options.js"
+import { decodeFailure, decodeResult, type LaunchError } from "./launch/outcomes.js"
 import { processesOf, type WorkerProgram } from "./launch/program.js"
 import { chooseSettings } from "./launch/settings.js"
-
-/**
- * Most options that are left out are read from `Config`: `hangWarn` as `REGROUP_HANG_WARN`. `Duration.infinity` is off.
- *
- * `E` is the worker's error. `RS`, `RO`, `EZ` and `RZ` are what the options themselves need, or can fail with. `Text` is
- * what a duration may be besides Effect's `DurationInput`.
- */
-export interface LaunchOptions<E = unknown, RS = never, RO = never, EZ = never, RZ = never, Text = never>
-  extends OptionsOf<typeof watchdogRows, Text>,
-    Omit<OptionsOf<typeof jobRows, Text>, "restart"> {
-  /** A number of restarts, or a Schedule that gets each root cause. By default `REGROUP_MAX_RESTARTS`, or none. */
-  readonly restart?: number | Schedule.Schedule<unknown, NoInfer<LaunchError<E>>, RS> | undefined
-  /** Where checkpoints go, and which are kept. With no `directory` or `runDir`, fibers keep theirs in memory. */
-  readonly checkpoints?: OptionsOf<typeof checkpointRows> | undefined
-  /** How this node meets the others. By default it is the only one. */
-  readonly rendezvous?: Layer.Layer<Rendezvous, EZ, RZ> | undefined
-  /** Runs beside the job with its events. The stream ends with the job, and `launch` lets the observer finish. */
-  readonly observe?: Subscriber<RO> | undefined
-}
-
-/** Fibers need the Schemas only with a `rendezvous`, for results and failures that come from other nodes. */
-export interface FiberLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
-  /** `manual`: each worker calls `monitor.ready` itself. By default it is ready once its Effect has started. */
-  readonly readiness?: Readiness | undefined
-}
-
-export interface ProcessLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
-  /** Whether a module's next processes are started ahead of a restart. It overrides `warm`, which says the same. */
-  readonly standby?: boolean | undefined
-}
 
 /**
  * Runs an Effect as one fiber for each rank. It succeeds with the results in rank order, and fails with the root cause
@@ -59,8 +26,7 @@ export interface ProcessLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E
  */
 export function launch<A, E, R, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: Effect.Effect<A, E, R>,
-  options?: LaunchOptions<E, RS, RO, EZ, RZ, DurationText> &
-    FiberLaunchOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
+  options?: LaunchInputs<E, RS, RO, EZ, RZ> & FiberLaunchOptions<NoInfer<A>, NoInfer<Exclude<E, JobError>>, AI, EI>
 ): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, Exclude<R, WorkerServices> | RS | RO | Exclude<RZ, Journal>>
 /**
  * Runs a module, Python script or command as one process for each rank. It succeeds with the results in rank order,
@@ -68,17 +34,18 @@ export function launch<A, E, R, AI = A, EI = E, RS = never, RO = never, EZ = nev
  */
 export function launch<A = unknown, E = unknown, AI = A, EI = E, RS = never, RO = never, EZ = never, RZ = never>(
   worker: WorkerProgram,
-  options?: LaunchOptions<E, RS, RO, EZ, RZ, DurationText> & ProcessLaunchOptions<A, E, AI, EI>
+  options?: LaunchInputs<E, RS, RO, EZ, RZ> & ProcessLaunchOptions<A, E, AI, EI>
 ): Effect.Effect<ReadonlyArray<A>, LaunchError<E> | EZ, RS | RO | Exclude<RZ, Journal>>
 export function launch<R, RS, RO, EZ, RZ>(
   worker: Effect.Effect<unknown, unknown, R> | WorkerProgram,
-  options: LaunchOptions<unknown, RS, RO, EZ, RZ, DurationText> &
+  options: LaunchInputs<unknown, RS, RO, EZ, RZ> &
     FiberLaunchOptions<unknown, unknown, unknown, unknown> &
     ProcessLaunchOptions<unknown, unknown, unknown, unknown> = {}
 ): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> {
   return Effect.gen(function* () {
     const { observe, readiness, restart, standby } = options
     const schedule = Schedule.isSchedule(restart) ? restart : undefined
+    // A Schedule takes the place of the count, so the count's variable is not read.
     const chosen = yield* chooseSettings(schedule === undefined ? options : { ...options, restart: 0 })
     const inFibers = isEffect(worker)
     const oneProcess = inFibers && options.rendezvous === undefined
@@ -98,6 +65,7 @@ export function launch<R, RS, RO, EZ, RZ>(
         runDir: chosen.runDir === undefined ? undefined : resolve(chosen.runDir),
         ...(inMemory && { checkpoints: { ...chosen.checkpoints, directory: "/(memory)" } }),
         ...(program === "Node" && standby !== undefined && { warm: standby ? "on" : "off" }),
+        // A module or command may not use the GPUs at all, and must not fail for a faulty one unasked.
         ...(program !== "Python" && { noGpuCheck: true })
       },
       workers,

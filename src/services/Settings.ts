@@ -3,7 +3,6 @@
  * help: the row `hangWarn` is `--hang-warn`, `REGROUP_HANG_WARN` and the option `hangWarn`. A row's comment is what an
  * editor shows for the option.
  */
-import type * as Duration from "effect/Duration"
 import * as Either from "effect/Either"
 import * as Option from "effect/Option"
 import * as Record from "effect/Record"
@@ -15,41 +14,47 @@ interface Traits {
   readonly name?: string
   /** `torchrun`: torchrun has the same flag, so it also has torchrun's spellings. `none`: only `launch` has it. */
   readonly flag?: "torchrun" | "none"
+  /** A further variable from which torchrun reads the value. */
+  readonly torchrunVariable?: string
   /** The default of `launch`, where it is not the command's. */
   readonly launchDefault?: string
   /** Two jobs cannot share the value. An application may launch many, so `launch` does not read it from `Config`. */
   readonly exclusive?: true
 }
 
-interface Row<A = unknown, I = unknown> extends Traits {
-  readonly form: Forms.Form<A, I>
+interface Row<A = unknown, I = unknown, T = unknown> extends Traits {
+  readonly form: Forms.Form<A, I, T>
   readonly default: A
   readonly help: string
 }
 
 /** The default is written as a user would write it, and the help shows it so. */
-const row = <A, I>(form: Forms.Form<A, I>, fallback: string, help: string, traits?: Traits): Row<A, I> => ({
+const row = <A, I, T>(form: Forms.Form<A, I, T>, fallback: string, help: string, traits?: Traits): Row<A, I, T> => ({
   form,
   default: Option.getOrThrow(Forms.read(form, fallback)),
   help: form.takes === undefined || fallback === "" ? help : `${help} (${fallback})`,
   ...traits
 })
 
-const optional = <A, I>(form: Forms.Form<A, I>, help: string, traits?: Traits): Row<A | undefined, I> => ({
+/** A setting that has no default. */
+const optional = <A, I, T>(form: Forms.Form<A, I, T>, help: string, traits?: Traits): Row<A | undefined, I, T> => ({
   form,
   default: undefined,
   help,
   ...traits
 })
 
-const { choice, countOr, integer, integers, ListenAddress, Restarts, Switch, text, Time, Timeout } = Forms
+const { choice, countOr, integer, integers, ListenAddress, nonEmptyText, Restarts, Switch, text, Time, Timeout } = Forms
 
 /** What the watchdog enforces. `RuleWatchdog.layer` takes these too. */
 export const watchdogRows = {
   /** How often health checks run, and a worker process gives a sign of life. 1 second by default. */
   monitorInterval: row(Timeout, "1s", "How often a rank gives a sign of life", { flag: "torchrun" }),
   /** The grace period between asking the workers to stop and forcing them. 30 seconds by default. */
-  shutdownTimeout: row(Time, "30s", "Grace before SIGKILL", { flag: "torchrun" }),
+  shutdownTimeout: row(Time, "30s", "Grace before SIGKILL", {
+    flag: "torchrun",
+    torchrunVariable: "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+  }),
   /** When to name late and silent ranks in a warning. 60 seconds by default. */
   hangWarn: row(Timeout, "60s", "Name late ranks and show their stacks after this long"),
   /** How long a collective may wait for its last rank. Off by default. */
@@ -89,10 +94,13 @@ export const checkpointRows = {
 
 /** What decides how a job is put together. */
 export const jobRows = {
+  /** A folder for the job's events, result, logs and checkpoints. Naming it again resumes. None by default. */
+  runDir: optional(nonEmptyText("DIR"), "The exact folder for this run; naming it again resumes", { exclusive: true }),
   /** The number of ranks on this node. 1 by default. */
   worldSize: row(integer(1, 100_000), "1", "Ranks on this node", { flag: "none" }),
   /** `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. */
   recovery: row(choice("MODE", "restart", "in-place"), "restart", "Which ranks a restart replaces", { flag: "none" }),
+  /** How many restarts are allowed. None by default. */
   restart: row(Restarts, "0", "Restarts of the whole group; -1 for no limit", {
     name: "maxRestarts",
     flag: "torchrun"
@@ -103,10 +111,8 @@ export const jobRows = {
   restartBackoff: row(Time, "5s", "The longest pause between quick failures", { launchDefault: "off" }),
   /** Which starts of Python ranks are warm: restarts (`auto`, the default), the first start too (`on`), or none. */
   warm: row(choice("MODE", "auto", "on", "off"), "auto", "Warm starts: auto (restarts), on (all) or off"),
-  /** A folder for the job's events, result, logs and checkpoints. Naming it again resumes. None by default. */
-  runDir: optional(text("DIR"), "The exact folder for this run; naming it again resumes", { exclusive: true }),
   /** A shell command that must pass on this node before each attempt. */
-  deviceCheck: optional(text("COMMAND"), "Must pass on a node before each attempt"),
+  deviceCheck: optional(nonEmptyText("COMMAND"), "Must pass on a node before each attempt"),
   /** Do not check the visible GPUs with `nvidia-smi` before each attempt of a Python job. */
   noGpuCheck: row(Switch, "off", "Do not check the visible GPUs with nvidia-smi"),
   /** Serve Prometheus metrics on this port of loopback, or at `ADDRESS:PORT`. Off by default. */
@@ -117,13 +123,11 @@ type Rows = Readonly<Record<string, Row>>
 
 type ValuesOf<R extends Rows> = { readonly [K in keyof R]: R[K]["default"] }
 
-/** The options that some rows give. `Text` is what a duration may be besides Effect's `DurationInput`. */
-export type OptionsOf<R extends Rows, Text = never> = {
-  readonly [K in keyof R]?:
-    | R[K]["form"]["Input"]
-    | (R[K]["default"] extends Duration.Duration ? Text : never)
-    | undefined
-}
+/** The options that some rows give, in Effect's own types, so that a program can pass one on to Effect. */
+export type OptionsOf<R extends Rows> = { readonly [K in keyof R]?: R[K]["form"]["Input"] | undefined }
+
+/** The same options as a function takes them: also in the command's spellings, such as `"90s"`, `"off"` and `"all"`. */
+export type InputsOf<R extends Rows> = { readonly [K in keyof R]?: R[K]["form"]["Input" | "Text"] | undefined }
 
 /** The deadlines and rules of a job. An infinite duration turns one off. */
 export type Settings = ValuesOf<typeof watchdogRows>
@@ -175,7 +179,7 @@ export const readSettings = (given: ReadonlyMap<string, Given>): Either.Either<J
  * For a layer that has no way to fail. It takes every spelling, but checks no range, so a deadline may be zero. Like
  * `Duration.decode`, it throws for what it cannot read at all.
  */
-export const decodeOptions = <R extends Rows>(rows: R, options: OptionsOf<R, Forms.DurationText> = {}): ValuesOf<R> =>
+export const decodeOptions = <R extends Rows>(rows: R, options: InputsOf<R> = {}): ValuesOf<R> =>
   readRows(rows, ({ default: fallback, form }, key) => {
     const input = options[key]
     if (input === undefined || input === null) return Either.right(fallback)

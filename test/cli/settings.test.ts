@@ -22,10 +22,12 @@ const meaning = (value: unknown, ...inputs: Array<unknown>) => inputs.map((input
 const durations = [
   ...meaning(120_000, "120", "120.", "1.2e2", "120s", "120 s", "2m", "2min", "120000ms", "2 minutes"),
   ...meaning(120_000, 120_000, 120_000_000_000n, [120, 0], Duration.minutes(2)),
+  ...meaning(5000, "5", "5s", "5 seconds", 5000),
+  ...meaning(90_000, "1.5m", "1.5 minutes"),
   ...meaning(43_200_000, "12h", ".5d", "0.5 days"),
   ...meaning(Infinity, "off", "-1", -1, Infinity, Duration.infinity)
 ]
-const badDurations = ["soon", "-5", "5 parsecs", -5, Number.NaN, {}]
+const badDurations = ["soon", "-5", "-5 seconds", "5 parsecs", -5, Number.NaN, {}]
 const loopback = { host: "127.0.0.1", port: 9100 }
 
 /** By how the form describes itself, so that a row of a new form fails until its spellings are listed here. */
@@ -35,7 +37,10 @@ const spellings: ReadonlyArray<readonly [RegExp, Spellings]> = [
   [/^a whole number from/, { good: meaning(20, 20, "20", "+20", "2e1"), bad: [0, "0", 1.5, "1e9", "many"] }],
   [/no limit/, { good: [...meaning(3, 3, "3"), ...meaning(-1, -1, "-1", Infinity, "Infinity")], bad: [-2, "1.5"] }],
   [/of 1 or more, or/, { good: [...meaning(3, 3, "3"), ...meaning(undefined, "off", "-1", -1)], bad: [0, "1.5"] }],
-  [/^a list of whole/, { good: [...meaning([3, 42], [3, 42], "3,42", "3, 42,"), [[], []]], bad: [[0], "256", "3;4"] }],
+  [
+    /^a comma list of whole/,
+    { good: [...meaning([3, 42], [3, 42], "3,42", "3, 42,"), [[], []]], bad: [[0], "256", "3;4"] }
+  ],
   [
     /^1 or 0/,
     { good: [...meaning(true, true, "1", "yes", "ON"), ...meaning(false, false, "0", "no")], bad: ["maybe"] }
@@ -103,8 +108,7 @@ describe.each(allSettings)("$name", (setting) => {
       for (const [entry, read] of Object.entries(entriesOf(setting, input))) {
         expect(pick(setting, read()), `${entry}: ${input}`).toEqual(value)
       }
-      // To the layer, the number -1 is what it is to Effect.
-      if (layerTakesIt && input !== -1) {
+      if (layerTakesIt) {
         expect(pick(setting, inLayer(optionsWith(setting, input))), `the layer: ${input}`).toEqual(value)
       }
     }
@@ -121,6 +125,7 @@ describe.each(allSettings)("$name", (setting) => {
   it("is in the help and the manual", () => {
     const page = (name: string) => readFileSync(join(root, "docs", name), "utf8")
     expect(help().includes(` ${flagName(setting.name)} `)).toBe(setting.flag !== "none")
+    expect(page("cli.md").includes(`\`${flagName(setting.name)}\``)).toBe(setting.flag !== "none")
     expect(page("library.md")).toContain(`\`${setting.option}\``)
   })
 })
@@ -138,9 +143,21 @@ it("the command and launch have the same defaults, except that launch does not p
   expect(inLaunch({})).toEqual({ ...settings, restartBackoff: Duration.infinity })
 })
 
-it("torchrun's variable wins over Regroup's in the command, and launch does not read it", () => {
-  const env = { PET_MAX_RESTARTS: "1", REGROUP_MAX_RESTARTS: "2" }
-  expect([planOf("-m train", env).settings.restart, inLaunch({}, env).restart]).toEqual([1, 2])
+it("a flag or option comes first, then torchrun's variables in the command only, then Regroup's", () => {
+  const variables = ["PET_SHUTDOWN_TIMEOUT", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "REGROUP_SHUTDOWN_TIMEOUT"]
+  const setFrom = (first: number) => Object.fromEntries(variables.map((name, i) => [name, i < first ? "" : `${i + 1}`]))
+  const seconds = ({ shutdownTimeout }) => Duration.toSeconds(shutdownTimeout)
+  expect(seconds(planOf("--shutdown-timeout 9 -m train", setFrom(0)).settings)).toBe(9)
+  expect([0, 1, 2, 3].map((first) => seconds(planOf("-m train", setFrom(first)).settings))).toEqual([1, 2, 3, 30])
+  expect(seconds(inLaunch({ shutdownTimeout: "9s" }, setFrom(0)))).toBe(9)
+  expect([0, 3].map((first) => seconds(inLaunch({}, setFrom(first))))).toEqual([3, 30])
+})
+
+it("an empty folder or command is refused, since it is most often a variable that was not set", () => {
+  for (const name of ["runDir", "deviceCheck"]) {
+    expect(() => inLaunch({ [name]: "" })).toThrow(`${name} must be some text, not ""`)
+    expect(refusalOf([flagName(name), "", "-m", "train"])).toContain(`${flagName(name)} must be some text, not ""`)
+  }
 })
 
 it("launch does not take a folder or a port from Config, since its jobs could not share one", () => {
@@ -154,8 +171,7 @@ describe("RuleWatchdog.layer", () => {
 
   it.effect.each([
     ["2m", 120_000],
-    [0, 0],
-    [-1, 0]
+    [0, 0]
   ] as const)("keeps a deadline of %j", ([collectiveTimeout, millis]) =>
     Effect.gen(function* () {
       const layers = Layer.mergeAll(

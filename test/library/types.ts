@@ -60,6 +60,7 @@ runWorker(provided, { error: Schema.String })
 
 launch({ python: "train.py", args: ["--lr", "1"] }, { initTimeout: "90s", hangWarn: "off", fatalExitCodes: [42] })
 launch(provided, { checkpoints: { keep: 2, order: "min" }, runDir: "run", metricsPort: 9100, warm: "on" })
+launch(provided, { checkpoints: { keep: "all", rollbackAfter: "off" } })
 RuleWatchdog.layer({ collectiveTimeout: "500ms" }) satisfies Layer.Layer<Watchdog, never, Journal>
 // @ts-expect-error There is no such unit.
 launch(provided, { hangWarn: "5 secnds" })

@@ -1,18 +1,21 @@
 import * as Layer from "effect/Layer"
 import type { Journal } from "../../services/Journal.js"
-import { checkpointRows, decodeOptions, type OptionsOf, watchdogRows } from "../../services/Settings.js"
-import type { DurationText } from "../../services/settings/forms.js"
+import { checkpointRows, decodeOptions, type InputsOf, type OptionsOf, watchdogRows } from "../../services/Settings.js"
 import { Watchdog } from "../../services/Watchdog.js"
 import { makeWatchdog } from "./watchdog.js"
 
-/** `Text` is what a duration may be besides Effect's `DurationInput`. */
-export interface Options<Text = never> extends OptionsOf<typeof watchdogRows, Text> {
+export interface Options extends OptionsOf<typeof watchdogRows> {
   /** Workers that use checkpoints need a `directory`. */
   readonly checkpoints?: OptionsOf<typeof checkpointRows> | undefined
 }
 
+interface Inputs extends InputsOf<typeof watchdogRows> {
+  /** Workers that use checkpoints need a `directory`. */
+  readonly checkpoints?: InputsOf<typeof checkpointRows> | undefined
+}
+
 /** Matches the ranks' collectives, keeps their deadlines, and names the cause of a failure. */
-export const layer = (options: Options<DurationText> = {}): Layer.Layer<Watchdog, never, Journal> =>
+export const layer = (options: Inputs = {}): Layer.Layer<Watchdog, never, Journal> =>
   Layer.effect(
     Watchdog,
     makeWatchdog(decodeOptions(watchdogRows, options), decodeOptions(checkpointRows, options.checkpoints))

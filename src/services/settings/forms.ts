@@ -2,35 +2,38 @@
 import * as Duration from "effect/Duration"
 import * as Option from "effect/Option"
 
-/** `A` is the value. `I` is the type of an option that gives it. */
-export interface Form<A, I = A> {
+/** `A` is the value. `I` is the type of an option that gives it, and `T` the text that the option takes as well. */
+export interface Form<A, I = A, T = never> {
   /** The placeholder for the value in the help. A switch has none. */
   readonly takes: string | undefined
   /** Completes the sentence "NAME must be ...". */
   readonly expected: string
   /** Reads any spelling, and does not check the range. */
   decode(input: unknown): Option.Option<A>
-  allows(value: A): boolean
-  /** Never set: it only carries the type. */
+  /** Checks the range of the value that `decode` read from `input`. */
+  allows(value: A, input: unknown): boolean
+  /** These are never set: they only carry the types. */
   readonly Input?: I
+  readonly Text?: T
 }
 
 /** The value, if it is well spelled and in range. */
-export const read = <A>(form: Form<A, unknown>, input: unknown): Option.Option<A> =>
-  // Effect reads a negative duration as zero. As text, -1 means no limit, and any other negative number is refused.
-  Option.filter(form.decode(typeof input === "number" && !(input >= 0) ? `${input}` : input), form.allows)
+export const read = <A>(form: Form<A, unknown, unknown>, input: unknown): Option.Option<A> =>
+  Option.filter(form.decode(input), (value) => form.allows(value, input))
 
 const always = () => true
+
+const meansNoLimit = (input: unknown) => input === "off" || input === "-1" || input === -1
 
 const units: Record<string, number> = { ms: 1, s: 1000, m: 60_000, min: 60_000, h: 3_600_000, d: 86_400_000 }
 
 /** The spellings of a duration that Effect's `DurationInput` lacks. */
-export type DurationText = "off" | `${number}${"" | "ms" | "s" | "m" | "min" | "h" | "d"}`
+type DurationText = "off" | `${number}${"" | "ms" | "s" | "m" | "min" | "h" | "d"}`
 
 /** A bare number is seconds in text, as in torchrun, and milliseconds as a JavaScript number, as in Effect. */
 const decodeDuration = (input: unknown): Option.Option<Duration.Duration> => {
+  if (meansNoLimit(input)) return Option.some(Duration.infinity)
   if (typeof input !== "string") return Duration.decodeUnknown(input)
-  if (input === "off" || input === "-1") return Option.some(Duration.infinity)
   const [, amount, unit = "s"] = /^((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?(ms|s|m|min|h|d)?$/.exec(input) ?? []
   const millis = Number(amount) * (units[unit] ?? Number.NaN)
   return millis <= Number.MAX_SAFE_INTEGER ? Option.some(Duration.millis(millis)) : Duration.decodeUnknown(input)
@@ -39,11 +42,12 @@ const decodeDuration = (input: unknown): Option.Option<Duration.Duration> => {
 export const durationSpellings = "seconds, or with a unit as in 500ms, 10m or 2h"
 
 /** A duration that may be zero or off. */
-export const Time: Form<Duration.Duration, Duration.DurationInput> = {
+export const Time: Form<Duration.Duration, Duration.DurationInput, DurationText> = {
   takes: "TIME",
   expected: `a duration (${durationSpellings}) or off`,
   decode: decodeDuration,
-  allows: always
+  // Effect reads NaN and a negative duration as zero, which is not what their author meant.
+  allows: (duration, input) => !Duration.isZero(duration) || !/^(-|NaN)/.test(String(input))
 }
 
 /** A duration above zero, or off. Zero would end every job at once, though many programs take it to mean off. */
@@ -65,28 +69,27 @@ export const integer = (min: number, max: number): Form<number> => ({
 
 export const integers = (min: number, max: number): Form<ReadonlyArray<number>> => ({
   takes: "N,...",
-  expected: `a list of whole numbers from ${min} to ${max}`,
+  expected: `a comma list of whole numbers from ${min} to ${max}`,
   decode: (input) => {
     const items = Array.isArray(input) ? input : `${input}`.split(",").filter((item) => item.trim() !== "")
     return Option.all(items.map(decodeNumber))
   },
-  allows: (numbers) => numbers.every(integer(min, max).allows)
+  allows: (numbers) => numbers.every((number) => integer(min, max).allows(number, number))
 })
 
 /** A number of restarts. No limit is always read as -1. */
 export const Restarts: Form<number> = {
   takes: "N",
   expected: "a whole number of 0 or more, or -1 for no limit",
-  decode: (input) => Option.map(decodeNumber(input), (count) => (count === Number.POSITIVE_INFINITY ? -1 : count)),
+  decode: (input) => Option.map(decodeNumber(input), (count) => (count > Number.MAX_SAFE_INTEGER ? -1 : count)),
   allows: (count) => Number.isInteger(count) && count >= -1
 }
 
 /** A count from 1 up. `word`, `off` and -1 mean no limit, which is read as `undefined`. */
-export const countOr = (word: string): Form<number | undefined> => ({
+export const countOr = <Word extends string>(word: Word): Form<number | undefined, number, Word | "off"> => ({
   takes: "N",
   expected: `a whole number of 1 or more, or ${word}`,
-  decode: (input) =>
-    input === word || input === "off" || input === "-1" ? Option.some(undefined) : decodeNumber(input),
+  decode: (input) => (input === word || meansNoLimit(input) ? Option.some(undefined) : decodeNumber(input)),
   allows: (count = 1) => count >= 1 && count === Math.trunc(count)
 })
 
@@ -115,6 +118,8 @@ export const text = (takes: string): Form<string> => ({
   decode: (input) => (typeof input === "string" ? Option.some(input) : Option.none()),
   allows: always
 })
+
+export const nonEmptyText = (takes: string): Form<string> => ({ ...text(takes), allows: (given) => given !== "" })
 
 export interface Endpoint {
   /** An IPv6 address is without its brackets. */

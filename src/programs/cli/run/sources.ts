@@ -9,11 +9,14 @@ import { slurmDefaults } from "./slurm.js"
 import { asUsageError, decodeAll } from "./values.js"
 
 /** The first that is set wins. torchrun's come first, so that they mean what they mean to torchrun. */
-const variablesOf = (key: string) => [
-  ...(key in torchrunFlags ? [variableName(key, "PET")] : []),
-  ...(key === "shutdownTimeout" ? ["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] : []),
-  ...(key in regroupFlags || allSettings.some(({ name }) => name === key) ? [variableName(key)] : [])
-]
+const variablesOf = (key: string) => {
+  const setting = allSettings.find(({ name }) => name === key)
+  return [
+    ...(key in torchrunFlags ? [variableName(key, "PET")] : []),
+    ...(setting?.torchrunVariable ? [setting.torchrunVariable] : []),
+    ...(setting || key in regroupFlags ? [variableName(key)] : [])
+  ]
+}
 
 const settingsIn = (texts: ReadonlyMap<string, string>, originOf: (key: string) => string) =>
   Either.gen(function* () {
@@ -36,7 +39,7 @@ export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment
   Either.gen(function* () {
     const texts = new Map(given)
     const origins = new Map<string, string>()
-    const offer = (key: string, text: string | undefined, origin: string) => {
+    const setIfUnset = (key: string, text: string | undefined, origin: string) => {
       if (!text || texts.has(key)) return
       texts.set(key, text)
       origins.set(key, origin)
@@ -47,7 +50,7 @@ export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment
     // Scripts pass `--rdzv-id "$ID"` with nothing in it, and torchrun takes that.
     for (const key of ["rdzvId", "localAddr", "logDir", "masterAddr"]) if (texts.get(key) === "") texts.delete(key)
     for (const key of Object.keys({ ...torchrunFlags, ...regroupFlags })) {
-      for (const variable of variablesOf(key)) offer(key, env[variable], variable)
+      for (const variable of variablesOf(key)) setIfUnset(key, env[variable], variable)
     }
     const own = yield* decode()
     const settings = yield* settingsIn(texts, originOf)
@@ -56,6 +59,6 @@ export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment
       backend: own.rdzvBackend,
       endpoint: own.rdzvEndpoint.length > 0
     })
-    for (const [key, text] of placed) offer(key, text, `Slurm's value for ${flagName(key)}`)
+    for (const [key, text] of placed) setIfUnset(key, text, `Slurm's value for ${flagName(key)}`)
     return { flags: placed.size === 0 ? own : yield* decode(), settings, isSet: (key) => texts.has(key) }
   })

@@ -28,7 +28,7 @@ const value = <A>(expected: string, read: (text: string) => A | undefined): Valu
     }
   )
 
-const fromForm = <A>(form: Forms.Form<A, unknown>): Value<A> =>
+const fromForm = <A>(form: Forms.Form<A, unknown, unknown>): Value<A> =>
   value(form.expected, (text) => Option.getOrUndefined(Forms.read(form, text)))
 
 const whole = (text: string, min: number, max: number): number | undefined =>
@@ -80,7 +80,7 @@ export const Time = fromForm(Forms.Time)
 export const Interval = fromForm({
   ...Forms.Timeout,
   expected: `a duration above 0 (${Forms.durationSpellings})`,
-  allows: (duration: Duration.Duration) => Forms.Timeout.allows(duration) && Duration.isFinite(duration)
+  allows: (duration: Duration.Duration) => !Duration.isZero(duration) && Duration.isFinite(duration)
 })
 
 export interface NodeRange {
