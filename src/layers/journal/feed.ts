@@ -1,3 +1,4 @@
+import * as Cause from "effect/Cause"
 import * as Chunk from "effect/Chunk"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -20,6 +21,10 @@ export class Feed extends Context.Tag("effect-regroup/Feed")<
 
 export type Subscriber<R = never> = (entries: Stream.Stream<JournalEntry>) => Effect.Effect<unknown, never, R>
 
+/** A failure's cause has interruptions in it too, if it cut other work short. */
+const wasInterrupted = (exit: Exit.Exit<unknown, unknown>) =>
+  Exit.isFailure(exit) && Cause.isInterruptedOnly(exit.cause)
+
 /** Runs a subscriber beside the job. Unless it is interrupted, the scope waits for the subscriber to finish. */
 export const follow = <R>(subscriber: Subscriber<R>): Effect.Effect<void, never, R | Feed | Scope.Scope> =>
   Effect.gen(function* () {
@@ -29,7 +34,7 @@ export const follow = <R>(subscriber: Subscriber<R>): Effect.Effect<void, never,
     yield* Effect.addFinalizer((exit) =>
       Effect.zipRight(
         Scope.close(subscription, exit),
-        Exit.isInterrupted(exit) ? Effect.void : Effect.interruptible(Fiber.join(reader))
+        wasInterrupted(exit) ? Effect.void : Effect.interruptible(Fiber.join(reader))
       )
     )
   })
@@ -43,6 +48,7 @@ const maxUnreadReadings = 65_536
 /** A reading says where the ranks are now, so a later one makes up for its loss. No other entry is ever dropped. */
 const isReading = ({ _tag }: JournalEntry) => _tag === "Reported" || _tag === "Progress"
 
+/** One subscription's unread entries. Effect's sliding queues cannot choose which entries to drop. */
 const makeQueue = (first: ReadonlyArray<JournalEntry>) => {
   let unread = [...first]
   let readings = unread.filter(isReading).length
@@ -64,8 +70,9 @@ const makeQueue = (first: ReadonlyArray<JournalEntry>) => {
   }
   const takeAll: Effect.Effect<Chunk.Chunk<JournalEntry>, Option.Option<never>> = Effect.suspend(() => {
     if (unread.length === 0) {
+      if (ended) return Effect.fail(Option.none())
       changed.unsafeClose()
-      return ended ? Effect.fail(Option.none()) : changed.whenOpen(takeAll)
+      return changed.whenOpen(takeAll)
     }
     const taken = Chunk.unsafeFromArray(unread)
     unread = []
