@@ -1,20 +1,18 @@
-import { createHash, randomBytes } from "node:crypto"
-import { mkdirSync, readlinkSync, rmSync, statSync, utimesSync } from "node:fs"
+import { createHash } from "node:crypto"
+import { readlinkSync, statSync } from "node:fs"
 import { hostname } from "node:os"
 import { join } from "node:path"
 import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Option from "effect/Option"
-import * as Random from "effect/Random"
 import * as Schema from "effect/Schema"
-import type * as Scope from "effect/Scope"
 import type { RunFolderError } from "../../errors/runFolder.js"
-import { codeOf, namesIn, orNothing, readText, replaceFile } from "../platform/files.js"
+import { codeOf, namesIn, orNothing, readText } from "../platform/files.js"
 import { readKernelFile } from "../platform/procfs.js"
-import { formatVersion, reading, refusal } from "./runFolder.js"
+import { formatVersion, reading } from "./runFolder.js"
 
-/** What an agent keeps in `agents/` for as long as it uses the folder. */
+/** An agent is the supervisor of one node. This is what it keeps in `agents/` for as long as it uses the folder. */
 const Claim = Schema.Struct({
   version: Schema.Int,
   /** The name of its file in `events/`. */
@@ -39,10 +37,10 @@ export interface Agent extends Claim {
 }
 
 /** An agent on another machine counts as alive while it keeps touching its claim. */
-const touchMillis = 3_000
+export const touchMillis = 3_000
 const expiryMillis = 15_000
 
-const digest = (text: string) => createHash("sha256").update(text).digest("hex").slice(0, 16)
+export const digest = (text: string) => createHash("sha256").update(text).digest("hex").slice(0, 16)
 
 const pidSpace = () =>
   digest(orNothing(() => readText("/proc/sys/kernel/random/boot_id") + readlinkSync("/proc/self/ns/pid")) ?? hostname())
@@ -57,6 +55,17 @@ const startOf = (pid: number): string | undefined => {
   const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ")
   return fields[0] === "Z" || fields[0] === "X" ? undefined : fields[19]
 }
+
+/** The claim of this process, whose journal file is named `node`. */
+export const ownClaim = (node: string, job: string | null): Claim => ({
+  version: formatVersion,
+  node,
+  host: hostname(),
+  pid: process.pid,
+  pidSpace: pidSpace(),
+  started: startOf(process.pid) ?? "",
+  job
+})
 
 const decodeClaim = Schema.decodeUnknownOption(Schema.parseJson(Claim))
 
@@ -81,78 +90,3 @@ export const listAgents = (directory: string): Effect.Effect<ReadonlyArray<Agent
 
 export const liveAgents = (directory: string): Effect.Effect<ReadonlyArray<Agent>, RunFolderError> =>
   Effect.map(listAgents(directory), (agents) => agents.filter((agent) => agent.alive))
-
-const freeName = (host: string, others: ReadonlyArray<Agent>) => {
-  const base = host.replace(/^\.|[^\w.-]/g, "_") || "node"
-  for (let n = 1; ; n++) {
-    const name = n === 1 ? base : `${base}+${n}`
-    if (!others.some((other) => other.node === name)) return name
-  }
-}
-
-/** This agent's hold on a run folder. */
-export interface Seat {
-  readonly node: string
-  /** The other live agents in the folder. */
-  readonly company: Effect.Effect<ReadonlyArray<Agent>>
-  /** Gives the folder up before the scope closes. */
-  readonly leave: Effect.Effect<void>
-}
-
-/**
- * Claims the folder, unless another job is alive in it. Each agent writes its own claim and then looks at the others',
- * so of two that start together at least one sees the other and steps back. That needs no lock from the file system.
- */
-export const takeSeat = Effect.fnUntraced(function* (
-  directory: string,
-  jobName: string | undefined,
-  tolerate: (write: () => void) => Effect.Effect<void, RunFolderError>
-): Effect.fn.Return<Seat, RunFolderError, Scope.Scope> {
-  const host = hostname()
-  const job = jobName === undefined ? null : digest(jobName)
-  const folder = join(directory, "agents")
-  const file = join(folder, `${randomBytes(6).toString("hex")}.json`)
-  const others = Effect.map(liveAgents(directory), (agents) => agents.filter((agent) => agent.file !== file))
-  const isRival = (agent: Agent) => job === null || agent.job !== job
-  const leave = Effect.sync(() => void orNothing(() => rmSync(file, { force: true })))
-  yield* Effect.addFinalizer(() => leave)
-
-  const firstSeen = new Map<string, number>()
-  for (;;) {
-    const before = yield* others
-    const rivals = before.filter(isRival)
-    // A rival that is only passing through, or that died on another machine a moment ago, is waited out.
-    const settled = rivals.find(
-      ({ file, local, touchedAt }) => firstSeen.has(file) && (local || firstSeen.get(file) !== touchedAt)
-    )
-    if (settled !== undefined) {
-      const who = `process ${settled.pid} on ${settled.host}`
-      return yield* refusal(
-        directory,
-        `another job is running in this folder (${who}). Stop it, or use another folder.`
-      )
-    }
-    firstSeen.clear()
-    for (const rival of rivals) firstSeen.set(rival.file, rival.touchedAt)
-    if (rivals.length === 0) {
-      const node = freeName(host, before)
-      const started = startOf(process.pid) ?? ""
-      const claim: Claim = { version: formatVersion, node, host, pid: process.pid, pidSpace: pidSpace(), started, job }
-      yield* tolerate(() => {
-        mkdirSync(folder, { recursive: true })
-        replaceFile(file, `${JSON.stringify(claim)}\n`)
-      })
-      const after = yield* listAgents(directory)
-      if (!after.some((other) => other.alive && other.file !== file && (isRival(other) || other.node === node))) {
-        for (const gone of after) if (gone.local && !gone.alive) orNothing(() => rmSync(gone.file))
-        const touch = Effect.map(Clock.currentTimeMillis, (now) =>
-          orNothing(() => utimesSync(file, now / 1000, now / 1000))
-        )
-        yield* touch.pipe(Effect.delay(touchMillis), Effect.forever, Effect.interruptible, Effect.forkScoped)
-        return { node, company: Effect.orElseSucceed(others, () => []), leave }
-      }
-      yield* leave
-    }
-    yield* Effect.interruptible(Effect.sleep(yield* Random.nextRange(50, 250)))
-  }
-})

@@ -22,7 +22,7 @@ const isRow = (row: unknown) =>
 
 /**
  * Reports and snapshots are nearly all of a long journal, and their Schema costs more than all the rest of reading it.
- * This knows those that it would accept and leave as they are. The Schema has the last word on any other.
+ * This accepts those that the Schema would accept unchanged. Any other line goes through the Schema.
  */
 const isPlain = (json: Fields): json is Fields & JobEvent =>
   json._tag === "Reported"

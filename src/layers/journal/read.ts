@@ -17,7 +17,7 @@ export type StoredEntry = JournalEntry & { readonly node: string }
 export interface ReadOptions {
   /** Only these events. The other lines are not even parsed. */
   readonly tags?: ReadonlyArray<JobEvent["_tag"]>
-  /** Hears of each line that was skipped as damaged. One that a killed supervisor left torn is not. */
+  /** Hears of each line that was skipped as damaged. One that a killed supervisor left unfinished does not count. */
   readonly onDamage?: (node: string, line: number) => void
 }
 
@@ -46,7 +46,10 @@ class Cursor {
   private partial: Array<Buffer> = []
   private partialBytes = 0
   private line = 1
-  /** A line that could not be read. It was only torn if a new job follows, with its start or its metrics address. */
+  /**
+   * The number of a line that could not be read. If a new job follows, with its start or its metrics address, a killed
+   * supervisor left the line unfinished, and that is no damage.
+   */
   private suspect: number | undefined
 
   constructor(

@@ -17,11 +17,14 @@ export interface Options {
 const logWarnings = (entry: JournalEntry) =>
   entry._tag === "Notice" && entry.level === "warning" ? Effect.logWarning(entry.message) : Effect.void
 
-/** `recheck` gets the first step of an attempt that starts from nothing, if another journal saw the attempt before. */
+/**
+ * When an attempt begins at step 0 or 1 and this journal did not see the attempt before it, `checkStoredSteps` gets that
+ * first report, to find out whether steps were lost.
+ */
 export const makeJournal = Effect.fnUntraced(function* (
   options: Options = {},
   firstAttempt: number = 0,
-  recheck?: (first: JobEvent & { readonly attempt: number }) => Effect.Effect<void>
+  checkStoredSteps?: (first: JobEvent & { readonly attempt: number }) => Effect.Effect<void>
 ) {
   const clock = yield* Effect.clock
   const write = options.write ?? logWarnings
@@ -37,7 +40,7 @@ export const makeJournal = Effect.fnUntraced(function* (
       )
       const unseen = lostSteps.startsOver(event) && !lostSteps.knowsAttemptBefore(event.attempt)
       const warning = lostSteps.apply(event)
-      if (unseen && recheck !== undefined) return Effect.zipRight(recorded, recheck(event))
+      if (unseen && checkStoredSteps !== undefined) return Effect.zipRight(recorded, checkStoredSteps(event))
       return warning === undefined ? recorded : Effect.zipRight(recorded, record(warning))
     })
   const events = Stream.unwrapScoped(feed.subscribe)

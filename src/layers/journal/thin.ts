@@ -16,7 +16,7 @@ interface Kind {
 
 /**
  * Bounds the rate of stored reports. Each set of metric names has its own allowance, so a rare evaluation is not
- * crowded out by every step's loss. Once half is spent it goes to one rank, whose curve then stays whole for longest.
+ * crowded out by every step's loss. Once half is spent, the rest goes to one rank, so that its curve has fewer gaps.
  */
 export class ReportThinner {
   private readonly kinds = new Map<string, Kind>()

@@ -8,11 +8,12 @@ import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
 import { JobEvent, Journal, type JournalEntry } from "../../services/Journal.js"
 import { codeOf, describeCause, namesIn, replaceFile } from "../platform/files.js"
-import { takeSeat } from "./agents.js"
+import { claimFolder } from "./claim.js"
 import { LostSteps } from "./lostSteps.js"
 import { openJournal } from "./read.js"
 import { makeJournal } from "./recorder.js"
-import { ResultBuilder, readResult, resultFile, resultTags } from "./result.js"
+import { readResult, resultFile } from "./result.js"
+import { ResultBuilder, resultTags } from "./resultBuilder.js"
 import { formatVersion, reading, refusal } from "./runFolder.js"
 import { ReportThinner } from "./thin.js"
 
@@ -30,7 +31,7 @@ const lazyWriteDelay = "100 millis"
 
 const encodeEvent = Schema.encodeEither(JobEvent)
 
-/** Appends lines. After a torn one, its own or an earlier job's, it starts a new line first. */
+/** Appends lines. If the file ends in half a line, this job's or an earlier one's, it starts a new line first. */
 const appender = (file: string) => {
   let fd: number | undefined
   let torn = false
@@ -55,7 +56,7 @@ const appender = (file: string) => {
 }
 
 /** What the folder holds of earlier jobs. The journal is the truth, since `result.json` can lag behind a killed job. */
-const recall = Effect.fnUntraced(function* ({ directory, runId }: Options) {
+const readHistory = Effect.fnUntraced(function* ({ directory, runId }: Options) {
   const stored = yield* readResult(directory)
   const builder = new ResultBuilder(stored?.runId ?? runId ?? randomUUID())
   yield* Stream.runForEachChunk(yield* openJournal(directory, { tags: resultTags }), (entries) =>
@@ -63,7 +64,7 @@ const recall = Effect.fnUntraced(function* ({ directory, runId }: Options) {
       for (const entry of entries) builder.apply(entry)
     })
   )
-  if (stored !== undefined) builder.absorb(stored)
+  if (stored !== undefined) builder.merge(stored)
   // A full disk may have kept an attempt out of both files, and its logs must not be mixed with a new one's.
   const logs = yield* reading(directory, () => namesIn(directory).map((name) => /^attempt_(\d{1,9})$/.exec(name)?.[1]))
   const firstAttempt = logs.reduce((next, n) => Math.max(next, Number(n ?? -1) + 1), builder.nextAttempt)
@@ -84,15 +85,16 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
     )
   yield* readResult(directory)
   yield* tolerate(() => mkdirSync(join(directory, "events"), { recursive: true }))
-  const seat = yield* takeSeat(directory, options.job, tolerate)
-  const { builder, firstAttempt, runId } = yield* recall(options)
-  if ((yield* seat.company).length === 0) builder.close("lost")
+  const claim = yield* claimFolder(directory, options.job, tolerate)
+  const { builder, firstAttempt, runId } = yield* readHistory(options)
+  if ((yield* claim.others).length === 0) builder.close("lost")
 
   const events = yield* Effect.acquireRelease(
-    Effect.sync(() => appender(join(directory, "events", `${seat.node}.jsonl`))),
+    Effect.sync(() => appender(join(directory, "events", `${claim.node}.jsonl`))),
     ({ close }) => Effect.ignore(Effect.try(close))
   )
   const thinner = new ReportThinner()
+  /** Open while `result.json` lacks a change. */
   const stale = yield* Effect.makeLatch()
   const state = { warned: false, leading: false, lastVerdict: false }
 
@@ -105,19 +107,19 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
     })
 
   /**
-   * Of the nodes in one folder, the one that leads the attempt writes, since it knows the most. The others step in
+   * Of the nodes in one folder, the one that leads the attempt writes, since it knows the most. The others write
    * only to open or close the job, in case that one has not come yet or has died.
    */
   const saveResult = Effect.fnUntraced(function* (moment: "start" | "middle" | "end") {
     stale.unsafeClose()
     if (options.job !== undefined) {
-      const alone = (yield* seat.company).length === 0
+      const alone = (yield* claim.others).length === 0
       if (!alone && !state.leading && moment === "middle") return
       const stored = yield* Effect.orElseSucceed(readResult(directory), () => undefined)
       const running = stored?.status === "running"
       const needed = moment === "start" ? !running : stored === undefined || (running && state.lastVerdict)
       if (!alone && !state.leading && !needed) return
-      if (stored !== undefined) builder.absorb(stored)
+      if (stored !== undefined) builder.merge(stored)
     }
     yield* writing(() => replaceFile(resultFile(directory), builder.text, moment === "end"))
   })
@@ -136,8 +138,8 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
         state.lastVerdict = entry.verdict.restartAfter === null
         return Effect.zipRight(append, saveResult("middle"))
       case "JobEnded":
-        // Leaving first means that of nodes that end together, the last finds itself alone.
-        return Effect.all([append, options.job === undefined ? Effect.void : seat.leave, saveResult("end")])
+        // The claim is released first, so that the last of several nodes that end together finds itself alone, and writes.
+        return Effect.all([append, options.job === undefined ? Effect.void : claim.release, saveResult("end")])
       case "AttemptStarted":
         state.leading = false
         break
@@ -148,9 +150,10 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
     return resultTags.includes(entry._tag) ? Effect.zipRight(append, stale.open) : append
   }
 
-  /** The earlier steps may be another node's, or an earlier job's. The job does not wait for them to be read. */
   const scope = yield* Effect.scope
-  const recheck = (first: JobEvent & { readonly attempt: number }) =>
+
+  /** Looks for lost steps in the files, which hold other nodes' and earlier jobs' steps. The job does not wait for it. */
+  const checkStoredSteps = (first: JobEvent & { readonly attempt: number }) =>
     Effect.gen(function* () {
       const lostSteps = new LostSteps()
       const stored = yield* openJournal(directory, { tags: ["Reported", "JobEnded"] })
@@ -166,7 +169,7 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
   const services = yield* makeJournal(
     { runId, write: (entry) => Effect.uninterruptible(store(entry)) },
     firstAttempt,
-    recheck
+    checkStoredSteps
   )
   const journal: Journal["Type"] = Context.get(services, Journal)
   yield* stale.await.pipe(

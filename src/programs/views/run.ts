@@ -5,7 +5,8 @@ import type { RunFolderError } from "../../errors/runFolder.js"
 import { liveAgents } from "../../layers/journal/agents.js"
 import { type Goodput, goodputOf } from "../../layers/journal/goodput.js"
 import { openJournal } from "../../layers/journal/read.js"
-import { ResultBuilder, type RunResult, readResult } from "../../layers/journal/result.js"
+import { type RunResult, readResult } from "../../layers/journal/result.js"
+import { ResultBuilder } from "../../layers/journal/resultBuilder.js"
 import { refusal } from "../../layers/journal/runFolder.js"
 import { type Phase, type Stretch, Timeline } from "../../layers/journal/timeline.js"
 import type { JournalEntry } from "../../services/Journal.js"
@@ -107,7 +108,7 @@ export const openRun = Effect.fnUntraced(function* (directory: string, onEntry?:
     if (stored === undefined && timeline.startedAt === undefined && !hasLiveAgent) {
       return yield* refusal(directory, "holds no run: it has no result.json, and no event that can be read.")
     }
-    if (stored !== undefined) builder.absorb(stored)
+    if (stored !== undefined) builder.merge(stored)
     const folded = builder.result
     // A full disk can keep the job's end out of result.json.
     const head =

@@ -4,8 +4,8 @@ import { type Exception, isLoadFailure } from "../../../../errors/signatures.js"
 import { traitsOf } from "../../../../errors/traits.js"
 import { living, rankNumbers } from "../../engine/ranks.js"
 import { type FailOptions, perAttempt } from "../../engine/rule.js"
-import { type Evidence, exitCodeOf, leftEarly, mergeAlike, ofExit, ofUncaught } from "./evidence.js"
 import { markIfStranded } from "./casualties.js"
+import { type Evidence, exitCodeOf, leftEarly, mergeAlike, ofExit, ofUncaught } from "./evidence.js"
 
 /** How long to wait for a cause, once a rank has failed only because of a peer. */
 const patienceMillis = 3000

@@ -1,9 +1,9 @@
 import { innermost } from "../../../../errors/innermost.js"
 import type { JobError } from "../../../../errors/job.js"
+import { exceptionIn } from "../../../../errors/printed.js"
 import {
   type Exception,
   earlierWords,
-  exceptionIn,
   finalWords,
   hints,
   isCasualtyText,
