@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from .._warm import learner, procfs
+from .._warm import procfs, recorder
 
 #: These open a device as they are imported.
 _OPENERS = ("bitsandbytes", "pycuda.autoinit")
@@ -62,7 +62,7 @@ def _opener(descriptor: int, path: str) -> str | None:
     for name, module in reversed(list(sys.modules.items())):
         names = getattr(module, "__dict__", {})
         file = names.get("__file__")
-        standard = isinstance(file, str) and learner.is_installed(file) and not learner.is_package(file)
+        standard = isinstance(file, str) and recorder.is_installed(file) and not recorder.is_package(file)
         if (
             isinstance(file, str)
             and not standard

@@ -34,7 +34,7 @@ def serve(channel: socket.socket, other_end: socket.socket, work: Callable[[], o
         atexit._clear()
         atexit.register(vars(multiprocessing.util)["_exit_function"])
         _reopen_streams()
-        randomness.part_from_caller()
+        randomness.reseed_after_fork()
         if "torch" in sys.modules:
             # torch has read the variable already. GNU OpenMP also hangs in a fork if the caller has used its pool.
             threads = os.environ.get("OMP_NUM_THREADS", "")

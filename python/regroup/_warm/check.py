@@ -11,14 +11,14 @@ from .. import _probe
 from .._link import Link
 from . import statements, variables
 from .history import Reach, Use
-from .learner import Learner
+from .recorder import Recorder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire import Message
 
 #: The seconds for which a rank waits to be stopped.
-_PATIENCE = 30
+_WAIT_FOR_STOP = 30
 
 
 class Check:
@@ -26,13 +26,13 @@ class Check:
         self._reach = reach
         self._prepared_with = dict(os.environ)
 
-    def take_order(self, order: Message) -> None:
-        self._order = order
+    def assign(self, assignment: Message) -> None:
+        self._assignment = assignment
         self._pid, self._folder = os.getpid(), os.getcwd()
-        self._moved = set(variables.differing(self._prepared_with, order["env"]))
+        self._moved = set(variables.differing(self._prepared_with, assignment["env"]))
 
-    def start(self, learner: Learner) -> None:
-        self._learner = learner
+    def start(self, recorder: Recorder) -> None:
+        self._recorder = recorder
         statements.watch(self._reach.modules, self._imported)
 
     def _imported(self, module: str) -> None:
@@ -55,17 +55,17 @@ class Check:
 
     def _start_again(self, use: Use, variable: str) -> NoReturn:
         """A rank that has met no other yet can start again alone. Otherwise the supervisor restarts them all."""
-        env = self._order["env"]
+        env = self._assignment["env"]
         rank = (env["REGROUP_SOCKET"], int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["REGROUP_ATTEMPT"]))
         link = _probe.link() or Link(*rank)
         c10d = sys.modules.get("torch.distributed.distributed_c10d")
         alone = os.getpid() == self._pid and not link.is_ready and not (c10d and c10d.is_initialized())
-        # After a new start the rank teaches what it sets now. A restart of the whole job is not risked twice.
-        self._learner.note_stale(variable) if alone else self._learner.leave_to_ranks(use.module)
+        # After a new start the rank records what it sets now. A restart of the whole job is not risked twice.
+        self._recorder.note_stale(variable) if alone else self._recorder.leave_to_ranks(use.module)
         link.send("Stale", module=use.module[:200], variable=variable[:200], alone=alone)
         link.flush(5)
         if not alone:
-            time.sleep(_PATIENCE)
+            time.sleep(_WAIT_FOR_STOP)
             os._exit(1)
         os.chdir(self._folder)
-        os.execvpe(self._order["command"][0], self._order["command"], env)
+        os.execvpe(self._assignment["command"][0], self._assignment["command"], env)

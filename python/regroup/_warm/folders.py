@@ -1,4 +1,4 @@
-"""Has the kernel tell of changes in folders, which spares a restart the 30 ms of a look at every module's file."""
+"""Has the kernel tell of changes in folders, which saves a restart the 30 ms of a look at every module's file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Before any rank has run there are no lessons, so a first start goes by the text of the script."""
+"""Before any rank has run the import log is empty, so a first start goes by the text of the script."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 
-from . import learner
-from .lessons import Lesson
+from . import recorder
+from .import_log import ImportRecord
 from .places import script_folder
 
 #: These import torch._dynamo when first used, which takes as long as importing torch.
@@ -39,7 +39,7 @@ class _Reader:
         self._changes: dict[str, str] = {}
         self.uses_dynamo = False
 
-    def read(self, path: str) -> Iterator[Lesson]:
+    def read(self, path: str) -> Iterator[ImportRecord]:
         if path in self._files:
             return
         self._files.add(path)
@@ -65,29 +65,29 @@ class _Reader:
                 else:
                     yield from self.imported(module, members)
 
-    def _read_within(self, package: str, parts: list[str], members: list[str]) -> Iterator[Lesson]:
+    def _read_within(self, package: str, parts: list[str], members: list[str]) -> Iterator[ImportRecord]:
         """Reads a module of the user's package, those on the way to it, and those of its members that are modules."""
         for steps in (*(parts[: end + 1] for end in range(len(parts))), *([*parts, each] for each in members)):
             stem = os.path.join(package, *steps)
             yield from self.read(os.path.join(stem, "__init__.py") if os.path.isdir(stem) else f"{stem}.py")
 
-    def imported(self, name: str, members: list[str]) -> Iterator[Lesson]:
+    def imported(self, name: str, members: list[str]) -> Iterator[ImportRecord]:
         top, *parts = name.split(".")
         own = PathFinder.find_spec(top, [self._folder])
-        spec = own if own is not None and own.origin else learner.resolve(top, None) or own
+        spec = own if own is not None and own.origin else recorder.resolve(top, None) or own
         if spec is None or top == "regroup":
             return
-        if learner.is_installed(learner.place_of(spec)):
-            lesson = Lesson(name, "", -1, False)
-            lesson.changes[-1], lesson.members = self._changes, members
-            yield lesson
+        if recorder.is_installed(recorder.place_of(spec)):
+            record = ImportRecord(name, "", -1, False)
+            record.changes[-1], record.members = self._changes, members
+            yield record
             return
         if spec.origin:
             yield from self.read(spec.origin)
         for package in spec.submodule_search_locations or ():
             yield from self._read_within(package, parts, members)
 
-    def read_program(self) -> Iterator[Lesson]:
+    def read_program(self) -> Iterator[ImportRecord]:
         if sys.argv[0] != "-m":
             return self.read(sys.argv[1 if sys.argv[0] == "-c" else 0])
         # Python 3.9 has no `orig_argv`.
@@ -96,13 +96,13 @@ class _Reader:
         return (each for each in self.imported(name, ["__main__"]) if each.name != name)
 
 
-def likely_imports() -> list[Lesson]:
+def likely_imports() -> list[ImportRecord]:
     """The installed modules that the script and its own modules import at their top level. A rank checks the guess."""
     reader = _Reader(script_folder())
-    found: dict[str, Lesson] = {}
-    for lesson in reader.read_program():
-        first = found.setdefault(lesson.name, lesson)
-        first.members = [*{*first.members, *lesson.members}]
+    found: dict[str, ImportRecord] = {}
+    for record in reader.read_program():
+        first = found.setdefault(record.name, record)
+        first.members = [*{*first.members, *record.members}]
     if reader.uses_dynamo and any(name.partition(".")[0] == "torch" for name in found):
-        found.update((lesson.name, lesson) for lesson in reader.imported("torch._dynamo", []))
+        found.update((record.name, record) for record in reader.imported("torch._dynamo", []))
     return list(found.values())

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _READ_LATER = frozenset(["MASTER_ADDR", "MASTER_PORT", "CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES"])
 #: A linker may keep a name only as the end of a longer one, such as `GOMP_STACKSIZE` or `TORCH_NCCL_BLOCKING_WAIT`.
 #: Other names do not count as an end: `START_TIME` is not read by a library that has `PROFILE_START_TIME`.
-_FAMILIES = ("OMP_", "MKL_", "NCCL_", "CUDA_", "CUDNN_", "GLOO_", "TORCH_")
+_LIBRARY_PREFIXES = ("OMP_", "MKL_", "NCCL_", "CUDA_", "CUDNN_", "GLOO_", "TORCH_")
 _WORD_END = re.compile(rb"[A-Z0-9][A-Z_]")
 #: A larger library has plain words by chance: OpenSSL has `SEED`, and Arrow has `TIMESTAMP`.
 _SMALL_LIBRARY_BYTES = 256 << 10
@@ -33,7 +33,7 @@ def _library_names(path: str, variable: str) -> bool:
                 return False
             text, at = os.fsencode(variable) + b"\0", -1
             while (at := content.find(text, at + 1)) >= 0:
-                if variable.startswith(_FAMILIES) or not _WORD_END.fullmatch(content[at - 2 : at]):
+                if variable.startswith(_LIBRARY_PREFIXES) or not _WORD_END.fullmatch(content[at - 2 : at]):
                     return True
             return False
     except (OSError, ValueError):
@@ -63,7 +63,7 @@ class Step:
 
     def __init__(self, number: int, attempt: int, changes: Changes) -> None:
         self.number = number
-        #: The newest attempt that had taught anything by then.
+        #: The newest attempt that had recorded an import by then.
         self.attempt = attempt
         self.changes = changes
         #: The variables that its modules set, even for a while.

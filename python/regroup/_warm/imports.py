@@ -9,13 +9,13 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from typing import Any, NoReturn
 
 from .. import _imports
-from . import learner, openmp, procfs, statements, variables
+from . import openmp, procfs, recorder, statements, variables
 from .hazards import Hazards
 from .history import History, Reach, Step, extension_reads
 from .hooks import Hooks
+from .import_log import ImportLog, within
 from .installs import Installs
-from .lessons import Lessons, within
-from .randomness import Streams
+from .randomness import RandomStreams
 from .reads import Reads, importing, name_of
 
 TYPE_CHECKING = False
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 class Importer:
     """The template's importer, which each spare inherits and goes on with."""
 
-    def __init__(self, lessons: Lessons, script_folder: str, limits: Limits) -> None:
-        self._lessons = lessons
+    def __init__(self, log: ImportLog, script_folder: str, limits: Limits) -> None:
+        self._log = log
         self._script_folder = script_folder
         self.limits = limits
         self.history = History()
@@ -36,8 +36,8 @@ class Importer:
         self.sought: set[str] = set()
         self.steps = 0
         self._hooks = Hooks()
-        self.streams = Streams(self._hooks)
-        self._hazards = Hazards(self._hooks, os.path.dirname(lessons.path))
+        self.streams = RandomStreams(self._hooks)
+        self._hazards = Hazards(self._hooks, os.path.dirname(log.path))
         self._root = ""
         self._loaded: dict[str, ModuleSpec] = {}
         self._mapped = procfs.mapped_files()
@@ -68,8 +68,8 @@ class Importer:
         """Imports a module as a rank did that had made these changes, and then takes them back."""
         self.steps += 1
         self._root, self._loaded, self._reach = name, {}, None
-        step = Step(self.steps, self._lessons.newest, changes)
-        watched = self.limits.own | self.limits.fleeting | self._lessons.unsteady
+        step = Step(self.steps, self._log.newest, changes)
+        watched = self.limits.own | self.limits.per_attempt | self._log.unsteady
         variables.become(changes)
         self._hazards.begin()
         self._reads = Reads(self.history, step, name, watched, self._read)
@@ -92,7 +92,7 @@ class Importer:
 
     def refuse(self, to: str, module: str, reason: str) -> NoReturn:
         """Leaves a module, and those whose import is waiting for it, to the spares or to the ranks."""
-        self._lessons.leave(to, [module, *map(name_of, importing()), self._root])
+        self._log.leave(to, [module, *map(name_of, importing()), self._root])
         self.limits.refused(to, module, reason)
         self.undo()
 
@@ -101,10 +101,10 @@ class Importer:
         self.limits.undo()
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
-        is_import = learner.is_import(sys._getframe(1))
-        spec = learner.resolve(name, self, path)
+        is_import = recorder.is_import(sys._getframe(1))
+        spec = recorder.resolve(name, self, path)
         self.installs.note(name, path, spec)
-        is_own = path is None and spec is not None and not learner.is_installed(learner.place_of(spec))
+        is_own = path is None and spec is not None and not recorder.is_installed(recorder.place_of(spec))
         if path is None and not is_own:
             self.sought.add(name)
         if spec is None or not is_import:
@@ -112,9 +112,9 @@ class Importer:
         self.limits.pace()
         importer = self._importer()
         for to in self.limits.others:
-            if (left := within(name, self._lessons.left[to])) is not None:
+            if (left := within(name, self._log.left[to])) is not None:
                 self.refuse(to, importer, f"it imports {left}")
-        if is_own and not learner.is_generated(name):
+        if is_own and not recorder.is_generated(name):
             self.refuse("rank", importer, f"it imports {name}, which is not an installed package")
         self._loaded[name] = spec
         self.history.imports[name] = {name.rpartition(".")[0]}
@@ -164,7 +164,7 @@ class Importer:
     def _note_native(self, step: Step, libraries: list[str]) -> None:
         """Notes the libraries of an import, which may have read variables where Python cannot see."""
         for name, spec in self._loaded.items():
-            if not learner.is_package(spec.origin or ""):
+            if not recorder.is_package(spec.origin or ""):
                 continue
             is_extension = isinstance(spec.loader, ExtensionFileLoader)
             if libraries and (name == self._root or is_extension):
@@ -172,7 +172,7 @@ class Importer:
             if is_extension and self.limits.own and (own := extension_reads(spec.origin or "")):
                 self._read(name, own)
             use = self.history.uses.get(name)
-            for variable in filter(use.may_read, self._lessons.unsteady) if use else ():
+            for variable in filter(use.may_read, self._log.unsteady) if use else ():
                 self._read(name, variable)
 
 
@@ -182,14 +182,14 @@ class Limits:
     def __init__(
         self,
         own: set[str],
-        fleeting: set[str],
+        per_attempt: set[str],
         pace: Callable[[], None],
         refused: Callable[[str, str, str], None],
         undo: Callable[[], NoReturn],
     ) -> None:
         #: The variables that this process cannot know: a rank's own, and those that are new in each attempt.
         self.own = own
-        self.fleeting = fleeting
+        self.per_attempt = per_attempt
         #: To whom it leaves modules.
         self.others = ("rank", "spare") if own else ("rank",)
         self.pace = pace

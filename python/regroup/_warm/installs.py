@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
 
-from . import learner
+from . import recorder
 from .folders import Folders
 
 TYPE_CHECKING = False
@@ -51,18 +51,18 @@ class Installs:
         self._user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
 
     def note(self, name: str, path: Sequence[str] | None, spec: ModuleSpec | None) -> None:
-        """Hears the answer to each search for a module."""
+        """Call it with the result of each search for a module."""
         parent, _, own = name.rpartition(".")
         is_entry = path is None or vars(sys.modules.get(parent, sys)).get("__file__") is None
         if is_entry or spec is None:
             self._sought.add(own)
             for folder in [*sys.path, *self._user] if path is None else path:
-                if folder not in self._folders and learner.is_installed(f"{folder}{os.sep}"):
+                if folder not in self._folders and recorder.is_installed(f"{folder}{os.sep}"):
                     self._folders[folder] = (_stamp(folder), listing := _listing(folder))
                     for entry in listing:
                         if entry.endswith(".pth") or entry.startswith("__editable__"):
                             self.note_file(os.path.join(folder, entry))
-        if spec is not None and spec.origin and learner.is_package(spec.origin):
+        if spec is not None and spec.origin and recorder.is_package(spec.origin):
             self.note_file(spec.origin, is_entry)
 
     def note_file(self, path: str, is_entry: bool = True) -> None:

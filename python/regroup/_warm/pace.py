@@ -19,9 +19,9 @@ _IN_STEP = 1
 
 
 class Pace:
-    def __init__(self, lessons: str, rest: Callable[[float], object]) -> None:
+    def __init__(self, log_path: str, rest: Callable[[float], object]) -> None:
         """`rest` waits for at most so many seconds, and not at all if a restart is under way."""
-        self._lessons = lessons
+        self._log_path = log_path
         self._rest = rest
         self._worked_to = time.process_time()
         self._rested = 0.0
@@ -35,7 +35,7 @@ class Pace:
         worked = time.process_time() - self._worked_to
         if worked >= _SLICE:
             began = time.monotonic()
-            starting = time.time() - os.stat(self._lessons).st_mtime < _IN_STEP
+            starting = time.time() - os.stat(self._log_path).st_mtime < _IN_STEP
             self._rest(0 if starting or procfs.has_idle_core() else min(worked * (1 / _BUSY_SHARE - 1), 1))
             self._rested += time.monotonic() - began
             self._worked_to = time.process_time()

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import PathFinder
 
-from . import learner
-from .lessons import Lesson, Lessons, within
+from . import recorder
+from .import_log import ImportLog, ImportRecord, within
 
 _NEVER_HIDDEN = frozenset(["regroup", "sitecustomize", "__main__", *sys.builtin_module_names])
 
@@ -21,27 +21,27 @@ def script_folder() -> str:
 
 
 class Places:
-    def __init__(self, lessons: Lessons) -> None:
-        self._lessons = lessons
-        self._own_folders = [each for each in (script_folder(), *sys.path) if not learner.is_installed(each + os.sep)]
+    def __init__(self, log: ImportLog) -> None:
+        self._log = log
+        self._own_folders = [each for each in (script_folder(), *sys.path) if not recorder.is_installed(each + os.sep)]
         #: The top-level names that ranks find elsewhere than the template would, and those that it has already loaded.
         self._elsewhere: set[str] = set()
         self._displaced: set[str] = set()
 
-    def agree(self, lesson: Lesson) -> bool:
+    def agree(self, record: ImportRecord) -> bool:
         """Whether the template would find the module that the rank did."""
-        if lesson.place and lesson.name not in self._elsewhere:
-            spec = learner.resolve(lesson.name, None)
+        if record.place and record.name not in self._elsewhere:
+            spec = recorder.resolve(record.name, None)
             # If the template finds none, the module is in a folder that a package puts on the path, as setuptools does.
-            if spec is None or learner.place_of(spec) != lesson.place:
-                self._elsewhere.add(lesson.name)
-        return not (within(lesson.name, self._elsewhere) or within(lesson.name, self._lessons.own))
+            if spec is None or recorder.place_of(spec) != record.place:
+                self._elsewhere.add(record.name)
+        return not (within(record.name, self._elsewhere) or within(record.name, self._log.own))
 
-    def compare(self, lesson: Lesson) -> None:
+    def compare(self, record: ImportRecord) -> None:
         """For a module that the template has loaded."""
-        spec = getattr(sys.modules.get(lesson.name), "__spec__", None) if lesson.place else None
-        if spec is not None and spec.name == lesson.name and learner.place_of(spec) != lesson.place:
-            self._displaced.add(lesson.name)
+        spec = getattr(sys.modules.get(record.name), "__spec__", None) if record.place else None
+        if spec is not None and spec.name == record.name and recorder.place_of(spec) != record.place:
+            self._displaced.add(record.name)
 
     def hidden(self, sought: set[str]) -> str | None:
         """A module of the user's that a new interpreter would find in place of one that the template has sought."""
@@ -49,7 +49,7 @@ class Places:
         def taken(names: Iterable[str]) -> set[str]:
             return {name for name in names if name in sought or name in sys.modules}
 
-        for name in taken(self._lessons.own) | self._displaced:
+        for name in taken(self._log.own) | self._displaced:
             return name
         for folder in self._own_folders:
             with suppress(OSError):

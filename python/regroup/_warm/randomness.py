@@ -27,7 +27,7 @@ def _state(name: str) -> Any:
     return (*state["key"].tolist(), state["pos"]) if "key" in state else str(state)
 
 
-class Streams:
+class RandomStreams:
     """A stream that a package seeded as it was imported is the same in every cold rank, and so it stays."""
 
     def __init__(self, hooks: Hooks) -> None:
@@ -77,7 +77,7 @@ class Streams:
         if "random" in self._latest:
             sys.modules["random"].setstate((3, self._latest["random"], None))
 
-    def part(self) -> None:
+    def reseed(self) -> None:
         """Call it in the fork. `random` has reseeded itself by then."""
         if "random" in self._seeded:
             sys.modules["random"].setstate((3, self._seeded["random"], None))
@@ -91,7 +91,7 @@ class Streams:
             process.current_process().authkey = os.urandom(32)
 
 
-def part_from_caller() -> None:
+def reseed_after_fork() -> None:
     """For a fork of a process that was not watched, where seeding has to be told by its traces."""
     seeded = []
     # torch's own seeds have 64 bits, and people's have 32 at most.

@@ -15,13 +15,13 @@ from .hooks import Hooks
 from .walks import Name, Walk
 
 #: These walk the environment, or start programs, for their callers.
-_AGENTS = ("os", "collections.abc", "subprocess", "ctypes")
+_WRAPPERS = ("os", "collections.abc", "subprocess", "ctypes")
 
 
 def importing() -> Iterator[FrameType]:
     """The frames of the modules whose import is running, the innermost first."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name != "hold":
+    while frame is not None and frame.f_code.co_name != "serve_template":
         caller = frame.f_back
         if frame.f_code.co_name == "<module>" and caller and caller.f_code.co_name == "_call_with_frames_removed":
             yield frame
@@ -36,7 +36,7 @@ def _caller() -> FrameType:
     """The innermost frame that is a package's own."""
     frame = sys._getframe(1)
     while frame.f_back and (
-        frame.f_globals.get("__name__") in _AGENTS or frame.f_globals.get("__package__") == __package__
+        frame.f_globals.get("__name__") in _WRAPPERS or frame.f_globals.get("__package__") == __package__
     ):
         frame = frame.f_back
     return frame

@@ -6,7 +6,7 @@ import os
 import signal
 
 from . import procfs
-from .line import Line
+from .connection import Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,21 +20,21 @@ def adopt(env: dict[str, str], given: dict[str, str]) -> None:
     os.environ.update({name: value for name, value in env.items() if given.get(name) != value})
 
 
-def become_rank(line: Line, given: dict[str, str]) -> Message:
-    """Waits for an order, and gives it. `given` is the environment that the launcher has given this process so far."""
-    while (order := line.wait())["_tag"] != "Order":
+def become_rank(connection: Connection, given: dict[str, str]) -> Message:
+    """Waits for an assignment, and gives it. `given` is the environment that the launcher has given so far."""
+    while (assignment := connection.wait())["_tag"] != "Assignment":
         pass
     # Signals that came to the spare were not meant for this rank.
     for number in signal.sigpending():
         signal.sigwait([number])
     os.setsid()
-    for descriptor, path in ((1, order["stdout"]), (2, order["stderr"])):
+    for descriptor, path in ((1, assignment["stdout"]), (2, assignment["stderr"])):
         opened = os.open(path, os.O_WRONLY)
         os.dup2(opened, descriptor)
         os.close(opened)
-    if order["cpus"]:
-        os.sched_setaffinity(0, order["cpus"])
-    line.close()
-    adopt(order["env"], given)
-    procfs.show(order["command"], map("=".join, order["env"].items()))
-    return order
+    if assignment["cpus"]:
+        os.sched_setaffinity(0, assignment["cpus"])
+    connection.close()
+    adopt(assignment["env"], given)
+    procfs.show(assignment["command"], map("=".join, assignment["env"].items()))
+    return assignment

@@ -1,9 +1,12 @@
 """
 The template's side of the supervisor's warm/messages.ts: it forks ranks on request, and says how they ended.
 
-There are four kinds of process. The *keeper* is small, and only waits: if the template dies, the keeper inherits its
-ranks and reports their exits. The *template* holds the imports. A *spare* is a fork that is not yet a rank. A *backup*
-is a fork from before an import, which takes the template's place if that import has to be undone.
+There are four kinds of process:
+
+- The *template* holds the imports.
+- Its *parent* is small, and only waits. If the template dies, the parent inherits its ranks and reports their exits.
+- A *spare* is a fork that is not yet a rank. There is one for each *slot*: a rank's index on its node.
+- A *backup* is a fork from before an import, which takes the template's place if that import has to be undone.
 """
 
 from __future__ import annotations
@@ -22,7 +25,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from . import procfs, spare
-from .line import Line
+from .connection import Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +46,7 @@ class Contents:
     has_more = False
 
     def begin(self, template: Template, prepare: Message) -> None:
-        """Hears the supervisor's first message."""
+        """Receives the supervisor's first message."""
 
     def work(self) -> bool:
         """Does one piece of outstanding work, and says whether there was any."""
@@ -53,8 +56,8 @@ class Contents:
         """Whether a restart has waited for as long as the template can save it."""
         return True
 
-    def foresee(self) -> None:
-        """Hears that `facts` will soon be asked for."""
+    def check_files_early(self) -> None:
+        """Runs when a restart begins, shortly before `facts` is asked for."""
 
     def facts(self) -> Message:
         """The fields of `Settled`."""
@@ -63,16 +66,16 @@ class Contents:
     def forking(self) -> None:
         """Runs before each spare is forked."""
 
-    def forked(self, line: Line, slot: int | None) -> None:
-        """Runs in each spare. With a slot, it has that rank's environment, and must tell `line` what it has `read`."""
+    def forked(self, connection: Connection, slot: int | None) -> None:
+        """Runs in each spare. With a slot, it has that rank's environment, and must report the variables `read`."""
 
-    def prepared(self, told: Message) -> None:
-        """Hears what a spare has told."""
+    def prepared(self, report: Message) -> None:
+        """Receives a spare's report of its imports."""
 
 
 class _Spare:
-    def __init__(self, line: Line, slot: int, env: dict[str, str] | None) -> None:
-        self.line = line
+    def __init__(self, connection: Connection, slot: int, env: dict[str, str] | None) -> None:
+        self.connection = connection
         self.slot = slot
         #: The environment with which it imports. Without one it imports nothing.
         self.env = env
@@ -86,16 +89,16 @@ class _Spare:
 class Template:
     def __init__(self, channel: _socket.socket, contents: Contents) -> None:
         """The template ends, and its ranks with it, when the channel is closed."""
-        self._channel = Line(channel)
+        self._channel = Connection(channel)
         self._contents = contents
         self._requests: list[Message] = []
         self._ranks: set[int] = set()
         self._spares: dict[int, _Spare] = {}
-        #: Each backup, until it has been reaped. Only the newest has an open line.
-        self._backups: dict[int, Line] = {}
+        #: Each backup, until it has been reaped. Only the newest has an open connection.
+        self._backups: dict[int, Connection] = {}
         #: The environment that each rank is likely to have next.
         self._slots: list[dict[str, str]] = []
-        self._fleeting: list[str] = []
+        self._per_attempt: list[str] = []
         self._lost: list[int] = []
         #: Whether it is dealing with its children or its channel, which a signal's handler must then leave alone.
         self.busy = False
@@ -105,24 +108,24 @@ class Template:
         self._wake = os.pipe()
 
     def serve(self) -> Message:
-        """Returns only in a new rank, with its order."""
+        """Returns only in a new rank, with its assignment: variables, arguments, streams and CPUs."""
         with never_returning_on_error():
             procfs.show([sys.executable, "(regroup template)"], map("=".join, os.environ.items()))
             procfs.adopt_orphans()
             if procfs.fork() != 0:
-                self._keep()
+                self._report_exits()
             # Objects in cycles would otherwise never be finalized: a script's open files, for one.
             atexit.register(gc.unfreeze)
             os.set_blocking(self._wake[1], False)
             self.watch_children()
             self.send("Hello", pid=os.getpid())
-            line = self._run()
-            order = spare.become_rank(line, self._given)
+            connection = self._run()
+            assignment = spare.become_rank(connection, self._given)
             signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-            return order
+            return assignment
 
     def send(self, tag: str, **fields: object) -> None:
-        with self._undisturbed():
+        with self._deferring_exits():
             self._channel.send({"_tag": tag, **fields})
 
     @property
@@ -137,19 +140,19 @@ class Template:
         return max((now - request["at"] for request in self._requests if request["_tag"] == "Settle"), default=0.0)
 
     def listen(self, timeout: float) -> None:
-        """Waits for a request, for word from a spare, or for a child to end."""
-        importing = {each.line.fileno(): each for each in self._importing()}
+        """Waits for a request, for a spare's report, or for a child to end."""
+        importing = {each.connection.fileno(): each for each in self._importing()}
         poll = select.poll()
         for descriptor in (self._channel.fileno(), self._wake[0], *importing):
             poll.register(descriptor, select.POLLIN)
         ready = poll.poll(timeout * 1000)
-        with self._undisturbed():
+        with self._deferring_exits():
             for descriptor, _ in ready:
                 if descriptor == self._wake[0]:
                     os.read(descriptor, 1 << 16)
                 elif descriptor == self._channel.fileno():
                     self._hear()
-                elif not importing[descriptor].line.closed:
+                elif not importing[descriptor].connection.closed:
                     self._hear_spare(importing[descriptor])
 
     def watch_children(self) -> None:
@@ -159,41 +162,41 @@ class Template:
             self._on_child = replaced
         signal.set_wakeup_fd(self._wake[1], warn_on_full_buffer=False)
 
-    def dismiss_spares(self) -> None:
-        """They lack what has just been learned. Each ends when it finds its line closed."""
+    def end_spares(self) -> None:
+        """Call it when they lack an import of the template's. Each ends when it finds its connection closed."""
         for each in list(self._spares.values()):
-            each.line.close()
+            each.connection.close()
 
     @property
     def has_backup(self) -> bool:
-        return not all(line.closed for line in list(self._backups.values()))
+        return not all(connection.closed for connection in list(self._backups.values()))
 
     def back_up(self) -> bool:
         """Forks a backup in place of the last. It returns a second time, with True, if that one takes over."""
-        self.dismiss_spares()
+        self.end_spares()
         self._drop_backup()
-        with self._undisturbed():
-            pid, line = self._fork()
+        with self._deferring_exits():
+            pid, connection = self._fork()
             if pid != 0:
-                self._backups[pid] = line
+                self._backups[pid] = connection
                 return False
-            left = line.wait()
-            line.close()
+            left = connection.wait()
+            connection.close()
             self._requests, self._channel.unread = left["requests"], os.fsencode(left["unread"])
             return True
 
     def go_back(self) -> NoReturn:
-        """Ends this process, and has its backup go on. The keeper inherits the ranks."""
+        """Ends this process, and has its backup go on. The template's parent inherits the ranks."""
         self.busy = True
-        for pid, line in self._backups.items():
-            if not line.closed:
+        for pid, connection in self._backups.items():
+            if not connection.closed:
                 self._channel.send({"_tag": "Hello", "pid": pid})
-                line.send({"requests": self._requests, "unread": os.fsdecode(self._channel.unread)})
+                connection.send({"requests": self._requests, "unread": os.fsdecode(self._channel.unread)})
         os._exit(0)
 
     def _drop_backup(self) -> None:
-        for line in list(self._backups.values()):
-            line.close()
+        for connection in list(self._backups.values()):
+            connection.close()
 
     def _hear(self) -> None:
         self._requests += [{**request, "at": time.monotonic()} for request in self._channel.receive()]
@@ -204,36 +207,36 @@ class Template:
             os._exit(0)
 
     def _hear_spare(self, one: _Spare) -> None:
-        for told in one.line.receive():
-            one.read = told["read"]
-            self._contents.prepared(told)
-        if one.line.closed:
+        for report in one.connection.receive():
+            one.read = report["read"]
+            self._contents.prepared(report)
+        if one.connection.closed:
             self._lost.append(one.slot)
 
     def _importing(self) -> list[_Spare]:
-        return [each for each in list(self._spares.values()) if each.read is None and not each.line.closed]
+        return [each for each in list(self._spares.values()) if each.read is None and not each.connection.closed]
 
-    def _run(self) -> Line:
-        """Returns only in a spare, with its line to the template."""
+    def _run(self) -> Connection:
+        """Returns only in a spare, with its connection to the template."""
         while not self._requests:
             self.listen(60)
         prepare = self._requests.pop(0)
-        self._slots, self._fleeting = prepare["ranks"], prepare.get("fleeting", [])
+        self._slots, self._per_attempt = prepare["ranks"], prepare.get("fleeting", [])
         self._contents.begin(self, prepare)
         active = time.monotonic()
         while True:
             tag = self._requests[0]["_tag"] if self._requests else None
             if tag == "Fork":
-                if (line := self._start(self._requests[0]["ranks"])) is not None:
-                    return line
+                if (connection := self._start(self._requests[0]["ranks"])) is not None:
+                    return connection
                 del self._requests[0]
             elif self._contents.work():
-                self.dismiss_spares()
+                self.end_spares()
             elif tag is not None:
                 self._answer(tag)
-            elif (slot := self._vacancy()) is not None and time.monotonic() - active >= _QUIET:
-                if (line := self._add_spare(slot, self._contents.has_more)) is not None:
-                    return line
+            elif (slot := self._empty_slot()) is not None and time.monotonic() - active >= _QUIET:
+                if (connection := self._add_spare(slot, self._contents.has_more)) is not None:
+                    return connection
                 self.listen(0)
                 continue
             else:
@@ -243,9 +246,9 @@ class Template:
 
     def _answer(self, tag: str) -> None:
         for each in self._importing():
-            each.line.send({"_tag": "Hurry"})
+            each.connection.send({"_tag": "Hurry"})
         if tag == "Hurry":
-            self._contents.foresee()
+            self._contents.check_files_early()
         else:
             # They are importing what each rank would otherwise import for itself.
             while self._importing() and not self._contents.is_overdue():
@@ -257,43 +260,43 @@ class Template:
         while tag == "Settle" and not self._requests and time.monotonic() < until:
             self.listen(until - time.monotonic())
 
-    def _vacancy(self) -> int | None:
-        taken = {each.slot for each in list(self._spares.values()) if not each.line.closed}
+    def _empty_slot(self) -> int | None:
+        taken = {each.slot for each in list(self._spares.values()) if not each.connection.closed}
         return next((slot for slot in range(len(self._slots)) if slot not in taken), None)
 
-    def _start(self, orders: list[Message]) -> Line | None:
-        self._slots = self._slots and [order["env"] for order in orders]
+    def _start(self, assignments: list[Message]) -> Connection | None:
+        self._slots = self._slots and [assignment["env"] for assignment in assignments]
         started: list[int] = []
-        with self._undisturbed():
-            waiting = {each.slot: pid for pid, each in self._spares.items() if not each.line.closed}
-            for slot, order in enumerate(orders):
+        with self._deferring_exits():
+            waiting = {each.slot: pid for pid, each in self._spares.items() if not each.connection.closed}
+            for slot, assignment in enumerate(assignments):
                 pid = waiting.get(slot)
-                if pid is None or not self._spares[pid].fits(order["env"]):
-                    if (line := self._add_spare(slot, False)) is not None:
-                        return line
+                if pid is None or not self._spares[pid].fits(assignment["env"]):
+                    if (connection := self._add_spare(slot, False)) is not None:
+                        return connection
                     pid = next(reversed(self._spares))
                 started.append(pid)
-                self._spares[pid].line.send({"_tag": "Order", **order})
-            # Each closes its line once it has its own session and streams, as a spawned process has from the start.
+                self._spares[pid].connection.send({"_tag": "Assignment", **assignment})
+            # Each closes its connection once it has its own session and streams, like a spawned process.
             for pid in started:
-                line = self._spares.pop(pid).line
-                while not line.closed:
-                    line.receive()
+                connection = self._spares.pop(pid).connection
+                while not connection.closed:
+                    connection.receive()
             self._ranks.update(started)
             self.send("Forked", pids=started)
-        self.dismiss_spares()
+        self.end_spares()
         return None
 
-    def _add_spare(self, slot: int, importing: bool) -> Line | None:
+    def _add_spare(self, slot: int, importing: bool) -> Connection | None:
         self._drop_backup()
         self._contents.forking()
         env = None
         if importing and self._lost.count(slot) < _MAX_LOST_SPARES:
-            env = {name: value for name, value in self._slots[slot].items() if name not in self._fleeting}
-        with self._undisturbed():
-            pid, line = self._fork()
+            env = {name: value for name, value in self._slots[slot].items() if name not in self._per_attempt}
+        with self._deferring_exits():
+            pid, connection = self._fork()
             if pid != 0:
-                self._spares[pid] = _Spare(line, slot, env)
+                self._spares[pid] = _Spare(connection, slot, env)
                 return None
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, self._on_child or signal.SIG_DFL)
@@ -303,24 +306,24 @@ class Template:
         if env is not None:
             spare.adopt(env, self._given)
             self._given = env
-        self._contents.forked(line, None if env is None else slot)
-        return line
+        self._contents.forked(connection, None if env is None else slot)
+        return connection
 
-    def _fork(self) -> tuple[int, Line]:
-        """As `os.fork`, with this end of a line between the two."""
-        ours, theirs = map(Line, _socket.socketpair())
+    def _fork(self) -> tuple[int, Connection]:
+        """As `os.fork`, with this end of a connection between the two."""
+        ours, theirs = map(Connection, _socket.socketpair())
         # A collection in a fork would write to every object of the template's, and so copy all their pages.
         gc.freeze()
         pid = procfs.fork()
         (theirs if pid else ours).close()
         if pid == 0:
-            self.dismiss_spares()
+            self.end_spares()
             for children in (self._ranks, self._spares, self._backups):
                 children.clear()
         return pid, ours if pid else theirs
 
     @contextmanager
-    def _undisturbed(self) -> Iterator[None]:
+    def _deferring_exits(self) -> Iterator[None]:
         """Puts off `_reap`, so that no exit is reported before its rank is."""
         busy, self.busy = self.busy, True
         try:
@@ -344,14 +347,14 @@ class Template:
                     self._backups.pop(pid).close()
                 elif ended:
                     one = self._spares.pop(pid)
-                    self._lost += [one.slot] if one.read is None and not one.line.closed else []
-                    one.line.close()
+                    self._lost += [one.slot] if one.read is None and not one.connection.closed else []
+                    one.connection.close()
         self.busy = False
 
     def _report(self, pid: int, status: int) -> None:
         self._channel.send({"_tag": "Exited", "pid": pid, "status": os.waitstatus_to_exitcode(status)})
 
-    def _keep(self) -> NoReturn:
+    def _report_exits(self) -> NoReturn:
         with suppress(ChildProcessError):
             while True:
                 self._report(*os.wait())

@@ -1,7 +1,7 @@
 """
-What a job has learned of its imports. It is kept in a file, to which ranks, templates and spares all append.
+What a job knows of its imports. It is kept in a file, to which ranks, templates and spares all append.
 
-A lesson is a line of fields with tabs between them:
+Each line has fields with tabs between them:
 
     early MODULE PLACE ATTEMPT SLOT CHANGES  a rank imported an installed module, before its first collective
     late  MODULE PLACE ATTEMPT SLOT CHANGES  the same, after it
@@ -20,7 +20,7 @@ import os
 from collections.abc import Container, Iterator, Sequence
 
 from .. import _wire
-from . import learner
+from . import recorder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def within(name: str, packages: Container[str]) -> str | None:
     return name or None
 
 
-class Lesson:
+class ImportRecord:
     """A module, as the newest attempt that imported it did."""
 
     __slots__ = ("attempt", "changes", "earlier", "late", "members", "name", "place")
@@ -51,7 +51,7 @@ class Lesson:
         self.members: Sequence[str] = ()
         #: By slot. A guess has the slot -1.
         self.changes: dict[int, Changes] = {}
-        #: The same from earlier attempts. A rank that had the module from its spare has not taught it again.
+        #: The same from earlier attempts. A rank that had the module from its spare has not recorded it again.
         self.earlier: dict[int, Changes] = {}
 
     def for_slot(self, slot: int) -> Changes | None:
@@ -59,13 +59,13 @@ class Lesson:
         return known.get(slot, self.changes.get(-1))
 
 
-class Lessons:
+class ImportLog:
     def __init__(self, path: str, first: int) -> None:
         """The imports of attempts before `first` are passed over: that one was cold, and packages may have changed."""
         self.path = path
         self._first = first
         #: In the order in which their imports began.
-        self.modules: dict[str, Lesson] = {}
+        self.modules: dict[str, ImportRecord] = {}
         self.own: set[str] = set()
         self.newest = -1
         #: The modules that are left to the spares, and those that are left to the ranks themselves.
@@ -81,24 +81,24 @@ class Lessons:
         return {variable for variable, attempts in self._stale.items() if len(attempts) > 1}
 
     def leave(self, to: str, modules: list[str]) -> None:
-        learner.append(self.path, to, *modules)
+        recorder.append(self.path, to, *modules)
 
     def is_left(self, name: str, to: str) -> bool:
         refusals = self._refusals.get((to, name.partition(".")[0]), ())
         return len(refusals) >= _MAX_REFUSALS or within(name, self.left[to]) is not None
 
-    def read(self) -> Iterator[Lesson]:
-        """Gives each lesson that is new, or that has other variables than before."""
+    def read(self) -> Iterator[ImportRecord]:
+        """Gives each record that is new, or that has other variables than before."""
         with open(self.path, "rb") as file:
             file.seek(self._read_to)
             text = file.read()
         text = text[: text.rfind(b"\n") + 1]
         self._read_to += len(text)
-        news: dict[str, None] = {}
+        changed: dict[str, None] = {}
         for line in os.fsdecode(text).split("\n"):
             kind, *fields = line.split("\t")
-            if kind in ("early", "late") and len(fields) == 5 and self._learn(kind == "late", *fields):
-                news[fields[0]] = None
+            if kind in ("early", "late") and len(fields) == 5 and self._add(kind == "late", *fields):
+                changed[fields[0]] = None
             elif kind == "own":
                 self.own.update(fields)
             elif kind == "stale" and len(fields) == 2:
@@ -106,9 +106,9 @@ class Lessons:
             elif kind in self.left and fields:
                 self.left[kind].update(fields)
                 self._refusals.setdefault((kind, fields[-1].partition(".")[0]), set()).add(fields[-1])
-        return (self.modules[name] for name in news)
+        return (self.modules[name] for name in changed)
 
-    def _learn(self, late: bool, name: str, place: str, attempt: str, slot: str, text: str) -> bool:
+    def _add(self, late: bool, name: str, place: str, attempt: str, slot: str, text: str) -> bool:
         if text not in self._changes:
             self._changes[text] = _wire.decode(text.encode())
         changes, old = self._changes[text], self.modules.get(name)
@@ -116,7 +116,7 @@ class Lessons:
             return False
         is_new = old is None or old.changes.get(int(slot)) != changes
         if old is None or int(attempt) > old.attempt:
-            self.modules[name] = Lesson(name, place, int(attempt), late)
+            self.modules[name] = ImportRecord(name, place, int(attempt), late)
             self.modules[name].earlier = {**old.earlier, **old.changes} if old else {}
         self.modules[name].changes[int(slot)] = changes
         self.newest = max(self.newest, int(attempt))

@@ -1,7 +1,7 @@
 """
 Notes what a rank imports, for the template to import too.
 
-Each lesson is appended to a file as it happens, so a rank that is killed loses none. lessons.py has the format.
+Each import is appended to a file as it happens, so a rank that is killed loses none. import_log.py has the format.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def append(path: str, *fields: object) -> None:
         pass
 
 
-class Learner:
+class Recorder:
     def __init__(self, path: str, slot: int) -> None:
         self._path = path
         self._slot = slot
@@ -111,10 +111,10 @@ class Learner:
         append(self._path, when, name, place, self._attempt, self._slot, self._encoded)
 
 
-def learn(path: str, slot: int) -> Learner:
+def start_recording(path: str, slot: int) -> Recorder:
     # The file's existence tells the supervisor that this interpreter runs our `sitecustomize`.
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
     variables.follow()
-    learner = Learner(path, slot)
-    sys.meta_path.insert(0, learner)
-    return learner
+    recorder = Recorder(path, slot)
+    sys.meta_path.insert(0, recorder)
+    return recorder

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .._wire import Message
 
 
-class Line:
+class Connection:
     def __init__(self, socket: _socket.socket) -> None:
         self._socket = socket
         self.unread = b""
@@ -35,7 +35,7 @@ class Line:
             self._socket.sendall(_wire.encode(message), getattr(_socket, "MSG_NOSIGNAL", 0))
 
     def receive(self) -> list[Message]:
-        """Reads once, and gives the messages that are whole. It closes the line if the other end has."""
+        """Reads once, and gives the messages that are whole. It closes the connection if the other end has."""
         data = b""
         with suppress(ConnectionError):
             data = self._socket.recv(1 << 18)
@@ -44,8 +44,8 @@ class Line:
         *lines, self.unread = (self.unread + data).split(b"\n")
         return [_wire.decode(line) for line in lines]
 
-    def has_news(self, timeout: float) -> bool:
-        """For a fork: waits up to `timeout` for a message. The process ends if it has been dismissed."""
+    def has_message(self, timeout: float) -> bool:
+        """For a fork: waits up to `timeout` for a message. The process ends if the other end has closed."""
         poll = select.poll()
         poll.register(self, select.POLLIN)
         if poll.poll(0 if self._early else timeout * 1000):
@@ -55,9 +55,9 @@ class Line:
         return bool(self._early)
 
     def wait(self) -> Message:
-        """For a fork: its next message. The process ends if it has been dismissed."""
+        """For a fork: its next message. The process ends if the other end has closed."""
         while not self._early:
-            self.has_news(3600)
+            self.has_message(3600)
         return self._early.pop(0)
 
     def linger(self) -> None:
