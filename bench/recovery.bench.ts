@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs"
 import { join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
-import { templatesOf } from "../test/support/family.js"
+import { templatesOf } from "../test/support/descendants.js"
 import type { Benchmark, Row } from "./support/benchmark.js"
 import { firstSteps, kills } from "./support/kills.js"
 import { type Job, memory, python, regroup, start, torchrun, worker } from "./support/process.js"

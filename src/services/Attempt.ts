@@ -54,7 +54,7 @@ export const SharedStack = Schema.Struct({ ranks: Ranks, stack: Schema.String })
 export type SharedStack = typeof SharedStack.Type
 
 /** Every rank finished. `results` is in rank order; a rank that gives none has `undefined`. */
-export const Succeeded = Schema.TaggedStruct("Succeeded", { results: Schema.Array(Schema.Unknown) })
+const Succeeded = Schema.TaggedStruct("Succeeded", { results: Schema.Array(Schema.Unknown) })
 
 export const Failed = Schema.TaggedStruct("Failed", {
   /** The root cause. */
@@ -72,7 +72,7 @@ export type Failed = typeof Failed.Type
 /** The workers were stopped so that the group can change size. The restart is free. */
 export const Resized = Schema.TaggedStruct("Resized", { reason: Schema.String })
 
-export const Interrupted = Schema.TaggedStruct("Interrupted", { signal: Schema.String })
+const Interrupted = Schema.TaggedStruct("Interrupted", { signal: Schema.String })
 
 /** How an attempt ended. */
 export const Outcome = Schema.Union(Succeeded, Failed, Resized, Interrupted)

@@ -2,7 +2,7 @@ import { existsSync, readdirSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
 import { signal } from "../../src/layers/platform/signals.js"
-import { descendantsOf } from "../support/family.js"
+import { descendantsOf } from "../support/descendants.js"
 import { readEvents, readResult, regroup, root, until, workspace } from "../support/job.js"
 import { frameworksPython, lacks } from "../support/tools.js"
 

@@ -1,6 +1,6 @@
 import { join } from "node:path"
 import { expect, it } from "vitest"
-import { descendantsNamed } from "../support/family.js"
+import { descendantsNamed } from "../support/descendants.js"
 import { isAlive, readResult, regroup, start, until, workspace } from "../support/job.js"
 import { project } from "./project.js"
 

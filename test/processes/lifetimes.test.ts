@@ -1,12 +1,12 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { describe, expect, it } from "vitest"
-import { descendantsNamed, descendantsOf } from "../support/family.js"
+import { descendantsNamed, descendantsOf } from "../support/descendants.js"
 import { isAlive, regroup, start, until, workspace } from "../support/job.js"
 import { lacks } from "../support/tools.js"
 
 /** Each rank starts children that get away in different ways, then does as the file `order` says. */
-const family = `
+const tree = `
 import os, signal, subprocess, sys, time
 rank = os.environ["RANK"]
 nap = ["sleep", "1000"]
@@ -27,8 +27,8 @@ while not os.path.exists("order"): time.sleep(0.02)
 if "crash" in sys.argv: os._exit(1) if rank == "1" else time.sleep(1000)
 `
 
-const startFamily = async (flags: Array<string>, ...args: Array<string>) => {
-  const cwd = workspace({ "main.py": family })
+const startTree = async (flags: Array<string>, ...args: Array<string>) => {
+  const cwd = workspace({ "main.py": tree })
   const bystander = start("sleep", ["1000"], { detached: true })
   const job = regroup(["--nproc-per-node", "2", "--shutdown-timeout", "1000", ...flags, "main.py", ...args], { cwd })
   await job.waitFor(/pids .*\n[\s\S]*pids .*\n/)
@@ -49,14 +49,14 @@ describe.skipIf(lacks("python"))("no process outlives its job", () => {
     ["success", 0],
     ["crash", 1]
   ])("after %s", async (ending, status) => {
-    const job = await startFamily([], ending)
+    const job = await startTree([], ending)
     writeFileSync(join(job.cwd, "order"), "")
     expect((await job.finished).code).toBe(status)
     job.expectClean()
   })
 
   it("after Ctrl-C, which reaches the ranks; a second one skips the grace", async () => {
-    const job = await startFamily([], "stubborn")
+    const job = await startTree([], "stubborn")
     job.child.kill("SIGINT")
     await job.waitFor(/got 2[\s\S]*got 2/)
     const again = setInterval(() => job.child.kill("SIGINT"), 5)
@@ -66,14 +66,14 @@ describe.skipIf(lacks("python"))("no process outlives its job", () => {
   })
 
   it("after a grace period that the ranks ignore", async () => {
-    const job = await startFamily(["--shutdown-timeout", "0.2"], "stubborn")
+    const job = await startTree(["--shutdown-timeout", "0.2"], "stubborn")
     job.child.kill("SIGTERM")
     expect((await job.finished).code).toBe(143)
     job.expectClean()
   })
 
   it("after SIGKILL of the launcher, even if its reaper was killed before", async () => {
-    const job = await startFamily([], "stubborn")
+    const job = await startTree([], "stubborn")
     const helpers = job.pids.filter((pid) => !job.reported.includes(pid))
     const reaper = () => descendantsNamed(job.pid, "regroup-reaper")[0]
     const first = await until("the reaper", reaper)

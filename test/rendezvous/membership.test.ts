@@ -13,12 +13,12 @@ const node = (id: string, offer: Partial<Offer> | "none" = {}, more: Partial<Nod
   pid: 1,
   address: `address of ${id}`,
   storeAddress: "10.0.0.1",
-  door: { port: 1, key: "" },
+  listener: { port: 1, key: "" },
   arrived: id.charCodeAt(0),
-  offer: offer === "none" ? offer : { ticket: 1, size: 1, firstAttempt: 0, masterPort: 2, ...offer },
+  offer: offer === "none" ? offer : { serial: 1, size: 1, firstAttempt: 0, masterPort: 2, ...offer },
   ...more
 })
-const again = (id: string) => node(id, { ticket: 2 })
+const again = (id: string) => node(id, { serial: 2 })
 
 const step = (job: Job, nodes: Array<Node>, unchangedFor = 0) =>
   advance(job, nodes, { now: 0, unchangedFor, lastCall: 3000 })
@@ -55,7 +55,7 @@ describe("membership", () => {
 
   it("does not take a dead node's old offer for a new one", () => {
     const second = formed(over(running, { dead: ["c"] }), [again("a"), again("b"), node("c")])
-    expect(order(formed(over(second), [node("a", { ticket: 3 }), node("b", { ticket: 3 }), node("c")]))).toBe("ab")
+    expect(order(formed(over(second), [node("a", { serial: 3 }), node("b", { serial: 3 }), node("c")]))).toBe("ab")
   })
 
   it("follows a rank table, and refuses one with a gap", () => {

@@ -1,7 +1,7 @@
 import { cpSync, mkdirSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
-import { descendantsOf } from "../support/family.js"
+import { descendantsOf } from "../support/descendants.js"
 import { bin, isAlive, root, start, until } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
 import { project, said, script } from "./support.js"
@@ -46,9 +46,9 @@ describe.skipIf(lacks("python"))("regroup.launch", () => {
   it.each(["SIGINT", "SIGKILL"] as const)("leaves no process when the caller gets %s", async (signal) => {
     const caller = run(["launches.py", "waits"])
     await caller.waitFor(/waiting[\s\S]*waiting/)
-    const family = descendantsOf(caller.pid)
+    const descendants = descendantsOf(caller.pid)
     caller.child.kill(signal)
-    await until("the end of the launch", () => !family.some(isAlive))
+    await until("the end of the launch", () => !descendants.some(isAlive))
     expect((await caller.finished).code).toBe(signal === "SIGINT" ? 0 : null)
   })
 

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest"
-import { descendantsOf, templatesOf } from "../support/family.js"
+import { descendantsOf, templatesOf } from "../support/descendants.js"
 import { isAlive, until } from "../support/job.js"
 import { lacks } from "../support/tools.js"
 import { startJob } from "./support.js"
@@ -19,7 +19,7 @@ const startHeld = async (attempt: number) => {
   const job = startJob({ "train.py": train })
   for (let earlier = 0; earlier < attempt; earlier++) job.touch(`go.${earlier}`)
   for (const rank of [0, 1]) await job.waitFor(new RegExp(`"rank": ${rank}, "attempt": ${attempt}`))
-  // The keeper, the template and two spares.
+  // The template's parent, the template and two spares.
   const templates = await until("the spares", () => templatesOf(job.pid).length === 4 && templatesOf(job.pid))
   const finish = () => {
     for (const each of [0, 1, 2]) job.touch(`go.${each}`)
@@ -49,7 +49,7 @@ describe.skipIf(lacks("python"))("the template", () => {
     expect(attempts[1].failure).toMatchObject({ ranks: [0], code: 3 })
   })
 
-  it("can die with its keeper, and the ranks' end is still seen", async () => {
+  it("can die with its parent, and the ranks' end is still seen", async () => {
     const { finish, templates } = await startHeld(1)
     for (const pid of templates.slice(0, 2)) process.kill(pid, "SIGKILL")
     await gone(templates)
@@ -81,10 +81,10 @@ describe.skipIf(lacks("python"))("the template", () => {
 
   it("dies, with its ranks, when the launcher is killed", async () => {
     const { job } = await startHeld(1)
-    const family = descendantsOf(job.pid)
-    expect(family.length).toBeGreaterThanOrEqual(6)
+    const descendants = descendantsOf(job.pid)
+    expect(descendants.length).toBeGreaterThanOrEqual(6)
     job.child.kill("SIGKILL")
-    await gone(family)
+    await gone(descendants)
   })
 
   it("is not started where no restart is allowed", async () => {

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process"
 import { chmodSync, existsSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
-import { templatesOf } from "../support/family.js"
+import { templatesOf } from "../support/descendants.js"
 import { until } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
 import { project, startJob } from "./support.js"
@@ -125,7 +125,7 @@ def make():
     const files = { "site-packages/pkg/__init__.py": "from .inner import value", "site-packages/pkg/inner.py": old }
     const job = startJob(changed(files, `wait_for("settled"); write("site-packages/pkg/inner.py", ${newer})`))
     await job.waitFor(/@[\s\S]*@/)
-    // The keeper, the template and two spares.
+    // The template's parent, the template and two spares.
     await until("the spares", () => existsSync(join(job.cwd, "followed")) && templatesOf(job.pid).length === 4)
     job.touch("settled")
     const { said, warm } = await job.outcome()

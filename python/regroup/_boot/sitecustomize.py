@@ -27,7 +27,7 @@ def _boot() -> None:
                 _probe.start()
                 _adapters.start()
 
-            if "REGROUP_TEMPLATE" in os.environ or "REGROUP_LESSONS" in os.environ:
+            if "REGROUP_TEMPLATE" in os.environ or "REGROUP_IMPORT_LOG" in os.environ:
                 from regroup import _warm
 
                 _warm.start(start_rank)

@@ -26,9 +26,9 @@ def start(start_rank: Callable[[], None]) -> None:
         check = serve_template(os.environ.pop("REGROUP_TEMPLATE"))
     start_rank()
     # What Regroup itself has imported so far is not the script's doing.
-    if "REGROUP_LESSONS" in os.environ:
+    if "REGROUP_IMPORT_LOG" in os.environ:
         from .recorder import start_recording
 
-        recorder = start_recording(os.environ.pop("REGROUP_LESSONS"), int(os.environ.pop("REGROUP_SLOT", 0)))
+        recorder = start_recording(os.environ.pop("REGROUP_IMPORT_LOG"), int(os.environ.pop("REGROUP_SLOT", 0)))
         if check is not None:
             check.start(recorder)

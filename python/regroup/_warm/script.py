@@ -54,7 +54,7 @@ class _Packages(Contents):
     def begin(self, template: Template, prepare: Message) -> None:
         self._template = template
         self._own_variables, self._per_attempt = set(prepare["own"]), set(prepare["fleeting"])
-        self._log = ImportLog(prepare["lessons"], int(os.environ["REGROUP_ATTEMPT"]))
+        self._log = ImportLog(prepare["importLog"], int(os.environ["REGROUP_ATTEMPT"]))
         self._queue: deque[str] = deque()
         self._tried: set[str] = set()
         self._places = Places(self._log)

@@ -18,7 +18,7 @@ export interface WriterOptions extends Retention {
   readonly onTrouble: (message: string) => Effect.Effect<void>
 }
 
-export interface Committed {
+interface Committed {
   readonly entry: Format.Entry
   readonly bytes: number
   /** Frees the space of what retention took out. It can be slow, and nobody need wait for it. */

@@ -29,7 +29,7 @@ export const safeLine = (text: string, width: number = Number.POSITIVE_INFINITY)
 /** A flag or command beside what it means. */
 export const helpRow = (term: string, meaning: string): string => `  ${term.padEnd(36)}  ${meaning}`
 
-export type Style = "bold" | "dim" | "red" | "green" | "yellow"
+type Style = "bold" | "dim" | "red" | "green" | "yellow"
 export type Paint = (style: Style, text: string) => string
 
 const codes: Record<Style, number> = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 }

@@ -31,6 +31,6 @@ export const Hold = Schema.Union(
 export type Hold = typeof Hold.Type
 
 /** Says what blocks the rank, in place of any earlier `Held`. Without `by`, nothing does any more. */
-export const Held = Schema.TaggedStruct("Held", { by: Schema.optional(Hold) })
+const Held = Schema.TaggedStruct("Held", { by: Schema.optional(Hold) })
 
 export const fromWorker = [Handling, Died, Held] as const

@@ -16,14 +16,14 @@ export const CheckpointInfo = Schema.Struct({ path: Schema.String, step: Schema.
 export type CheckpointInfo = typeof CheckpointInfo.Type
 
 /** Asks for the newest intact checkpoint. Every rank's first request in an attempt gets the same answer. */
-export const FindCheckpoint = Schema.TaggedStruct("FindCheckpoint", { id })
-export const CheckpointFound = Schema.TaggedStruct("CheckpointFound", {
+const FindCheckpoint = Schema.TaggedStruct("FindCheckpoint", { id })
+const CheckpointFound = Schema.TaggedStruct("CheckpointFound", {
   id,
   checkpoint: Schema.NullOr(CheckpointInfo),
   witness
 })
 
-export const FolderUnseen = Schema.TaggedStruct("FolderUnseen", {})
+const FolderUnseen = Schema.TaggedStruct("FolderUnseen", {})
 
 /** Enters a save. Without `writers`, every rank writes. It is answered without waiting for the other writers. */
 export const BeginSave = Schema.TaggedStruct("BeginSave", {
@@ -32,24 +32,24 @@ export const BeginSave = Schema.TaggedStruct("BeginSave", {
   metrics: Metrics,
   writers: Schema.optional(Ranks)
 })
-export const SaveOpened = Schema.TaggedStruct("SaveOpened", { id, path: Schema.String, witness })
+const SaveOpened = Schema.TaggedStruct("SaveOpened", { id, path: Schema.String, witness })
 
 /** The writer has closed its files. */
-export const EndSave = Schema.TaggedStruct("EndSave", { id })
+const EndSave = Schema.TaggedStruct("EndSave", { id })
 
 /** The writer failed. There is no answer, and the save will not commit. */
-export const AbandonSave = Schema.TaggedStruct("AbandonSave", { id, reason: Schema.String })
+const AbandonSave = Schema.TaggedStruct("AbandonSave", { id, reason: Schema.String })
 
 /**
  * Only a node can flush its own cache. So once all writers have ended, one writer on each node but the leading one gets
  * this, syncs the folder's files, and sends `EndSave` again.
  */
-export const SyncSave = Schema.TaggedStruct("SyncSave", { id })
+const SyncSave = Schema.TaggedStruct("SyncSave", { id })
 
-export const SaveCommitted = Schema.TaggedStruct("SaveCommitted", { id, checkpoint: CheckpointInfo })
+const SaveCommitted = Schema.TaggedStruct("SaveCommitted", { id, checkpoint: CheckpointInfo })
 
 /** The save did not commit, and the attempt goes on. */
-export const SaveFailed = Schema.TaggedStruct("SaveFailed", { id, error: CheckpointWriteError })
+const SaveFailed = Schema.TaggedStruct("SaveFailed", { id, error: CheckpointWriteError })
 
 export const fromWorker = [FindCheckpoint, FolderUnseen, BeginSave, EndSave, AbandonSave] as const
 export const toWorker = [CheckpointFound, SaveOpened, SyncSave, SaveCommitted, SaveFailed] as const

@@ -31,10 +31,10 @@ export const payloadLimit = (operation: Operation, members: number): number =>
 export const worldGroup = "world"
 
 /** Makes this rank a member of a subgroup. All members must give the same ranks. */
-export const OpenGroup = Schema.TaggedStruct("OpenGroup", { group: Schema.String, ranks: Ranks })
+const OpenGroup = Schema.TaggedStruct("OpenGroup", { group: Schema.String, ranks: Ranks })
 
 /** This rank is done with the group. Rounds that still need it are aborted. */
-export const CloseGroup = Schema.TaggedStruct("CloseGroup", { group: Schema.String })
+const CloseGroup = Schema.TaggedStruct("CloseGroup", { group: Schema.String })
 
 /**
  * Enters a group's round; each rank counts its rounds from 1. The payload is text that only the ranks read, except
@@ -55,7 +55,7 @@ export const Release = Schema.TaggedStruct("Release", {
 })
 
 /** The round cannot finish, and the attempt goes on. */
-export const Refuse = Schema.TaggedStruct("Refuse", { group: Schema.String, round: Schema.Int, error: CollectiveError })
+const Refuse = Schema.TaggedStruct("Refuse", { group: Schema.String, round: Schema.Int, error: CollectiveError })
 
 const isOperation = Schema.is(Operation)
 

@@ -41,7 +41,7 @@ export const Metrics = Schema.Record({ key: Schema.String, value: MetricValue })
 export type Metrics = typeof Metrics.Type
 
 /** A sign of progress. */
-export const Report = Schema.TaggedStruct("Report", { step: Schema.optional(Schema.JsonNumber), metrics: Metrics })
+const Report = Schema.TaggedStruct("Report", { step: Schema.optional(Schema.JsonNumber), metrics: Metrics })
 
 /** A declared slow phase. While it lasts, its own timeout replaces the other deadlines for this rank. */
 const EnterSection = Schema.TaggedStruct("EnterSection", {
@@ -52,7 +52,7 @@ const EnterSection = Schema.TaggedStruct("EnterSection", {
 const LeaveSection = Schema.TaggedStruct("LeaveSection", { id: Schema.Int })
 
 /** The worker's function has returned. A process has finished only once it has also exited with 0. */
-export const Done = Schema.TaggedStruct("Done", {
+const Done = Schema.TaggedStruct("Done", {
   // `undefined` comes first, or a relay between nodes would turn it into null.
   result: Schema.optional(Schema.Union(Schema.Undefined, AnyValue))
 })
@@ -71,7 +71,7 @@ const Raised = Schema.TaggedStruct("Raised", {
 })
 
 /** The attempt is over. It is sent before any signal, so that a worker can tell a teardown from a pre-emption. */
-export const Teardown = Schema.TaggedStruct("Teardown", { reason: Schema.String })
+const Teardown = Schema.TaggedStruct("Teardown", { reason: Schema.String })
 
 export const fromWorker = [Hello, Ready, Alive, Report, EnterSection, LeaveSection, Done, Fail, Raised] as const
 export const toWorker = [Welcome, Teardown] as const

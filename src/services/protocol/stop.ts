@@ -54,7 +54,7 @@ export const Activity = Schema.TaggedStruct("Activity", {
 export type Activity = typeof Activity.Type
 
 /** After an exception or a `Teardown`: the process has run its exit handlers and flushed its files. */
-export const Finalizing = Schema.TaggedStruct("Finalizing", {})
+const Finalizing = Schema.TaggedStruct("Finalizing", {})
 
 export const fromWorker = [WatchStop, StopCount, Stopping, Signalled, SigtermTrapped, Activity, Finalizing] as const
 export const toWorker = [StopPoll, StopPlan, ActivityRequest] as const

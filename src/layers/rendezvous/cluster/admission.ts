@@ -63,7 +63,7 @@ export const register = Effect.fnUntraced(function* (
 
   const taken = `node rank ${self.nodeRank} is already held by ${holder.host} (pid ${holder.pid})`
   const host = reachable(holder.address, self.storeAddress)
-  const connect = network.dial({ host, port: holder.door.port }, linkSecret(backend, holder.door.key))
+  const connect = network.dial({ host, port: holder.listener.port }, linkSecret(backend, holder.listener.key))
   if (yield* Effect.isSuccess(Effect.scoped(connect)))
     return yield* refused(`${taken}. Give each node its own --node-rank`)
   return yield* retryLater(`${taken}, which does not answer`)
@@ -71,7 +71,7 @@ export const register = Effect.fnUntraced(function* (
 
 export const findOrCreateJob = Effect.fn("regroup.rendezvous.enter")(function* (
   agent: Agent,
-  door: Registration["door"]
+  listener: Registration["listener"]
 ) {
   const { backend, clock, settings } = agent
   const { store } = backend
@@ -86,7 +86,7 @@ export const findOrCreateJob = Effect.fn("regroup.rendezvous.enter")(function* (
     pid: settings.pid,
     address: settings.address ?? store.route()?.local ?? "127.0.0.1",
     storeAddress: store.route()?.remote ?? "127.0.0.1",
-    door,
+    listener,
     role: settings.role,
     nodeRank: settings.nodeRank,
     hostsStore: backend.isHostedHere() || undefined,

@@ -144,7 +144,7 @@ const makeRendezvous = Effect.fnUntraced(function* (
     }
     const role = yield* nodeRank === 0
       ? lead(session, job, attempt, self, followers, journal)
-      : follow(session, job, attempt, { ...leader, door: job.phase.door }, journal)
+      : follow(session, job, attempt, { ...leader, listener: job.phase.listener }, journal)
     latest = { round: job.round, role }
     const networkInterface = nodes.length > 1 ? yield* interfaceFor(self.address) : undefined
     const membership: Membership = {
@@ -183,7 +183,7 @@ const makeRendezvous = Effect.fnUntraced(function* (
     const masterPort = yield* backend.network.freePort
     for (;;) {
       session.offer({
-        ticket: ++offerCount,
+        serial: ++offerCount,
         size: workers.length,
         firstRank,
         worldSize,
@@ -191,8 +191,8 @@ const makeRendezvous = Effect.fnUntraced(function* (
         masterPort,
         torchStorePort: torchListener.serveTorchStore && torchListener.port
       })
-      const isOurs = (held: { readonly id: string; readonly ticket: number }) =>
-        held.id === settings.id && held.ticket === offerCount
+      const isOurs = (held: { readonly id: string; readonly serial: number }) =>
+        held.id === settings.id && held.serial === offerCount
       const isAnswer = ({ members, phase, spent }: Job) =>
         phase._tag === "Ended" || members.some(isOurs) || spent.some(isOurs)
       const job = yield* Effect.raceFirst(

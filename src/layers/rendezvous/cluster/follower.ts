@@ -28,14 +28,14 @@ export const follow = Effect.fnUntraced(function* (
   session: StoreSession,
   job: Job,
   attempt: Attempt,
-  leader: Member & { readonly door: Registration["door"] },
+  leader: Member & { readonly listener: Registration["listener"] },
   journal: Journal["Type"]
 ): Effect.fn.Return<Role, never, Scope.Scope> {
   const { backend, settings, timing } = session
   const commands = yield* Mailbox.make<WorkerCommand>()
   const leaderVerdict = yield* Deferred.make<Verdict>()
   const results: Array<unknown> = Array.from({ length: attempt.worldSize })
-  const endpoint = { host: leader.address, port: leader.door.port }
+  const endpoint = { host: leader.address, port: leader.listener.port }
   let failedCheck: ReturnType<Role["failedCheck"]>
   let lastProblem = "it does not answer"
 
@@ -52,7 +52,7 @@ export const follow = Effect.fnUntraced(function* (
   const peer = yield* makePeer(session, leader, receive, whyNoLink)
 
   const hello: typeof Hello.Type = { round: job.round, id: settings.id }
-  yield* backend.network.dial(endpoint, linkSecret(backend, leader.door.key)).pipe(
+  yield* backend.network.dial(endpoint, linkSecret(backend, leader.listener.key)).pipe(
     Effect.tapError(({ kind, reason }) =>
       Effect.sync(() => {
         lastProblem = kind === "denied" ? `${reason} (see REGROUP_TOKEN)` : reason

@@ -47,9 +47,9 @@ export const disagreement = (job: Terms, ours: Terms): string | undefined => {
 
 /** The nodes whose offers no round has used, in their order of preference. */
 export const available = (job: Job, nodes: Iterable<Node>): Array<Ready> => {
-  const used = new Map([...job.spent, ...job.members].map(({ id, ticket }) => [id, ticket]))
+  const used = new Map([...job.spent, ...job.members].map(({ id, serial }) => [id, serial]))
   const isReady = (node: Node): node is Ready =>
-    typeof node.offer === "object" && node.offer.ticket > (used.get(node.id) ?? 0)
+    typeof node.offer === "object" && node.offer.serial > (used.get(node.id) ?? 0)
   const unranked = Number.MAX_SAFE_INTEGER
   return [...nodes]
     .filter(isReady)
@@ -175,12 +175,12 @@ const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: Readon
     address: reachable(address, storeAddress),
     ...(role !== undefined && { role }),
     ...(hostsStore && { hostsStore }),
-    ticket: offer.ticket,
+    serial: offer.serial,
     size: offer.size
   }))
-  const currentOffers = new Map(nodes.map(({ id, offer }) => [id, typeof offer === "object" ? offer.ticket : 0]))
-  const spent = [...job.spent, ...job.members].flatMap(({ id, ticket }) =>
-    currentOffers.get(id) === ticket ? [{ id, ticket }] : []
+  const currentOffers = new Map(nodes.map(({ id, offer }) => [id, typeof offer === "object" ? offer.serial : 0]))
+  const spent = [...job.spent, ...job.members].flatMap(({ id, serial }) =>
+    currentOffers.get(id) === serial ? [{ id, serial }] : []
   )
   const { masterPort, torchStorePort } = chosen[0].offer
   return {
@@ -190,7 +190,7 @@ const form = (job: Job, chosen: readonly [Ready, ...Array<Ready>], nodes: Readon
     attempt: Math.max(job.attempt + 1, ...chosen.map(({ offer }) => offer.firstAttempt)),
     members,
     spent,
-    phase: { _tag: "Running", door: chosen[0].door, masterPort, torchStorePort }
+    phase: { _tag: "Running", listener: chosen[0].listener, masterPort, torchStorePort }
   }
 }
 

@@ -34,7 +34,7 @@ export type Relayed = typeof Relayed.Type
 const encode = Schema.encodeSync(Relayed)
 const decode = Schema.decodeUnknown(Schema.Union(Beat, ...Relayed.members))
 
-export interface Loss {
+interface Loss {
   /** A closed link proves that the node has stopped. A silent one does not. */
   readonly closed: boolean
   readonly reason: string

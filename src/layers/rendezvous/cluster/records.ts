@@ -31,10 +31,12 @@ export const Terms = Schema.Struct({
 })
 export type Terms = typeof Terms.Type
 
+/** An offer's serial number on its node. Each offer is good for one attempt. The store's format calls it `ticket`. */
+const serial = Schema.Int.pipe(Schema.propertySignature, Schema.fromKey("ticket"))
+
 /** A node's statement that its previous workers are gone and that it can start `size` new ones. */
 export const Offer = Schema.Struct({
-  /** The offer's serial number on its node. Each offer is good for one attempt. */
-  ticket: Schema.Int,
+  serial,
   size: Schema.NonNegativeInt,
   firstRank: Schema.optional(Schema.NonNegativeInt),
   worldSize: Schema.optional(Schema.NonNegativeInt),
@@ -58,13 +60,17 @@ const identity = {
 
 /**
  * Where a node listens for links from other agents. `key` is part of their secret, so only this very node can answer.
+ * The store's format calls it `door`.
  */
-const AgentListener = Schema.Struct({ port: Schema.Int, key: Schema.String })
+const listener = Schema.Struct({ port: Schema.Int, key: Schema.String }).pipe(
+  Schema.propertySignature,
+  Schema.fromKey("door")
+)
 
 /** What a node keeps under its lease. */
 export const Registration = Schema.Struct({
   ...identity,
-  door: AgentListener,
+  listener,
   nodeRank: Schema.optional(Schema.NonNegativeInt),
   /** The address at which this node reached the store. */
   storeAddress: Schema.String,
@@ -76,10 +82,10 @@ export type Registration = typeof Registration.Type
 /** A registration, and its place in the order of arrival. */
 export type Node = Registration & { readonly arrived: number }
 
-const UsedOffer = Schema.Struct({ id: Schema.String, ticket: Schema.Int })
+const UsedOffer = Schema.Struct({ id: Schema.String, serial })
 
 /** A node in a round, with the serial number and the size of the offer that the round used. */
-export const Member = Schema.Struct({ ...identity, ticket: Schema.Int, size: Schema.NonNegativeInt })
+export const Member = Schema.Struct({ ...identity, serial, size: Schema.NonNegativeInt })
 export type Member = typeof Member.Type
 
 /** How a round ended, and which of its members the next one need not wait for. */
@@ -121,9 +127,9 @@ export const Job = Schema.Struct({
   last: Schema.optional(Decision),
   phase: Schema.Union(
     Schema.TaggedStruct("Gathering", {}),
-    /** The listener (`door`) and the ports are those of the first member, which leads the attempt. */
+    /** The listener and the ports are those of the first member, which leads the attempt. */
     Schema.TaggedStruct("Running", {
-      door: AgentListener,
+      listener,
       masterPort: Schema.Int,
       torchStorePort: Offer.fields.torchStorePort
     }),

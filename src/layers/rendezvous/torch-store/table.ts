@@ -3,7 +3,7 @@ import type { Request } from "./parser.js"
 
 /* What PyTorch's store holds, and how it answers. It knows nothing of sockets. */
 
-export interface Client {
+interface Client {
   /** Carries a request out. Its answer, if it has one, is sent at once or when its wait ends. */
   readonly handle: (request: Request) => Refusal | undefined
   readonly leave: () => void

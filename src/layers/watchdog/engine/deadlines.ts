@@ -25,7 +25,7 @@ export interface Deadline {
 }
 
 /** A wait as it stands at one moment. */
-export interface WaitSoFar {
+interface WaitSoFar {
   readonly since: number
   readonly limit: Duration.Duration
   /** How long it had lasted at its last warning, or 0 before the first. Undefined if it is never warned of. */

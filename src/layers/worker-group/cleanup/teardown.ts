@@ -4,14 +4,25 @@ import * as Fiber from "effect/Fiber"
 import { type ProcessInfo, readKernelFile, withDescendants } from "../../platform/procfs.js"
 import { hasSignal, signal } from "../../platform/signals.js"
 import type { HostedProcess } from "../spec/launcher.js"
-import { cleanerCommand } from "./sharedMemory.js"
-import type { Family } from "./tracker.js"
+import { cleanerCommand, type SharedMemory } from "./sharedMemory.js"
 
 /** How long to wait after SIGKILL. Freeing much memory takes seconds; a process stuck in a driver takes for ever. */
 const killTime = Duration.seconds(10)
 
 /** `torch_shm_manager` frees its files 2 s after its last client has gone. */
 const cleaningTime = Duration.seconds(3)
+
+type Look = (among?: Iterable<number>) => ReadonlyArray<ProcessInfo>
+
+/** What a teardown ends and frees. */
+export interface JobProcesses {
+  /**
+   * Begins a series of looks at who is alive and not spared: among the pids given, else on the whole machine. Later
+   * looks cost little, as they skip known strangers.
+   */
+  readonly census: () => Look
+  readonly sharedMemory: SharedMemory
+}
 
 export interface Teardown {
   readonly signal: NodeJS.Signals
@@ -43,8 +54,6 @@ const killIdleLoaders = (members: ReadonlyArray<ProcessInfo>, livesOn: (member: 
   const needed = new Set(members.filter((one) => !isLoader(one) && livesOn(one)).map(({ session }) => session))
   for (const loader of members.filter(isLoader)) if (!needed.has(loader.session)) signal(loader.pid, "SIGKILL")
 }
-
-type Look = ReturnType<Family["census"]>
 
 /** Looks until there is nobody. Only a parent hears of an exit, so the end of the ranks' descendants has to be looked for. */
 const untilNone = Effect.fnUntraced(function* (look: Look, each: (members: ReadonlyArray<ProcessInfo>) => void) {
@@ -125,7 +134,10 @@ const isCleaner = (pid: number) =>
   (readKernelFile(`/proc/${pid}/cmdline`) ?? "").split("\0").some((argument) => cleanerCommand.test(argument))
 
 /** Ends the job's processes, and then frees their shared memory. It gives the processes that could not be ended. */
-export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* ({ census, sharedMemory }: Family, plan: Teardown) {
+export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* (
+  { census, sharedMemory }: JobProcesses,
+  plan: Teardown
+) {
   const look = census()
   const seen = new Set(plan.ranks.map(({ pid }) => pid))
   const cleaners = new Set<number>()
@@ -157,8 +169,8 @@ export const tearDown = Effect.fn("WorkerGroup.tearDown")(function* ({ census, s
 })
 
 /** It has a fiber of its own, since timeouts do not work in a finalizer, which cannot be interrupted. */
-export const killAll = (family: Family): Effect.Effect<void> =>
-  tearDown(family, { signal: "SIGKILL", graceOver: Effect.void, ranks: [], leaving: [] }).pipe(
+export const killAll = (processes: JobProcesses): Effect.Effect<void> =>
+  tearDown(processes, { signal: "SIGKILL", graceOver: Effect.void, ranks: [], leaving: [] }).pipe(
     Effect.interruptible,
     Effect.forkDaemon,
     Effect.flatMap(Fiber.join),

@@ -18,27 +18,22 @@ import { signal } from "../../platform/signals.js"
 import type { Environment, HostedProcess } from "../spec/launcher.js"
 import { startupFailure } from "../spec/startupFailure.js"
 import { makeReaper } from "./reaper.js"
-import { makeSharedMemory, type SharedMemory } from "./sharedMemory.js"
-import { killAll } from "./teardown.js"
+import { makeSharedMemory } from "./sharedMemory.js"
+import { type JobProcesses, killAll } from "./teardown.js"
 
 /**
  * The processes of one job: those in a session that it started, those that carry its marker (which `setsid` does not
  * shed), those that write to its pipes, and the descendants of any.
  */
-export interface Family {
+export interface Tracker extends JobProcesses {
   /** A private folder that goes when they do. */
   readonly folder: string
   /** Each job's variable has its own name, so that a job started by a job belongs to both. */
   readonly marker: Environment
-  readonly sharedMemory: SharedMemory
   /** Takes in a session leader. */
   readonly adopt: (leader: Pick<HostedProcess, "pid" | "exit">) => void
+  /** Keeps a session out of teardown, until the function returned is called. */
   readonly spare: (session: number) => () => void
-  /**
-   * Begins a series of looks at who is alive and not spared: among the pids given, else on the whole machine. Later
-   * looks cost little, as they skip known strangers.
-   */
-  readonly census: () => (among?: Iterable<number>) => ReadonlyArray<ProcessInfo>
 }
 
 const self = processInfo(process.pid)
@@ -65,7 +60,7 @@ const privateFolder = Effect.acquireRelease(
 )
 
 /** Closing the scope kills the processes that are left, and so does the death of this one. */
-export const makeFamily: Effect.Effect<Family, WorkerGroupStartupFailedError, Scope.Scope> = Effect.gen(function* () {
+export const makeTracker: Effect.Effect<Tracker, WorkerGroupStartupFailedError, Scope.Scope> = Effect.gen(function* () {
   const folder = yield* privateFolder
   const name = `REGROUP_JOB_${randomBytes(8).toString("hex").toUpperCase()}`
   const variable = `${name}=1`
@@ -130,7 +125,7 @@ export const makeFamily: Effect.Effect<Family, WorkerGroupStartupFailedError, Sc
     }
   }
 
-  const family: Family = {
+  const tracker: Tracker = {
     folder,
     marker: { [name]: "1" },
     sharedMemory,
@@ -148,7 +143,7 @@ export const makeFamily: Effect.Effect<Family, WorkerGroupStartupFailedError, Sc
   }
   yield* Effect.addFinalizer(() => {
     spared.clear()
-    return killAll(family)
+    return killAll(tracker)
   })
-  return family
+  return tracker
 })

@@ -103,8 +103,8 @@ export const reuseProcesses =
         const id = `${++lastId}`
         const env = { ...envOf(spec, id), [poolVariables.standby]: "1" }
         const args = spec.args.toSpliced(spec.args.length - spec.programArgs.length - 1, 0, "--import", module)
-        for (const outlet of yield* host.outlets(1)) {
-          const pooled = yield* register(yield* host.spawn({ command: spec.command, args, env }, outlet), id, env)
+        for (const pipes of yield* host.takePipes(1)) {
+          const pooled = yield* register(yield* host.spawn({ command: spec.command, args, env }, pipes), id, env)
           pooled.unspare = host.spare(pooled.process.pid)
           standbys = [...standbys, pooled]
         }

@@ -2,11 +2,11 @@ import { closeSync, fstatSync, mkdirSync, openSync, writeFileSync } from "node:f
 import { dirname, join } from "node:path"
 import { readPipe } from "../../platform/readPipe.js"
 import { roleOf, substitute } from "../spec/environment.js"
-import type { Outlet, RankSpec } from "../spec/launcher.js"
+import type { PipePair, RankSpec } from "../spec/launcher.js"
 import type { ProcessOptions, StreamsByRank } from "../spec/options.js"
 import { Cursor, Feed, Sink } from "./console.js"
 
-type StreamName = keyof Outlet
+type StreamName = keyof PipePair
 
 /** Enough for the stacks that a fatal signal leaves on standard error, and for the last words before them. */
 const tailBytes = 64 * 1024
@@ -147,9 +147,9 @@ const captureStream = (path: string, stream: StreamName, { folder, onOutput, opt
 }
 
 /** Reads a rank's streams into its logs and onto the console. It throws if the pipes cannot be opened. */
-export const captureOutput = (outlet: Outlet, target: OutputTarget): RankOutput => {
-  const stdout = captureStream(outlet.stdout, "stdout", target)
-  const stderr = captureStream(outlet.stderr, "stderr", target)
+export const captureOutput = (pipes: PipePair, target: OutputTarget): RankOutput => {
+  const stdout = captureStream(pipes.stdout, "stdout", target)
+  const stderr = captureStream(pipes.stderr, "stderr", target)
   return {
     drain: () => ({ stdout: stdout.drain(), stderr: stderr.drain() }),
     close: () => {

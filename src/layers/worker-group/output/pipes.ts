@@ -5,7 +5,7 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
 import { describeFailure, exec } from "../../platform/exec.js"
-import type { Outlet } from "../spec/launcher.js"
+import type { PipePair } from "../spec/launcher.js"
 import { startupFailure } from "../spec/startupFailure.js"
 
 /*
@@ -13,26 +13,26 @@ import { startupFailure } from "../spec/startupFailure.js"
  * our child could not be given one.
  */
 
-export interface Outlets {
-  readonly take: (count: number) => Effect.Effect<ReadonlyArray<Outlet>, WorkerGroupStartupFailedError>
-  /** Keeps an outlet that no process holds for the next attempt, which then need not wait for `mkfifo`. */
-  readonly takeBack: (outlet: Outlet) => void
+export interface PipePool {
+  readonly take: (count: number) => Effect.Effect<ReadonlyArray<PipePair>, WorkerGroupStartupFailedError>
+  /** Keeps a pair that no process holds for the next attempt, which then need not wait for `mkfifo`. */
+  readonly takeBack: (pipes: PipePair) => void
 }
 
-export const makeOutlets = (folder: string): Effect.Effect<Outlets, never, Scope.Scope> =>
+export const makePipePool = (folder: string): Effect.Effect<PipePool, never, Scope.Scope> =>
   Effect.gen(function* () {
-    const free: Array<Outlet> = []
+    const free: Array<PipePair> = []
     // While we hold both ends, opening one never blocks, a writer gets no SIGPIPE, and a reader no end of file.
     const held: Array<number> = []
     let made = 0
     yield* Effect.addFinalizer(() => Effect.sync(() => held.forEach(closeSync)))
 
     const make = Effect.fnUntraced(function* (count: number) {
-      const outlets = Array.from({ length: count }, () => join(folder, `${made++}`)).map((stem) => ({
+      const pairs = Array.from({ length: count }, () => join(folder, `${made++}`)).map((stem) => ({
         stdout: `${stem}.out`,
         stderr: `${stem}.err`
       }))
-      const paths = outlets.flatMap(({ stderr, stdout }) => [stdout, stderr])
+      const paths = pairs.flatMap(({ stderr, stdout }) => [stdout, stderr])
       const env = { PATH: `/usr/bin:/bin:${process.env.PATH}` }
       const result = yield* exec(["mkfifo", ...paths], { env, timeout: Duration.infinity })
       if (result.status !== 0) return yield* startupFailure(result.spawnError ?? describeFailure(result))
@@ -42,7 +42,7 @@ export const makeOutlets = (folder: string): Effect.Effect<Outlets, never, Scope
         },
         catch: startupFailure
       })
-      return outlets
+      return pairs
     })
 
     return {
@@ -59,6 +59,6 @@ export const makeOutlets = (folder: string): Effect.Effect<Outlets, never, Scope
           ))
         ]
       }),
-      takeBack: (outlet) => void free.push(outlet)
+      takeBack: (pipes) => void free.push(pipes)
     }
   })

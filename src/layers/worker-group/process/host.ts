@@ -5,10 +5,10 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as FiberId from "effect/FiberId"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
-import { makeFamily } from "../cleanup/tracker.js"
-import { makeOutlets } from "../output/pipes.js"
+import { makeTracker } from "../cleanup/tracker.js"
+import { makePipePool } from "../output/pipes.js"
 import { jobEnvironment } from "../spec/environment.js"
-import type { Command, ExitStatus, HostedProcess, Launcher, Outlet, ProcessHost } from "../spec/launcher.js"
+import type { Command, ExitStatus, HostedProcess, Launcher, PipePair, ProcessHost } from "../spec/launcher.js"
 import type { ProcessOptions } from "../spec/options.js"
 import { startupFailure } from "../spec/startupFailure.js"
 
@@ -21,16 +21,16 @@ const spawnFailure = (error: unknown, command: string, cwd: string | undefined) 
 
 /** What the job's processes need, for as long as the job lasts. Closing the scope kills any that are left. */
 export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bootFolder: string | undefined) {
-  const family = yield* makeFamily
-  const { folder } = family
-  const outlets = yield* makeOutlets(folder)
+  const tracker = yield* makeTracker
+  const { folder } = tracker
+  const pipePool = yield* makePipePool(folder)
 
-  const start = ({ args, command, env }: Command, outlet: Outlet) =>
+  const start = ({ args, command, env }: Command, pipes: PipePair) =>
     Effect.async<HostedProcess, WorkerGroupStartupFailedError>((resume) => {
       const fail = (error: unknown) => resume(Effect.fail(spawnFailure(error, command, options.cwd)))
       const streams: Array<number> = []
       try {
-        for (const path of [outlet.stdout, outlet.stderr]) streams.push(openSync(path, constants.O_WRONLY))
+        for (const path of [pipes.stdout, pipes.stderr]) streams.push(openSync(path, constants.O_WRONLY))
         const child = spawn(command, args, { cwd: options.cwd, env, detached: true, stdio: ["inherit", ...streams] })
         child.on("error", fail)
         if (child.pid === undefined) return
@@ -38,8 +38,8 @@ export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bo
         child.on("exit", (code, signal) => Deferred.unsafeDone(exited, Effect.succeed({ code, signal })))
         // A process that even SIGKILL cannot end must not keep the supervisor from exiting.
         child.unref()
-        const hosted = { pid: child.pid, outlet, exit: Deferred.await(exited) }
-        family.adopt(hosted)
+        const hosted = { pid: child.pid, pipes, exit: Deferred.await(exited) }
+        tracker.adopt(hosted)
         resume(Effect.succeed(hosted))
       } catch (error) {
         fail(error)
@@ -51,22 +51,22 @@ export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bo
   const socket = join(folder, "control")
   const host: ProcessHost = {
     folder,
-    env: { ...jobEnvironment(options, socket, bootFolder), ...family.marker },
-    outlets: outlets.take,
-    takeBack: outlets.takeBack,
+    env: { ...jobEnvironment(options, socket, bootFolder), ...tracker.marker },
+    takePipes: pipePool.take,
+    takeBack: pipePool.takeBack,
     spawn: start,
-    spare: family.spare
+    spare: tracker.spare
   }
-  return { host, family, socket }
+  return { host, tracker, socket }
 })
 
 /** Starts every rank as a new process. */
 export const coldLauncher = (host: ProcessHost): Launcher => ({
   start: Effect.fnUntraced(function* (_attempt, specs) {
-    const outlets = yield* host.outlets(specs.length)
-    const pairs = outlets.flatMap((outlet, index) => (specs[index] ? [{ outlet, spec: specs[index] }] : []))
-    return yield* Effect.forEach(pairs, ({ outlet, spec }) =>
-      Effect.mapBoth(host.spawn(spec, outlet), {
+    const pairs = yield* host.takePipes(specs.length)
+    const assigned = pairs.flatMap((pipes, index) => (specs[index] ? [{ pipes, spec: specs[index] }] : []))
+    return yield* Effect.forEach(assigned, ({ pipes, spec }) =>
+      Effect.mapBoth(host.spawn(spec, pipes), {
         onFailure: ({ cause }) => startupFailure(cause, [spec.rank]),
         onSuccess: (hosted) => ({ ...hosted, warm: false, onTrial: false })
       })

@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import type { Failed } from "../../../services/Attempt.js"
 import { processInfo } from "../../platform/procfs.js"
 import { hasSignal, signal } from "../../platform/signals.js"
-import type { Family } from "../cleanup/tracker.js"
+import type { Tracker } from "../cleanup/tracker.js"
 import type { Links } from "./control.js"
 import type { PythonProcess } from "./pythonProcess.js"
 import type { Rank } from "./rank.js"
@@ -61,12 +61,12 @@ const waitsForRanks = ({ activity, waits }: PythonProcess) =>
  * effect that kills each other idle process, given the moment at which the culprits have had their time to exit.
  */
 export const watchIdlers = Effect.fnUntraced(function* (
-  family: Family,
+  tracker: Tracker,
   ranks: ReadonlyArray<Rank>,
   links: Links,
   { casualties, error }: Failed
 ) {
-  const look = family.census()
+  const look = tracker.census()
   const all = ranks.flatMap((rank) =>
     [...rank.pythons]
       .filter(([pid]) => links.pids(rank.rank).includes(pid))

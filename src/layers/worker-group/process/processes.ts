@@ -53,11 +53,11 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
   const said = new Set<string>()
   const isNew = (topic: string) => !said.has(topic) && Boolean(said.add(topic))
 
-  const { family, host, socket } = yield* makeHost(options, yield* findProbe(options.program, warn))
+  const { tracker, host, socket } = yield* makeHost(options, yield* findProbe(options.program, warn))
   const control = yield* makeControl(socket)
   const launcher = yield* makeLauncher(host, coldLauncher(host))
   const warnOnce = (topic: string, message: string) => void (isNew(topic) && fork(warn(topic, message)))
-  const job: Job = { options, host, family, control, launcher, shutdown: yield* Shutdown, warn, warnOnce, fork }
+  const job: Job = { options, host, tracker, control, launcher, shutdown: yield* Shutdown, warn, warnOnce, fork }
 
   const wantsStore = wantsTorchStore(options, host.env)
   const refused = (reason: string) => warnOnce("store", `PyTorch's store closed a client's connection: ${reason}`)

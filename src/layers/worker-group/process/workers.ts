@@ -13,7 +13,7 @@ import type { LocalWorkers, WorkerEvent } from "../../../services/WorkerGroup.js
 import { outOfMemoryKills } from "../../platform/cgroup.js"
 import { isSignal, signal } from "../../platform/signals.js"
 import { describeSurvivors, tearDown } from "../cleanup/teardown.js"
-import type { Family } from "../cleanup/tracker.js"
+import type { Tracker } from "../cleanup/tracker.js"
 import { gatherEvidence } from "../diagnostics/evidence.js"
 import { answerStackRequests } from "../diagnostics/stackRequests.js"
 import { captureOutput, endOpenLine, type WarnOnce } from "../output/capture.js"
@@ -31,7 +31,7 @@ import { type Rank, saveStack } from "./rank.js"
 export interface Job {
   readonly options: ProcessOptions
   readonly host: ProcessHost
-  readonly family: Family
+  readonly tracker: Tracker
   readonly control: Control
   readonly launcher: Launcher
   readonly shutdown: Requests
@@ -127,9 +127,9 @@ const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
   })
   const idlers =
     outcome?._tag === "Failed" && links !== undefined
-      ? Effect.raceFirst(watchIdlers(job.family, doomed, links, outcome), Effect.as(Fiber.await(graceOver), undefined))
+      ? Effect.raceFirst(watchIdlers(job.tracker, doomed, links, outcome), Effect.as(Fiber.await(graceOver), undefined))
       : Effect.succeed(undefined)
-  const survivors = yield* tearDown(job.family, {
+  const survivors = yield* tearDown(job.tracker, {
     signal: outcome?._tag === "Interrupted" && isSignal(outcome.signal) ? outcome.signal : "SIGTERM",
     graceOver: Effect.asVoid(Fiber.await(graceOver)),
     ranks: doomed.map(({ process }) => process),
@@ -143,7 +143,7 @@ const stopRanks = Effect.fn("WorkerGroup.stop")(function* (
   for (const { output } of ranks) output.close()
   endOpenLine()
   if (survivors.length > 0) yield* job.warn("teardown", describeSurvivors(survivors))
-  else for (const { process } of doomed) job.host.takeBack(process.outlet)
+  else for (const { process } of doomed) job.host.takeBack(process.pipes)
 })
 
 /** Starts this node's ranks for one attempt, and turns what they do into events. */
@@ -176,8 +176,8 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
       printedMillis,
       () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank })
     )
-    const output = captureOutput(process.outlet, { options, spec, folder: files.folder, warn: job.warnOnce, onOutput })
-    job.family.adopt(process)
+    const output = captureOutput(process.pipes, { options, spec, folder: files.folder, warn: job.warnOnce, onOutput })
+    job.tracker.adopt(process)
     const unheard = { listeners: new Set<never>(), pythons: new Map(), leaving: undefined, exited: false }
     ranks.set(rank, { rank, process, files, output, ...unheard })
     emit({ _tag: "Started", rank, pid, mustBeReady: options.mustBeReady ?? false, warm, onTrial })

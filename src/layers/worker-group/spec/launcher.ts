@@ -28,7 +28,7 @@ export interface RankSpec extends Command {
 }
 
 /** The paths of two named pipes, which a process opens for writing as its standard streams. */
-export interface Outlet {
+export interface PipePair {
   readonly stdout: string
   readonly stderr: string
 }
@@ -41,8 +41,8 @@ export interface ExitStatus {
 export interface HostedProcess {
   /** It leads a session of its own. */
   readonly pid: number
-  /** It is read while the process is a rank, and taken back when the rank has been stopped. */
-  readonly outlet: Outlet
+  /** They are read while the process is a rank, and taken back when the rank has been stopped. */
+  readonly pipes: PipePair
   /** Succeeds once the process has ended, and at once ever after. */
   readonly exit: Effect.Effect<ExitStatus>
 }
@@ -64,11 +64,11 @@ export interface ProcessHost {
   readonly folder: string
   /** What all the job's processes share. A process started with it cannot outlive the job. */
   readonly env: Environment
-  readonly outlets: (count: number) => Effect.Effect<ReadonlyArray<Outlet>, WorkerGroupStartupFailedError>
-  /** Returns an outlet whose process has ended without ever being a rank. */
-  readonly takeBack: (outlet: Outlet) => void
+  readonly takePipes: (count: number) => Effect.Effect<ReadonlyArray<PipePair>, WorkerGroupStartupFailedError>
+  /** Returns a pair whose process has ended without ever being a rank. */
+  readonly takeBack: (pipes: PipePair) => void
   /** Starts a process in its own session, with the supervisor's standard input. */
-  readonly spawn: (command: Command, outlet: Outlet) => Effect.Effect<HostedProcess, WorkerGroupStartupFailedError>
+  readonly spawn: (command: Command, pipes: PipePair) => Effect.Effect<HostedProcess, WorkerGroupStartupFailedError>
   /**
    * Teardown ends every process of the job, except the sessions that are spared: a template's, a standby's, a
    * survivor's. The function returned takes that back. The end of the job spares none.

@@ -15,7 +15,7 @@ export type Program =
   | { readonly _tag: "Executable"; readonly command: string }
 
 /** torchrun's code for a choice of streams: 0 none, 1 standard output, 2 standard error, 3 both. */
-export type Streams = 0 | 1 | 2 | 3
+type Streams = 0 | 1 | 2 | 3
 
 /** One choice for all ranks, or one for each local rank named. */
 export type StreamsByRank = Streams | Readonly<Record<number, Streams>>
@@ -23,7 +23,7 @@ export type StreamsByRank = Streams | Readonly<Record<number, Streams>>
 export type NumaBinding = "node" | "socket" | "exclusive" | "core-complex"
 
 /** What the console shows. The run folder gets every byte whatever is chosen here. */
-export interface OutputOptions {
+interface OutputOptions {
   /** Streams kept off the console. */
   readonly redirects?: StreamsByRank | undefined
   /** Streams shown with a prefix. It wins over `redirects`. */

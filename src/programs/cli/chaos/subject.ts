@@ -9,7 +9,7 @@ import { openJournal, type StoredEntry } from "../../../layers/journal/read.js"
 import { type ProcessInfo, withDescendants } from "../../../layers/platform/procfs.js"
 import { signal } from "../../../layers/platform/signals.js"
 import { killAll } from "../../../layers/worker-group/cleanup/teardown.js"
-import { makeFamily } from "../../../layers/worker-group/cleanup/tracker.js"
+import { makeTracker } from "../../../layers/worker-group/cleanup/tracker.js"
 import type { Outcome } from "../../../services/Attempt.js"
 import { CommandFailed } from "../exit.js"
 import { statusOf } from "../signals.js"
@@ -38,7 +38,7 @@ export const cannot = (error: unknown): CommandFailed =>
 export const startSubject = Effect.fnUntraced(function* (command: JobCommand, folder: string, disturbed: boolean) {
   const [runDir, out, log] = [join(folder, "run"), join(folder, "out"), join(folder, "console.log")]
   yield* Effect.try({ try: () => mkdirSync(out, { recursive: true }), catch: cannot })
-  const family = yield* Effect.mapError(makeFamily, cannot)
+  const tracker = yield* Effect.mapError(makeTracker, cannot)
   const unread = yield* openJournal(runDir, { tags })
   const attempts: Array<SeenAttempt> = []
 
@@ -58,7 +58,7 @@ export const startSubject = Effect.fnUntraced(function* (command: JobCommand, fo
     try: () => {
       const output = openSync(log, "a")
       const args = [...process.execArgv, ...process.argv.slice(1, 2), ...command.args({ runDir, out, disturbed })]
-      const env = { ...process.env, ...family.marker }
+      const env = { ...process.env, ...tracker.marker }
       // In its own session, so that Ctrl-C reaches it only through us.
       const child = spawn(process.execPath, args, { env, detached: true, stdio: ["ignore", output, output] })
       closeSync(output)
@@ -94,7 +94,7 @@ export const startSubject = Effect.fnUntraced(function* (command: JobCommand, fo
   /** The processes among these, or among all of the job's, that are still there after `patience`. */
   const survivors = Effect.fnUntraced(function* (patience: Duration.DurationInput, among?: ReadonlyArray<ProcessInfo>) {
     const deadline = (yield* Clock.currentTimeMillis) + Duration.toMillis(patience)
-    const look = family.census()
+    const look = tracker.census()
     const counts = (one: ProcessInfo) =>
       among?.some(({ pid, startedAt }) => pid === one.pid && startedAt === one.startedAt) ?? true
     for (;;) {
@@ -118,11 +118,11 @@ export const startSubject = Effect.fnUntraced(function* (command: JobCommand, fo
     survivors,
     signalSupervisor: (name: NodeJS.Signals) => supervisor.kill(name),
     /** The living processes of an attempt's ranks, with their descendants. */
-    processesOf: ({ pids }: SeenAttempt) => family.census()(withDescendants(pids.values())),
+    processesOf: ({ pids }: SeenAttempt) => tracker.census()(withDescendants(pids.values())),
     /** A number from the journal is signalled only while it is a process of this job. */
-    signalRank: (pid: number, name: NodeJS.Signals) => family.census()([pid]).length > 0 && signal(-pid, name),
+    signalRank: (pid: number, name: NodeJS.Signals) => tracker.census()([pid]).length > 0 && signal(-pid, name),
     /** Kills all that is left of the job, so that one leak is not counted again and again. */
-    clear: Effect.uninterruptible(killAll(family)),
+    clear: Effect.uninterruptible(killAll(tracker)),
     /** Starts a new supervisor in the same run folder. */
     resume: Effect.map(launch, (child) => {
       supervisor = child

@@ -5,7 +5,7 @@ import type { CheckpointManagerInitializationError, CheckpointWriteError } from 
 import type { CheckpointInfo } from "../../../../services/protocol/checkpoint.js"
 import { inaccessible, type Place } from "../../../checkpoint-store/catalog.js"
 import { type Entry, stepOf } from "../../../checkpoint-store/format.js"
-import type { CheckpointOptions } from "../../../checkpoint-store/options.js"
+import type { CheckpointOptions } from "../../../checkpoint-store/settings.js"
 import type { StorageError } from "../../../checkpoint-store/storage.js"
 import { openWriter, type Writer, workFolder } from "../../../checkpoint-store/writer.js"
 import type { Watch } from "../../engine/rule.js"

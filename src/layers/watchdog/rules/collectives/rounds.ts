@@ -24,7 +24,7 @@ export interface Round {
   mismatched: boolean
 }
 
-export type Step =
+type Step =
   | { readonly _tag: "Waiting"; readonly round: Round }
   | { readonly _tag: "Complete"; readonly round: Round; readonly payloads: ReadonlyArray<string> }
   | { readonly _tag: "Mismatched"; readonly round: Round }
@@ -32,10 +32,10 @@ export type Step =
   | { readonly _tag: "Misused"; readonly reason: string }
 
 /** A rank may run this many rounds of one group ahead of the slowest member. */
-export const maxOpenRounds = 1024
+const maxOpenRounds = 1024
 
 /** Two calls match if they read the same. */
-export const describeCall = (operation: Operation): string => {
+const describeCall = (operation: Operation): string => {
   if (operation._tag === "broadcast") return `broadcast from rank ${operation.root}`
   if (operation._tag === "allReduce") return `allReduce (${operation.op} of ${operation.length} ${operation.type})`
   return operation._tag

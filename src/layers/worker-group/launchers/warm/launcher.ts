@@ -8,7 +8,7 @@ import { Journal } from "../../../../services/Journal.js"
 import { Shutdown } from "../../../../services/Shutdown.js"
 import type { Launcher, MakeLauncher, RankSpec } from "../../spec/launcher.js"
 import type { Program } from "../../spec/options.js"
-import { makeNursery } from "./manager.js"
+import { makeTemplateManager } from "./manager.js"
 
 /**
  * A template that is still importing does once what every cold rank would do, so waiting for it is the quicker way
@@ -36,7 +36,7 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
     const clock = yield* Effect.clock
     const note = (message: string, attempt?: number) =>
       journal.record({ _tag: "Notice", level: "info", topic: "warm", message, attempt })
-    const nursery = yield* makeNursery(host, program, note)
+    const manager = yield* makeTemplateManager(host, program, note)
 
     let startsWarm = first
     let running: Running | undefined
@@ -49,10 +49,10 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
 
     const findTemplate = Effect.fnUntraced(function* (specs: ReadonlyArray<RankSpec>) {
       if (trial === "retrying") return yield* Effect.fail("the last warm start failed before its first collective")
-      if (running === undefined) yield* nursery.prepare(specs, true)
+      if (running === undefined) yield* manager.prepare(specs, true)
       const usual = Math.min(Math.max(coldTime ?? patience.unmeasured, patience.least), patience.most)
       const limit = missed ? patience.afterMiss : usual
-      const answer = yield* nursery
+      const answer = yield* manager
         .ready(specs)
         .pipe(
           Effect.raceFirst(Effect.zipRight(shutdown.requested, Effect.fail("the job is stopping"))),
@@ -75,8 +75,8 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
       const warm = template !== undefined
       const onTrial = warm && trial === "open" && coldTime !== undefined
       running = { warm, onTrial, since: yield* Clock.currentTimeMillis, ready: false }
-      const specs = plain.map((spec) => ({ ...spec, env: { ...spec.env, ...nursery.learning(spec) } }))
-      if (template === undefined) return yield* Effect.tap(cold.start(attempt, specs), nursery.prepare(plain, false))
+      const specs = plain.map((spec) => ({ ...spec, env: { ...spec.env, ...manager.recordingEnvironment(spec) } }))
+      if (template === undefined) return yield* Effect.tap(cold.start(attempt, specs), manager.prepare(plain, false))
       return (yield* template.fork(specs)).map((process) => ({ ...process, warm, onTrial }))
     })
 
@@ -95,13 +95,13 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
         coldTime = clock.unsafeCurrentTimeMillis() - running.since
         if (trial !== "retrying") return
         trial = "spent"
-        nursery.ruleOut("a warm start failed before its first collective, and a cold one did not")
+        manager.ruleOut("a warm start failed before its first collective, and a cold one did not")
       },
       decided: ({ outcome, restartAfter }) =>
         Effect.suspend(() => {
           if (trial === "retrying") trial = "spent"
           else if (running?.onTrial && !running.ready && isFreeRetry(outcome)) trial = "retrying"
-          return restartAfter === null ? Effect.void : nursery.hurry
+          return restartAfter === null ? Effect.void : manager.hurry
         })
     }
     return launcher

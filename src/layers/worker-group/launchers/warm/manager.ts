@@ -14,9 +14,9 @@ import { fleetingVariables, ownVariables, templateEnvironment, threadsVariable }
 import { attachTemplate, type Template } from "./template.js"
 
 /** Keeps a template of the job's script in the background. Its failures are reasons for a cold start. */
-export interface Nursery {
-  /** What a rank needs in its environment in order to teach the template its imports. */
-  readonly learning: (spec: RankSpec) => Environment
+interface TemplateManager {
+  /** What a rank needs in its environment in order to record its imports for the template. */
+  readonly recordingEnvironment: (spec: RankSpec) => Environment
   /** Starts a template like these ranks, unless there is one. With `guess`, no rank has run to learn from. */
   readonly prepare: (specs: ReadonlyArray<RankSpec>, guess: boolean) => Effect.Effect<void>
   /** Waits for a template from which these ranks can safely be forked. */
@@ -44,19 +44,19 @@ const wrapperUsesRank = (interpreter: string): boolean => {
   return text?.startsWith("#!") === true && text.includes("RANK")
 }
 
-export const makeNursery = Effect.fnUntraced(function* (
+export const makeTemplateManager = Effect.fnUntraced(function* (
   host: ProcessHost,
   program: Extract<Program, { _tag: "Python" }>,
   note: (message: string) => Effect.Effect<void>
 ) {
   const fork = yield* FiberSet.makeRuntime()
-  const lessons = join(host.folder, "lessons")
+  const importLog = join(host.folder, "imports")
   const mentioned = new Set<string>()
   let newest: Deferred.Deferred<Generation, string> | undefined
   let current: Template | undefined
-  let tending = false
+  let maintaining = false
   let ruledOut: string | undefined
-  let raised = 0
+  let started = 0
   let deaths = 0
   let spoiled = 0
 
@@ -73,9 +73,9 @@ export const makeNursery = Effect.fnUntraced(function* (
 
   const spawn = Effect.fnUntraced(
     function* (command: Command) {
-      const [outlet] = yield* host.outlets(1)
-      if (outlet === undefined) return yield* Effect.dieMessage("no outlet was made")
-      const process = yield* host.spawn(command, outlet)
+      const [pipes] = yield* host.takePipes(1)
+      if (pipes === undefined) return yield* Effect.dieMessage("no pipes were made")
+      const process = yield* host.spawn(command, pipes)
       host.spare(process.pid)
       return process
     },
@@ -83,18 +83,19 @@ export const makeNursery = Effect.fnUntraced(function* (
   )
 
   // An interpreter that skipped our `sitecustomize` would run the script itself in place of a template.
-  const vet = yield* Effect.cached(
+  const checkInterpreter = yield* Effect.cached(
     Effect.gen(function* () {
       if (wrapperUsesRank(program.interpreter)) return yield* Effect.fail(`${program.interpreter} reads the rank`)
-      const env = { ...templateEnvironment(host.env), REGROUP_LESSONS: lessons }
+      const env = { ...templateEnvironment(host.env), REGROUP_IMPORT_LOG: importLog }
       const { exit } = yield* spawn({ command: program.interpreter, args: ["-c", ""], env })
       yield* exit
-      if (!existsSync(lessons)) yield* Effect.fail(`${program.interpreter} does not load sitecustomize from PYTHONPATH`)
+      if (!existsSync(importLog))
+        yield* Effect.fail(`${program.interpreter} does not load sitecustomize from PYTHONPATH`)
     })
   )
 
-  const raise = Effect.fn("Template.raise")(function* (specs: ReadonlyArray<RankSpec>, guess: boolean) {
-    const address = join(host.folder, `template${raised++}`)
+  const startTemplate = Effect.fn("Template.start")(function* (specs: ReadonlyArray<RankSpec>, guess: boolean) {
+    const address = join(host.folder, `template${started++}`)
     const connected = yield* Deferred.make<Socket>()
     const server = createServer((socket) => Deferred.unsafeDone(connected, Effect.succeed(socket)))
     yield* Effect.mapError(listen(server, { path: address }), ({ message }) => message)
@@ -112,19 +113,19 @@ export const makeNursery = Effect.fnUntraced(function* (
       own: ownVariables(specs, host.env),
       fleeting: fleetingVariables
     }
-    const template = attachTemplate(host, socket, { _tag: "Prepare", lessons, guess, ...variables }, leaveOut)
+    const template = attachTemplate(host, socket, { _tag: "Prepare", importLog, guess, ...variables }, leaveOut)
     return { template, env, next: yield* Deferred.make<Generation, string>() }
   }, Effect.scoped)
 
-  /** Raises templates until one is lost for another reason than an import to do otherwise. */
-  const tend = Effect.fnUntraced(function* (
+  /** Starts templates until one is lost for another reason than an import to do otherwise. */
+  const maintain = Effect.fnUntraced(function* (
     first: Deferred.Deferred<Generation, string>,
     specs: ReadonlyArray<RankSpec>,
     guess: boolean
   ) {
-    yield* vet
+    yield* checkInterpreter
     for (let slot = first; ; ) {
-      const generation = yield* raise(specs, guess)
+      const generation = yield* startTemplate(specs, guess)
       current = generation.template
       if (ruledOut !== undefined) current.retire()
       yield* Deferred.succeed(slot, generation)
@@ -139,14 +140,14 @@ export const makeNursery = Effect.fnUntraced(function* (
     }
   })
 
-  const prepare: Nursery["prepare"] = Effect.fnUntraced(function* (specs, guess) {
-    if (tending || ruledOut !== undefined) return
-    tending = true
+  const prepare: TemplateManager["prepare"] = Effect.fnUntraced(function* (specs, guess) {
+    if (maintaining || ruledOut !== undefined) return
+    maintaining = true
     const first = yield* Deferred.make<Generation, string>()
     newest = first
     fork(
-      Effect.catchAll(Effect.interruptible(tend(first, specs, guess)), (reason) => {
-        tending = false
+      Effect.catchAll(Effect.interruptible(maintain(first, specs, guess)), (reason) => {
+        maintaining = false
         return Deferred.fail(newest ?? first, reason)
       })
     )
@@ -169,7 +170,7 @@ export const makeNursery = Effect.fnUntraced(function* (
   const discard = ({ next, template }: Generation, reason: string) =>
     Effect.sync(template.retire).pipe(Effect.zipRight(Effect.ignore(next)), Effect.zipRight(Effect.fail(reason)))
 
-  const ready: Nursery["ready"] = Effect.fnUntraced(function* (specs) {
+  const ready: TemplateManager["ready"] = Effect.fnUntraced(function* (specs) {
     if (ruledOut !== undefined) return yield* Effect.fail(ruledOut)
     const generation = yield* latest
     if (specs.some(({ env }) => env[threadsVariable] !== generation.env[threadsVariable])) {
@@ -178,13 +179,13 @@ export const makeNursery = Effect.fnUntraced(function* (
     return generation.template
   })
 
-  const nursery: Nursery = {
-    learning: ({ localRank }) =>
-      ruledOut === undefined ? { REGROUP_LESSONS: lessons, REGROUP_SLOT: `${localRank}` } : {},
+  const manager: TemplateManager = {
+    recordingEnvironment: ({ localRank }) =>
+      ruledOut === undefined ? { REGROUP_IMPORT_LOG: importLog, REGROUP_SLOT: `${localRank}` } : {},
     prepare,
     ready,
     hurry: Effect.sync(() => current?.hurry()),
     ruleOut
   }
-  return nursery
+  return manager
 })

@@ -9,7 +9,7 @@ export interface Prepare {
   /** The environment of each rank for which a fork is to be kept waiting. */
   readonly ranks: ReadonlyArray<Environment>
   /** The file to which the ranks append what they import. */
-  readonly lessons?: string
+  readonly importLog?: string
   /** The variables that are a rank's own, and those that are new in each attempt. */
   readonly own?: ReadonlyArray<string>
   readonly fleeting?: ReadonlyArray<string>
@@ -17,7 +17,7 @@ export interface Prepare {
   readonly guess?: boolean
 }
 
-export interface Order {
+interface RankStart {
   readonly env: Environment
   /** The command line of a cold start. */
   readonly command: ReadonlyArray<string>
@@ -31,7 +31,7 @@ export type Request =
   | Prepare
   /** Finish importing, at full speed. `Settle` is then answered with `Settled`. */
   | { readonly _tag: "Hurry" | "Settle" }
-  | { readonly _tag: "Fork"; readonly ranks: ReadonlyArray<Order> }
+  | { readonly _tag: "Fork"; readonly ranks: ReadonlyArray<RankStart> }
 
 /** The import of a module did something that forks cannot share. It has been undone, and is left to the ranks. */
 const LeftOut = Schema.TaggedStruct("LeftOut", { module: Schema.String, reason: Schema.String })

@@ -10,7 +10,7 @@ export const fleetingVariables: ReadonlyArray<string> = [
   "TORCHELASTIC_RESTART_COUNT",
   "TORCHELASTIC_ERROR_FILE",
   "REGROUP_TORCH_STORE",
-  "REGROUP_LESSONS",
+  "REGROUP_IMPORT_LOG",
   "REGROUP_SLOT",
   workerVariables.attempt,
   ...probeVariables

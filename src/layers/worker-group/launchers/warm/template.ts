@@ -15,7 +15,7 @@ import { startupFailure } from "../../spec/startupFailure.js"
 import { type LeftOut, type Prepare, Report, type Request, type Settled, type Spoiled } from "./messages.js"
 
 /** Why a template is of no more use. */
-export type Loss = Spoiled | { readonly _tag: "Died" } | { readonly _tag: "Retired" }
+type Loss = Spoiled | { readonly _tag: "Died" } | { readonly _tag: "Retired" }
 
 /** The supervisor's hold on one template process. */
 export interface Template {
@@ -39,7 +39,7 @@ const statusOf = (status: number): ExitStatus => {
   return { code: null, signal: name ?? `signal ${-status}` }
 }
 
-/** With its template and the template's keeper both gone, a rank's end can be seen, but not its exit status. */
+/** With its template and the template's parent both gone, a rank's end can be seen, but not its exit status. */
 const vanishing = Effect.fnUntraced(function* (pid: number) {
   while (processInfo(pid) !== undefined) yield* Effect.sleep("100 millis")
   return { code: null, signal: null }
@@ -59,7 +59,7 @@ export const attachTemplate = (
   const lose = (loss: Loss) => Deferred.unsafeDone(lost, Effect.succeed(loss))
   const exits = new Map<number, Deferred.Deferred<ExitStatus | undefined>>()
   const settling: Array<Deferred.Deferred<Settled>> = []
-  const forking: Array<Deferred.Deferred<ReadonlyArray<Omit<HostedProcess, "outlet">>>> = []
+  const forking: Array<Deferred.Deferred<ReadonlyArray<Omit<HostedProcess, "pipes">>>> = []
   let pid: number | undefined
   let retired = false
 
@@ -125,10 +125,10 @@ export const attachTemplate = (
   send(prepare)
 
   const fork = Effect.fn("Template.fork")(function* (specs: ReadonlyArray<RankSpec>) {
-    const outlets = yield* host.outlets(specs.length)
-    const pairs = outlets.flatMap((outlet, index) => (specs[index] ? [{ outlet, spec: specs[index] }] : []))
-    const ranks = pairs.map(({ outlet, spec: { args, command, cpus, env, programArgs } }) => ({
-      ...outlet,
+    const pairs = yield* host.takePipes(specs.length)
+    const assigned = pairs.flatMap((pipes, index) => (specs[index] ? [{ pipes, spec: specs[index] }] : []))
+    const ranks = assigned.map(({ pipes, spec: { args, command, cpus, env, programArgs } }) => ({
+      ...pipes,
       env,
       // Past `taskset -c LIST`, which replaces itself.
       command: [command, ...args].slice(cpus ? 3 : 0),
@@ -140,7 +140,7 @@ export const attachTemplate = (
       Effect.onError(() => Effect.sync(() => pid !== undefined && signal(pid, "SIGKILL"))),
       Effect.mapError(() => startupFailure("the template ended, or hung, while it was forking the ranks"))
     )
-    return forked.flatMap((process, index) => (outlets[index] ? [{ ...process, outlet: outlets[index] }] : []))
+    return forked.flatMap((process, index) => (pairs[index] ? [{ ...process, pipes: pairs[index] }] : []))
   })
 
   const hurry = () => send({ _tag: "Hurry" })

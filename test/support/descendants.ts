@@ -7,5 +7,5 @@ export const descendantsOf = (pid: number): Array<number> => [...withDescendants
 export const descendantsNamed = (pid: number, text: string): Array<number> =>
   descendantsOf(pid).filter((each) => readKernelFile(`/proc/${each}/cmdline`)?.includes(text))
 
-/** The keeper, the template and its spares, in that order. */
+/** The template's parent, the template and its spares, in that order. */
 export const templatesOf = (pid: number): Array<number> => descendantsNamed(pid, "(regroup template)")
