@@ -4,7 +4,7 @@ import { hostname } from "node:os"
 import { dirname, join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
 import { describe, expect, it, onTestFinished } from "vitest"
-import { isAlive, readResult, until } from "../support/job.js"
+import { isAlive, readEvents, readResult, until } from "../support/job.js"
 import { exitCodes, nodes, reservePort } from "../support/nodes.js"
 
 /** Far beyond any test's patience, so a test with it shows that no timeout was waited for. */
@@ -36,6 +36,9 @@ describe("a job of a fixed size", () => {
     expect(before).toMatchObject({ rank: 3, world: 4, restarts: 0 })
     expect(await first.up(0)).toMatchObject({ rank: 0, master: before.master })
     expect(before.master).toBe(`127.0.0.1:${job.port}`)
+    // Only a rank whose start the first node has heard of can be a casualty.
+    const started = () => readEvents(join(job.cwd, "run2")).filter(({ _tag }) => _tag === "RankStarted")
+    await until("the start of every rank", () => started().length === 4)
     job.touch("fail.0.3")
     expect(await last.up(1)).toMatchObject({ rank: 3, restarts: 1 })
     job.touch("fail.1.2")

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs"
 import { connect } from "node:net"
 import { join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Fiber, Mailbox, Redacted, Schedule, Schema, type Scope, Stream } from "effect"
+import { Effect, Fiber, Mailbox, Redacted, Schedule, Schema, type Scope, Stream, TestClock } from "effect"
 import { etcdStore } from "../../src/layers/rendezvous/store/etcd.js"
 import { makeGateway } from "../../src/layers/rendezvous/store/gateway.js"
 import { hostedStore, serveStore } from "../../src/layers/rendezvous/store/hosted.js"
@@ -16,7 +16,7 @@ const network = tcpNetwork("127.0.0.1")
 
 const served = Effect.gen(function* () {
   const listener = yield* network.listen(0, "secret")
-  yield* serveStore(yield* makeMemoryStore, listener)
+  yield* serveStore(yield* makeMemoryStore(100), listener)
   return { host: "127.0.0.1", port: listener.port }
 })
 
@@ -25,7 +25,7 @@ const endpointsOf = ({ members }: Awaited<ReturnType<typeof startEtcd>>) =>
   members.map(({ host, port }) => ({ host, port }))
 
 const stores: Record<string, Effect.Effect<Store, unknown, Scope.Scope>> = {
-  memory: makeMemoryStore,
+  memory: makeMemoryStore(100),
   hosted: Effect.flatMap(served, (endpoint) => hostedStore(network.dial(endpoint, "secret"))),
   etcd: Effect.flatMap(etcd(), (running) => etcdStore({ endpoints: endpointsOf(running) }))
 }
@@ -42,6 +42,23 @@ const follow = (store: Store, prefix: string) =>
 
 const patiently = <A>(call: Effect.Effect<A, StoreError>) =>
   Effect.retry(call, { schedule: Schedule.spaced(50), while: ({ kind }) => kind === "unavailable" })
+
+it.scoped("a store in memory does not count the time that its process was suspended against a lease", () =>
+  Effect.gen(function* () {
+    const clock = yield* Effect.clock
+    let suspended = 0n
+    const jumping = Object.create(clock, {
+      unsafeCurrentTimeNanos: { value: () => clock.unsafeCurrentTimeNanos() + suspended }
+    })
+    const store = yield* Effect.withClock(makeMemoryStore(100), jumping)
+    yield* store.put("/node", "", { lease: yield* store.grant(1000) })
+    suspended = 60_000_000_000n
+    yield* TestClock.adjust(700)
+    expect(yield* store.list("/node")).toHaveLength(1)
+    yield* TestClock.adjust(300)
+    expect(yield* store.list("/node")).toEqual([])
+  })
+)
 
 describe.each(Object.entries(stores))("the %s store", (name, open) => {
   const test = it.scopedLive.skipIf(name === "etcd" && lacks("etcd"))

@@ -5,6 +5,7 @@ import * as Redacted from "effect/Redacted"
 import * as Scope from "effect/Scope"
 import type { JobError } from "../../errors/job.js"
 import { type JoinedJob, joinJob } from "./cluster/cluster.js"
+import { timingOf } from "./cluster/timing.js"
 import { glooInterface, isOwnName, loopbackFor, numeric, ownAddress } from "./network/address.js"
 import { wrongSecret } from "./network/handshake.js"
 import { type Endpoint, formatEndpoint, LinkError, type Listener } from "./network/Network.js"
@@ -57,7 +58,8 @@ export const joinHosted = Effect.fnUntraced(function* (
 
   const host = Effect.gen(function* () {
     const listener = yield* tcpNetwork(loopback && numeric(endpoint.host)).listen(endpoint.port, secret.value)
-    const clientsGone = yield* serveStore(yield* makeMemoryStore, listener)
+    const store = yield* makeMemoryStore(timingOf(settings.terms.nodeTimeout).beat)
+    const clientsGone = yield* serveStore(store, listener)
     yield* Effect.addFinalizer(() => Effect.interruptible(Effect.timeoutOption(clientsGone, lingerMillis)))
     hosted = listener
   }).pipe(Scope.extend(hosting))

@@ -85,7 +85,7 @@ export const runNodes = (
     )
 
     const hostStore = Effect.gen(function* () {
-      const memory = yield* makeMemoryStore
+      const memory = yield* makeMemoryStore(Number.POSITIVE_INFINITY)
       const put: Store["put"] = (key, value, conditions) => {
         traffic.storeWrites++
         traffic.largestValue = Math.max(traffic.largestValue, value.length)

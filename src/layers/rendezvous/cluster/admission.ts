@@ -5,11 +5,12 @@ import { RendezvousRefusedError } from "../../../errors/cluster.js"
 import { formatDuration } from "../../../errors/format.js"
 import { WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
 import { protocolVersion } from "../../../services/Protocol.js"
+import type { NodeClock } from "../../platform/nodeClock.js"
 import { type Entry, StoreError } from "../store/Store.js"
 import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
 import { disagreement, newJob, reachable } from "./membership.js"
 import { type Job, type Registration, stored } from "./records.js"
-import { type NodeClock, timingOf } from "./time.js"
+import { timingOf } from "./timing.js"
 
 /* A node's first steps: it finds the live job with its id, or starts one, and registers in it. */
 

@@ -9,6 +9,7 @@ import type { Attempt } from "../../../services/Attempt.js"
 import type { Placement } from "../../../services/Devices.js"
 import { Journal } from "../../../services/Journal.js"
 import { type Membership, Rendezvous } from "../../../services/Rendezvous.js"
+import { makeNodeClock } from "../../platform/nodeClock.js"
 import type { Listener } from "../network/Network.js"
 import { findOrCreateJob } from "./admission.js"
 import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
@@ -21,7 +22,7 @@ import type { Role } from "./role.js"
 import { makeHistory, settle } from "./settle.js"
 import { startupTimeout } from "./startupTimeout.js"
 import { openStoreSession, type StoreSession, toNodes } from "./storeSession.js"
-import { makeNodeClock, timingOf } from "./time.js"
+import { timingOf } from "./timing.js"
 
 /*
  * The `Rendezvous` of a job on several nodes. Each node runs one agent, which registers in the store, offers its

@@ -8,7 +8,7 @@ import { formatDuration } from "../../../errors/format.js"
 import type { Change, Entry, StoreError } from "../store/Store.js"
 import { type Admission, type Agent, register, registrationKey } from "./admission.js"
 import { type Job, type Node, type Registration, stored } from "./records.js"
-import { type Timing, timingOf } from "./time.js"
+import { type Timing, timingOf } from "./timing.js"
 import { WatchedValue } from "./watchedValue.js"
 
 /** This node's latest copy of the keys that every node watches. */

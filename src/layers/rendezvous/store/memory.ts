@@ -3,6 +3,7 @@ import * as FiberMap from "effect/FiberMap"
 import * as Mailbox from "effect/Mailbox"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
+import { makeNodeClock } from "../../platform/nodeClock.js"
 import type { Change, Entry, Store } from "./Store.js"
 
 interface Lease {
@@ -11,10 +12,9 @@ interface Lease {
   renewedAt: number
 }
 
-/** A store in this process. Its leases run on `Clock`. */
-export const makeMemoryStore: Effect.Effect<Store, never, Scope.Scope> = Effect.gen(function* () {
-  const clock = yield* Effect.clock
-  const now = () => Number(clock.unsafeCurrentTimeNanos() / 1_000_000n)
+/** A store in this process. Its leases run on a node's clock with this `tick`, so a suspension ends none of them. */
+export const makeMemoryStore = Effect.fnUntraced(function* (tick: number): Effect.fn.Return<Store, never, Scope.Scope> {
+  const { now, reach } = yield* makeNodeClock(tick)
   const entries = new Map<string, { readonly entry: Entry; readonly lease: Lease | undefined }>()
   const leases = new Map<string, Lease>()
   const timers = yield* FiberMap.make<string, void, never>()
@@ -39,11 +39,11 @@ export const makeMemoryStore: Effect.Effect<Store, never, Scope.Scope> = Effect.
     leases.delete(id)
   }
 
-  const expire = (id: string, lease: Lease): Effect.Effect<void> =>
-    Effect.suspend(() => {
-      const left = lease.renewedAt + lease.ttl - now()
-      return left > 0 ? Effect.zipRight(Effect.sleep(left), expire(id, lease)) : Effect.sync(() => end(id))
-    })
+  const expire = (id: string, lease: Lease) =>
+    Effect.andThen(
+      reach(() => lease.renewedAt + lease.ttl),
+      () => end(id)
+    )
 
   const subscribe = (prefix: string, mailbox: Mailbox.Mailbox<Change>) =>
     Effect.acquireRelease(
