@@ -3,7 +3,7 @@
 const isThread = (paragraph: string) => /^(Current thread|Thread) 0x/.test(paragraph)
 
 const isOurs = (thread: string) =>
-  /regroup\/_(probe\.py", line \d+ in _run|children\.py", line \d+ in <lambda>)$/.test(thread)
+  /regroup\/_(probe_thread\.py", line \d+ in _run|children\.py", line \d+ in <lambda>)$/.test(thread)
 
 /** Whether the line belongs to a dump's stacks. A traceback's frames have a comma after the line's number. */
 export const isDumpLine = (line: string): boolean =>
