@@ -1,4 +1,4 @@
-// npx tsx scripts/freeze.ts COMMIT: stores what a release offered in test/fixtures/releases/COMMIT, for test/promises.
+// npx tsx scripts/freeze.ts COMMIT: stores what a release offered in test/fixtures/releases/COMMIT, for its test.
 // Two more files there are written by hand: jobs.json says how to run the Python programs, and more.md holds
 // TypeScript programs that the release allowed but its manual did not show.
 import { execFileSync } from "node:child_process"
@@ -15,7 +15,7 @@ import {
 } from "node:fs"
 import { tmpdir } from "node:os"
 import { dirname, join } from "node:path"
-import { listNames } from "../test/promises/names.js"
+import { listNames } from "../test/package/names.js"
 import { root } from "./support/setup.mjs"
 
 const [commit] = process.argv.slice(2)

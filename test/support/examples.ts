@@ -10,8 +10,8 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { transformSync } from "esbuild"
 import { expect } from "vitest"
-import { project } from "../library/project.js"
 import { root, start } from "./job.js"
+import { project } from "./project.js"
 
 export interface Example {
   /** The page and the line. */

@@ -1,6 +1,6 @@
 import { mkdirSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
-import { root, workspace } from "../support/job.js"
+import { root, workspace } from "./job.js"
 
 /** A user's project, which depends on the built package. */
 export const project = (files: Record<string, string>): string => {

@@ -2,7 +2,7 @@ import { join } from "node:path"
 import { expect, it } from "vitest"
 import { descendantsNamed } from "../support/descendants.js"
 import { isAlive, readResult, regroup, start, until, workspace } from "../support/job.js"
-import { project } from "./project.js"
+import { project } from "../support/project.js"
 
 const worker = `
 import { Effect } from "effect"
