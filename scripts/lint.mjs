@@ -11,7 +11,7 @@ const checks = [
   ["node_modules/.bin/tsc", "-p", "src/page"],
   ["node_modules/.bin/depcruise", "src"],
   // A test may be the only user of an export, but not of a file.
-  ["node_modules/.bin/knip", "--include", "exports,types"],
+  ["node_modules/.bin/knip", "--include", "exports,types,unresolved"],
   ["node_modules/.bin/knip", "--production", "--include", "files"],
   [".tools/python/bin/ruff", "check", "."],
   [".tools/python/bin/ruff", "format", "--check", "."],

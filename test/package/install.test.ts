@@ -2,9 +2,9 @@ import { execFileSync } from "node:child_process"
 import { cpSync, existsSync, readdirSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { expect, it } from "vitest"
+import { words } from "../cli/support.js"
 import { root, start, workspace } from "../support/job.js"
 import { lacks } from "../support/tools.js"
-import { words } from "./support.js"
 
 const run = async (cwd: string, line: string) => {
   const [command, ...args] = words(line)
