@@ -18,6 +18,8 @@ from torch.utils.data import DataLoader, Dataset
 from torch.utils.file_baton import FileBaton
 
 rank = int(os.environ["RANK"])
+# It outlives each collective: torch 2.1 can abort at exit if gloo's thread is the last to let go of a tensor.
+gradients = torch.ones(64)
 
 
 def bad_batch():
@@ -40,7 +42,7 @@ def train(fault=lambda: None):
     for step in range(6):
         if (rank, step) == (1, 4):
             fault()
-        dist.all_reduce(torch.ones(64))
+        dist.all_reduce(gradients)
 
 
 class Samples(Dataset):
