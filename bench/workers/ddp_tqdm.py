@@ -1,6 +1,6 @@
 """ddp.py after tqdm, which walks the environment as it is imported."""
 
-import importlib
+import tqdm  # noqa: F401
 
-for module in ("tqdm", "ddp"):
-    importlib.import_module(module)
+# isort: split
+import ddp  # noqa: F401
