@@ -98,6 +98,40 @@ if os.environ["RANK"] == "1" and b"template" in open("/proc/self/cmdline", "rb")
   })
 
   it.each([
+    ["replaced", "pkg.py"],
+    ["installed in a namespace", "space/fast.py"]
+  ])("when a package was %s between the imports of two spares, and the later one reports first", async (_, file) => {
+    const inSpares = (lines: string) => `import os, time
+rank = os.environ["RANK"]
+def wait_for(name):
+    while not os.path.exists(name): time.sleep(0.02)
+if b"template" in open("/proc/self/cmdline", "rb").read():${lines}`
+    const job = startJob({
+      "site-packages/before.py": inSpares(`\n    if rank == "0": wait_for("written")`),
+      "site-packages/pkg.py": `import os; os.environ["RANK"]\ntry: from space.fast import value\nexcept ImportError: ${old}`,
+      "site-packages/space/other.py": "",
+      "site-packages/after.py": inSpares(`
+    open(f"imported.{rank}", "w").close()
+    if rank == "1": wait_for("imported.0"); time.sleep(0.3); open("reporting", "w").close()`),
+      "train.py": `import before, pkg, after
+from helpers import *
+say(value=pkg.value)
+fail_until(0)
+if attempt == 0 and rank == 0:
+    wait_for("imported.1")
+    with open("site-packages/${file}", "w") as file: file.write(${newer})
+    open("written", "w").close()
+    wait_for("reporting")
+    sys.exit(3)`
+    })
+    const { said, stderr } = await job.outcome()
+    expect(
+      said.map(({ value }) => value),
+      stderr
+    ).toEqual(["old", "old", "newer", "newer"])
+  })
+
+  it.each([
     ["an egg", "site-packages/eggs/part.egg", "import sys; sys.path.append(FILE); import part"],
     ["a native library", "site-packages/pkg.libs/libpart.so", "import ctypes; ctypes.CDLL(FILE)"],
     ["a .pth file", "site-packages/part.pth", ""]

@@ -72,16 +72,21 @@ class Installs:
 
     def changed(self, every_file: bool) -> str | None:
         """A file by which a new interpreter would import something else."""
+        if entry := self._changed_entry(self._folders):
+            return entry
+        if every_file and not (self.folders.are_quiet() and self._watched == len(self._files)):
+            self._look_at(self._files)
+        self._look_at(self._entries)
+        return self._changed or None
+
+    def _changed_entry(self, folders: dict[str, tuple[list[int], list[str]]]) -> str:
         for folder, (stamp, listing) in self._folders.items():
             if _stamp(folder) != stamp:
                 for entry in sorted(set(_listing(folder)).symmetric_difference(listing)):
                     # Packages ask for the versions of others, which are in folders such as `name-1.0.dist-info`.
                     if entry.endswith(".pth") or entry.replace("-", ".").partition(".")[0] in self._sought:
                         return os.path.join(folder, entry)
-        if every_file and not (self.folders.are_quiet() and self._watched == len(self._files)):
-            self._look_at(self._files)
-        self._look_at(self._entries)
-        return self._changed or None
+        return ""
 
     def watch(self) -> None:
         """Call it at a quiet time."""
@@ -98,8 +103,11 @@ class Installs:
         return {"files": self._files, "entries": [*self._entries], "folders": self._folders, "sought": [*self._sought]}
 
     def take_over(self, noted: Message) -> None:
-        self._files = {**noted["files"], **self._files}
-        self._folders = {**noted["folders"], **self._folders}
         self._entries.update(noted["entries"])
         self._sought.update(noted["sought"])
+        # Only the first report of a path is kept, and another spare may have seen an older version.
+        differing = (path for path, stamp in noted["files"].items() if self._files.get(path, stamp) != stamp)
+        self._changed = self._changed or next(differing, "") or self._changed_entry(noted["folders"])
+        self._files = {**noted["files"], **self._files}
+        self._folders = {**noted["folders"], **self._folders}
         self.watch()
