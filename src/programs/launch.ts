@@ -1,4 +1,5 @@
 import { resolve } from "node:path"
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
@@ -64,6 +65,8 @@ export function launch<R, RS, RO, EZ, RZ>(
         ...chosen,
         runDir: chosen.runDir === undefined ? undefined : resolve(chosen.runDir),
         ...(inMemory && { checkpoints: { ...chosen.checkpoints, directory: "/(memory)" } }),
+        // What fibers print does not pass through the supervisor.
+        ...(inFibers && { outputTimeout: Duration.infinity }),
         ...(program === "Node" && standby !== undefined && { warm: standby ? "on" : "off" }),
         // A module or command may not use the GPUs at all, and must not fail for a faulty one unasked.
         ...(program !== "Python" && { noGpuCheck: true })

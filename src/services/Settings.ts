@@ -18,8 +18,11 @@ interface Traits {
   readonly torchrunVariable?: string
   /** The default of `launch`, where it is not the command's. */
   readonly launchDefault?: string
-  /** Two jobs cannot share the value. An application may launch many, so `launch` does not read it from `Config`. */
-  readonly exclusive?: true
+  /**
+   * `launch` does not read it from `Config`, which holds for every job of an application: two jobs could not share the
+   * value, or it deletes checkpoints or runs a command.
+   */
+  readonly notInConfig?: true
 }
 
 interface Row<A = unknown, I = unknown, T = unknown> extends Traits {
@@ -76,10 +79,7 @@ export const watchdogRows = {
 /** The fields of the option `checkpoints`. */
 export const checkpointRows = {
   /** Where checkpoints are kept. Every node must see it under this path. By default it is in the run folder. */
-  directory: optional(text("DIR"), "Where checkpoints go (in the run folder)", {
-    name: "checkpointDir",
-    exclusive: true
-  }),
+  directory: optional(text("DIR"), "Where checkpoints go (in the run folder)", { name: "checkpointDir" }),
   /** How many to keep besides the latest, if that is not among them. All by default. */
   keep: row(countOr("all"), "all", "Keep the best N checkpoints, and the latest", { name: "keepCheckpoints" }),
   /** The metric that ranks checkpoints. Without one, newer is better. */
@@ -95,7 +95,9 @@ export const checkpointRows = {
 /** What decides how a job is put together. */
 export const jobRows = {
   /** A folder for the job's events, result, logs and checkpoints. Naming it again resumes. None by default. */
-  runDir: optional(nonEmptyText("DIR"), "The exact folder for this run; naming it again resumes", { exclusive: true }),
+  runDir: optional(nonEmptyText("DIR"), "The exact folder for this run; naming it again resumes", {
+    notInConfig: true
+  }),
   /** The number of ranks on this node. 1 by default. */
   worldSize: row(integer(1, 100_000), "1", "Ranks on this node", { flag: "none" }),
   /** `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. */
@@ -112,11 +114,11 @@ export const jobRows = {
   /** Which starts of Python ranks are warm: restarts (`auto`, the default), the first start too (`on`), or none. */
   warm: row(choice("MODE", "auto", "on", "off"), "auto", "Warm starts: auto (restarts), on (all) or off"),
   /** A shell command that must pass on this node before each attempt. */
-  deviceCheck: optional(nonEmptyText("COMMAND"), "Must pass on a node before each attempt"),
+  deviceCheck: optional(nonEmptyText("COMMAND"), "Must pass on a node before each attempt", { notInConfig: true }),
   /** Do not check the visible GPUs with `nvidia-smi` before each attempt of a Python job. */
   noGpuCheck: row(Switch, "off", "Do not check the visible GPUs with nvidia-smi"),
   /** Serve Prometheus metrics on this port of loopback, or at `ADDRESS:PORT`. Off by default. */
-  metricsPort: row(ListenAddress, "off", "Serve Prometheus metrics, on loopback by default", { exclusive: true })
+  metricsPort: row(ListenAddress, "off", "Serve Prometheus metrics, on loopback by default", { notInConfig: true })
 }
 
 type Rows = Readonly<Record<string, Row>>
@@ -143,13 +145,13 @@ export interface Setting extends Row {
   readonly option: string
 }
 
-const named = (rows: Rows, parent = ""): ReadonlyArray<Setting> =>
-  Object.entries(rows).map(([key, row]) => ({ name: key, ...row, option: `${parent}${key}` }))
+const named = (rows: Rows, parent = "", traits?: Traits): ReadonlyArray<Setting> =>
+  Object.entries(rows).map(([key, row]) => ({ name: key, ...traits, ...row, option: `${parent}${key}` }))
 
 export const allSettings: ReadonlyArray<Setting> = [
   ...named(jobRows),
   ...named(watchdogRows),
-  ...named(checkpointRows, "checkpoints.")
+  ...named(checkpointRows, "checkpoints.", { notInConfig: true })
 ]
 
 /** `read` gives what the row's own form has read, so each key has its row's type. TypeScript cannot follow that. */

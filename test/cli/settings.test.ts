@@ -79,14 +79,14 @@ const inLaunch = (options: object, variables: Record<string, string> = {}) =>
 
 /** Each way to give a setting, by the name that a refusal must use. It gives the settings, or throws. */
 const entriesOf = (setting: Setting, input: unknown): Record<string, () => object> => {
-  const { exclusive, flag, form, name, option } = setting
+  const { flag, form, name, notInConfig, option } = setting
   const [variable, pet] = [variableName(name), variableName(name, "PET")]
   const isText = typeof input === "string"
   const inCommand = isText && flag !== "none"
   const command = (words: Array<string>, env = {}) => planOf([...words, "-m", "train"], env).settings
   return {
     [option]: () => inLaunch(optionsWith(setting, input)),
-    ...(isText && !exclusive && { [`${variable} in Config`]: () => inLaunch({}, { [variable]: input }) }),
+    ...(isText && !notInConfig && { [`${variable} in Config`]: () => inLaunch({}, { [variable]: input }) }),
     ...(inCommand && form.takes && { [flagName(name)]: () => command([flagName(name), input]) }),
     ...(inCommand && { [variable]: () => command([], { [variable]: input }) }),
     ...(inCommand && flag === "torchrun" && { [pet]: () => command([], { [pet]: input }) })
@@ -160,10 +160,27 @@ it("an empty folder or command is refused, since it is most often a variable tha
   }
 })
 
-it("launch does not take a folder or a port from Config, since its jobs could not share one", () => {
-  const variables = { REGROUP_RUN_DIR: "run", REGROUP_CHECKPOINT_DIR: "saved", REGROUP_METRICS_PORT: "9100" }
+it("launch takes from Config no folder, port or command, and nothing that deletes checkpoints", () => {
+  const variables = {
+    REGROUP_RUN_DIR: "run",
+    REGROUP_CHECKPOINT_DIR: "saved",
+    REGROUP_METRICS_PORT: "9100",
+    REGROUP_DEVICE_CHECK: "false",
+    REGROUP_KEEP_CHECKPOINTS: "1",
+    REGROUP_CHECKPOINT_ORDER: "min",
+    REGROUP_ROLLBACK_AFTER: "1"
+  }
   expect(inLaunch({}, variables)).toEqual(inLaunch({}))
 })
+
+it.effect("outputTimeout does not end fibers, whose output the supervisor cannot see", () =>
+  Effect.gen(function* () {
+    const worker = Effect.as(Effect.sleep("1 minute"), "done")
+    const job = yield* Effect.fork(Regroup.launch(worker, { outputTimeout: "1s" }))
+    yield* TestClock.adjust("2 minutes")
+    expect(yield* Fiber.join(job)).toEqual(["done"])
+  })
+)
 
 describe("RuleWatchdog.layer", () => {
   const { Collective, FiberWorkerGroup, FixedDevices, LocalRendezvous, MemoryJournal, RuleWatchdog } = Regroup

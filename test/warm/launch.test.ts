@@ -58,7 +58,7 @@ describe.skipIf(lacks("python"))("regroup.launch", () => {
     mkdirSync(join(cwd, "bin"))
     symlinkSync(process.execPath, join(cwd, "bin/node"))
     const options = { cwd, env: { PATH: join(cwd, "bin") } }
-    expect((await run(["launches.py", "trivial"], options).finished).stderr).toContain("npm install -g effect-regroup")
+    expect((await run(["launches.py", "trivial"], options).finished).stderr).toContain("npm install -g ")
     symlinkSync(bin, join(cwd, "bin/regroup"))
     await passes(["launches.py", "trivial"], options)
   })

@@ -27,7 +27,7 @@ def find() -> list[str]:
         return [node, command] if node and os.path.realpath(command).endswith(".js") else [command]
     raise RuntimeError(
         "regroup.launch needs the regroup command, and found none beside this package or on PATH. "
-        f"{'Run' if node else 'Install Node.js 20 or later, and run'}: npm install -g effect-regroup"
+        f"{'Run' if node else 'Install Node.js 20 or later, and run'}: npm install -g PATH/TO/effect-regroup-*.tgz"
     )
 
 

@@ -8,11 +8,11 @@ import { allSettings, type Given, type JobSettings, readSettings, type Setting }
 const lookUp = (options: unknown, path: string) =>
   path.split(".").reduce((parent, key) => (Predicate.hasProperty(parent, key) ? parent[key] : undefined), options)
 
-const find = Effect.fnUntraced(function* ({ exclusive, launchDefault, name, option }: Setting, options: object) {
+const find = Effect.fnUntraced(function* ({ launchDefault, name, notInConfig, option }: Setting, options: object) {
   const input = lookUp(options, option)
   if (Predicate.isNotNullable(input)) return { origin: option, input }
   const variable = variableName(name)
-  const text = exclusive ? "" : yield* Config.withDefault(Config.string(variable), "")
+  const text = notInConfig ? "" : yield* Config.withDefault(Config.string(variable), "")
   const fallback = text.trim() || launchDefault
   return fallback === undefined ? undefined : { origin: variable, input: fallback }
 })
