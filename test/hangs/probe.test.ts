@@ -56,6 +56,23 @@ if __name__ == "__main__":
     expect(added.filter((name) => !allowed.test(name))).toEqual([])
   })
 
+  it("lets a running thread of gloo's finish before Python finalizes, and waits for no other", async () => {
+    const job = `
+import ctypes, hashlib, os, threading
+started = threading.Barrier(3)
+def work(name, rounds):
+    ctypes.CDLL(None).prctl(15, name)
+    started.wait()
+    hashlib.pbkdf2_hmac("sha256", b"", b"", rounds)
+    os.write(1, name)
+threads = [(b"pt_gloo_runloop", 1_000_000), (b"other", 2_000_000_000)]
+for args in threads: threading.Thread(target=work, args=args, daemon=True).start()
+started.wait()
+hashlib.pbkdf2_hmac("sha256", b"", b"", 50_000)`
+    const { code, stdout } = await regroup(["job.py"], { cwd: workspace({ "job.py": job }) }).finished
+    expect([code, stdout.trim()]).toEqual([0, "pt_gloo_runloop"])
+  })
+
   it("reports an exception that is printed by another hook, while a thread keeps the process alive", async () => {
     const { failure, cwd } = await run(
       {

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
+
 from .. import _loader, _teardown
-from . import lightning, recorder, store, trainer
+from . import gloo, lightning, recorder, store, trainer
 
 
 def start() -> None:
     """Called in every Python process of a rank, before its script. Each change waits for its module to be loaded."""
     store.adapt()
     recorder.adapt()
+    atexit.register(gloo.wait_until_idle)
     _teardown.start(lightning.is_inert)
     _loader.shield_loaders()
     trainer.adapt()
