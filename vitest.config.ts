@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url"
 import { defineConfig } from "vitest/config"
+import { BaseSequencer, type TestSpecification } from "vitest/node"
 
 const source = (file: string) => fileURLToPath(new URL(`src/${file}`, import.meta.url))
 
@@ -9,6 +10,14 @@ const filesOf = (suite: string) => `test/${suite}/**/*.test.ts`
 
 /** The files whose PyTorch scripts take their device and backend from the environment. */
 const onDevices = ["hangs/torch", "cli/restarts", "views/status"].map((name) => `test/${name}.test.ts`)
+
+/** Vitest begins with the largest files. These are small but slow, and would keep one core busy long after the other. */
+class SlowFirst extends BaseSequencer {
+  override async sort(files: Array<TestSpecification>) {
+    const slow = ({ moduleId }: TestSpecification) => Number(/(torch|simulator|docs|nccl)\.test\.ts$/.test(moduleId))
+    return (await super.sort(files)).toSorted((a, b) => slow(b) - slow(a))
+  }
+}
 
 export default defineConfig({
   resolve: {
@@ -28,6 +37,7 @@ export default defineConfig({
     // Limits for a stuck test, not measures of speed: real PyTorch on a busy machine is slow to import.
     testTimeout: 180_000,
     hookTimeout: 180_000,
-    maxWorkers: 2
+    maxWorkers: 2,
+    sequence: { sequencer: SlowFirst }
   }
 })
