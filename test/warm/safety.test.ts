@@ -108,7 +108,8 @@ def wait_for(name):
 if b"template" in open("/proc/self/cmdline", "rb").read():${lines}`
     const job = startJob({
       "site-packages/before.py": inSpares(`\n    if rank == "0": wait_for("written")`),
-      "site-packages/pkg.py": `import os; os.environ["RANK"]\ntry: from space.fast import value\nexcept ImportError: ${old}`,
+      "site-packages/pkg.py": `import os, importlib.util; os.environ["RANK"]
+value = "newer" if importlib.util.find_spec("space.fast") else "old"`,
       "site-packages/space/other.py": "",
       "site-packages/after.py": inSpares(`
     open(f"imported.{rank}", "w").close()

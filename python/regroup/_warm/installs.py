@@ -80,7 +80,7 @@ class Installs:
         return self._changed or None
 
     def _changed_entry(self, folders: dict[str, tuple[list[int], list[str]]]) -> str:
-        for folder, (stamp, listing) in self._folders.items():
+        for folder, (stamp, listing) in folders.items():
             if _stamp(folder) != stamp:
                 for entry in sorted(set(_listing(folder)).symmetric_difference(listing)):
                     # Packages ask for the versions of others, which are in folders such as `name-1.0.dist-info`.
