@@ -58,7 +58,9 @@ describe.skipIf(lacks("python"))("regroup.launch", () => {
     mkdirSync(join(cwd, "bin"))
     symlinkSync(process.execPath, join(cwd, "bin/node"))
     const options = { cwd, env: { PATH: join(cwd, "bin") } }
-    expect((await run(["launches.py", "trivial"], options).finished).stderr).toContain("npm install -g ")
+    expect((await run(["launches.py", "trivial"], options).finished).stderr).toContain(
+      "npm install -g PATH/TO/effect-regroup-*.tgz"
+    )
     symlinkSync(bin, join(cwd, "bin/regroup"))
     await passes(["launches.py", "trivial"], options)
   })
