@@ -14,7 +14,7 @@ const examples = readExamples(
 
 it("every example compiles against the built package, and the types refuse what they should", async () => {
   expect(examples.length).toBeGreaterThan(10)
-  await expectToCompile(examples, { "types.ts": read("test/library/types.ts") })
+  await expectToCompile(examples, { "types.ts": read("test/package/types.ts") })
 })
 
 it.for(examples.filter(({ runs }) => runs))("the example at $where runs", (example) => expectToRun(example, examples))
