@@ -9,9 +9,11 @@ import { isJobError, type JobError } from "../errors/job.js"
 import { InputError } from "../errors/settings.js"
 import { type Feed, follow, type Subscriber } from "../layers/journal/feed.js"
 import * as RuleWatchdog from "../layers/watchdog/RuleWatchdog.js"
+import type { Devices } from "../services/Devices.js"
 import { Journal } from "../services/Journal.js"
 import type { Rendezvous } from "../services/Rendezvous.js"
 import type { JobSettings } from "../services/Settings.js"
+import type { WorkerGroup } from "../services/WorkerGroup.js"
 import { devicesLayer, type RankTable } from "./job/devices.js"
 import { journalLayer, type RunIdentity, startMetrics } from "./job/journal.js"
 import { type Workers, workersLayer } from "./job/workers.js"
@@ -28,6 +30,9 @@ export interface Job<E = never, R = never> {
   readonly schedule?: Schedule.Schedule<unknown, JobError, R> | undefined
   /** Takes the place of `worldSize` in the settings. */
   readonly rankTable?: RankTable | undefined
+  /** Each is built on the layer that the settings ask for, and may wrap it or replace it. */
+  readonly devices?: Layer.Layer<Devices, E, R | Devices | Journal> | undefined
+  readonly workerGroup?: Layer.Layer<WorkerGroup, E, R | WorkerGroup | Journal> | undefined
   readonly identity?: RunIdentity | undefined
   /** Each reads the job's events, and may finish before the job returns. */
   readonly subscribers: ReadonlyArray<Subscriber<R>>
@@ -44,6 +49,11 @@ const watchdogLayer = (settings: JobSettings) => {
   const directory = checkpoints.directory ?? (runDir && join(runDir, "checkpoints"))
   return RuleWatchdog.layer({ ...settings, checkpoints: { ...checkpoints, directory } })
 }
+
+const over = <S, E, R, E2, R2>(
+  base: Layer.Layer<S, E, R>,
+  own: Layer.Layer<S, E2, R2> | undefined
+): Layer.Layer<S, E | E2, R | Exclude<R2, S>> => (own === undefined ? base : Layer.provide(own, base))
 
 /** `supervise` records the end of a job. This records it for a job whose layers could not be built. */
 const recordFailure = (error: unknown) =>
@@ -71,9 +81,9 @@ export const runJob = <E, R>(
     }
     const layers = Layer.mergeAll(
       job.rendezvous,
-      devicesLayer(settings, workers, job.rankTable),
+      over(devicesLayer(settings, workers, job.rankTable), job.devices),
       watchdogLayer(settings),
-      workersLayer(settings, workers, restarts)
+      over(workersLayer(settings, workers, restarts), job.workerGroup)
     )
     const services = yield* Effect.tapError(Layer.build(layers), recordFailure)
     const restart = schedule ?? scheduleOf(settings)

@@ -2,9 +2,12 @@
 import type * as Layer from "effect/Layer"
 import type * as Schedule from "effect/Schedule"
 import type { Subscriber } from "../../layers/journal/feed.js"
-import type { Readiness } from "../../layers/worker/session.js"
+import type { Readiness, WorkerServices } from "../../layers/worker/session.js"
+import type { Devices } from "../../services/Devices.js"
+import type { Journal } from "../../services/Journal.js"
 import type { Rendezvous } from "../../services/Rendezvous.js"
 import type { checkpointRows, InputsOf, jobRows, OptionsOf, watchdogRows } from "../../services/Settings.js"
+import type { WorkerGroup } from "../../services/WorkerGroup.js"
 import type { LaunchError, Schemas } from "./outcomes.js"
 
 type Rows = Omit<typeof jobRows, "restart"> & typeof watchdogRows
@@ -43,3 +46,32 @@ export interface ProcessLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E
   /** Whether a module's next processes are started ahead of a restart. Where it is given, it overrides `warm`. */
   readonly standby?: boolean | undefined
 }
+
+/** Layers of one's own. Each is given the services that it stands in for, so it may wrap them or replace them. */
+export interface OwnLayers<ED, RD, EG, RG> {
+  /** Decides how many ranks this node runs and on which devices, and checks those before each attempt. */
+  readonly devices?: Layer.Layer<Devices, ED, RD> | undefined
+  /** Starts and stops the ranks. */
+  readonly workerGroup?: Layer.Layer<WorkerGroup, EG, RG> | undefined
+}
+
+/** What the job does not itself give to those layers. */
+export type NeedsOf<RD, RG> = Exclude<RD, Devices | Journal> | Exclude<RG, WorkerGroup | Journal>
+
+export interface WorkerLayer<S, EW, RW> {
+  /**
+   * Built for each rank in each attempt, on the worker's services. It may replace `Collective`, `Monitor` or
+   * `DeviceStream`, and add services. For a process, give it to `runWorker`.
+   */
+  readonly workerLayer?: Layer.Layer<S, EW, RW> | undefined
+}
+
+/** What a worker still needs, once it has its own services and those of its `workerLayer`. */
+export type WorkerNeeds<R, S, RW> = Exclude<Exclude<R, S> | RW, WorkerServices>
+
+/** All the options, with their types forgotten. */
+export type AnyOptions = LaunchInputs<unknown, unknown, unknown, unknown, unknown> &
+  FiberLaunchOptions<unknown, unknown, unknown, unknown> &
+  ProcessLaunchOptions<unknown, unknown, unknown, unknown> &
+  OwnLayers<unknown, unknown, unknown, unknown> &
+  WorkerLayer<never, unknown, unknown>
