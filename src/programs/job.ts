@@ -7,18 +7,20 @@ import * as Schedule from "effect/Schedule"
 import type * as Scope from "effect/Scope"
 import { isJobError, type JobError } from "../errors/job.js"
 import { InputError } from "../errors/settings.js"
-import { type Feed, follow, type Subscriber } from "../layers/journal/feed.js"
-import * as RuleWatchdog from "../layers/watchdog/RuleWatchdog.js"
+import { Feed, follow, type Subscriber } from "../layers/journal/feed.js"
+import { makeWatchdog } from "../layers/watchdog/watchdog.js"
 import type { Devices } from "../services/Devices.js"
-import { Journal } from "../services/Journal.js"
+import { Journal, type JournalEntry } from "../services/Journal.js"
 import type { Rendezvous } from "../services/Rendezvous.js"
 import type { JobSettings } from "../services/Settings.js"
+import { Watchdog } from "../services/Watchdog.js"
 import type { WorkerGroup } from "../services/WorkerGroup.js"
 import { devicesLayer, type RankTable } from "./job/devices.js"
+import { type Controls, groupLayer } from "./job/group.js"
 import { journalLayer, type RunIdentity, startMetrics } from "./job/journal.js"
 import { type Workers, workersLayer } from "./job/workers.js"
 import * as Restart from "./Restart.js"
-import { supervise } from "./supervise.js"
+import { runAttempts } from "./supervise.js"
 
 export interface Job<E = never, R = never> {
   readonly settings: JobSettings
@@ -33,6 +35,9 @@ export interface Job<E = never, R = never> {
   /** Each is built on the layer that the settings ask for, and may wrap it or replace it. */
   readonly devices?: Layer.Layer<Devices, E, R | Devices | Journal> | undefined
   readonly workerGroup?: Layer.Layer<WorkerGroup, E, R | WorkerGroup | Journal> | undefined
+  readonly controls?: Controls | undefined
+  /** Hears each event as it is recorded. */
+  readonly onEntry?: ((entry: JournalEntry) => void) | undefined
   readonly identity?: RunIdentity | undefined
   /** Each reads the job's events, and may finish before the job returns. */
   readonly subscribers: ReadonlyArray<Subscriber<R>>
@@ -44,10 +49,10 @@ const scheduleOf = ({ restart, restartBackoff, restartWindow }: JobSettings): Sc
   return pauses ? Schedule.intersect(budget, Restart.backoff({ max: restartBackoff })) : budget
 }
 
-const watchdogLayer = (settings: JobSettings) => {
+const watchdogLayer = (settings: JobSettings, oneForOne: boolean) => {
   const { checkpoints, runDir } = settings
   const directory = checkpoints.directory ?? (runDir && join(runDir, "checkpoints"))
-  return RuleWatchdog.layer({ ...settings, checkpoints: { ...checkpoints, directory } })
+  return Layer.effect(Watchdog, makeWatchdog(settings, { checkpoints: { ...checkpoints, directory }, oneForOne }))
 }
 
 const over = <S, E, R, E2, R2>(
@@ -71,7 +76,9 @@ export const runJob = <E, R>(
   job: Job<E, R>
 ): Effect.Effect<ReadonlyArray<unknown>, JobError | InputError | E, Exclude<Exclude<R, Scope.Scope>, Journal | Feed>> =>
   Effect.gen(function* () {
-    const { schedule, settings, workers } = job
+    const { controls, schedule, settings, workers } = job
+    const oneForOne = settings.recovery === "one-for-one"
+    if (job.onEntry) yield* (yield* Feed).listen(job.onEntry)
     yield* Effect.forEach(job.subscribers, follow)
     yield* startMetrics(settings.metricsPort)
 
@@ -79,13 +86,14 @@ export const runJob = <E, R>(
       limit: schedule === undefined ? settings.restart : undefined,
       possible: schedule !== undefined || settings.restart !== 0 || job.elastic === true
     }
+    const devices = over(devicesLayer(settings, workers, job.rankTable, controls?.counted), job.devices)
+    const group = over(workersLayer(settings, workers, restarts), job.workerGroup)
     const layers = Layer.mergeAll(
       job.rendezvous,
-      over(devicesLayer(settings, workers, job.rankTable), job.devices),
-      watchdogLayer(settings),
-      over(workersLayer(settings, workers, restarts), job.workerGroup)
+      watchdogLayer(settings, oneForOne),
+      groupLayer<E | JobError | InputError, R | Journal | Feed>({ devices, group }, oneForOne, controls)
     )
     const services = yield* Effect.tapError(Layer.build(layers), recordFailure)
-    const restart = schedule ?? scheduleOf(settings)
-    return yield* Effect.provide(supervise({ restart, shutdownTimeout: settings.shutdownTimeout }), services)
+    const options = { restart: schedule ?? scheduleOf(settings), shutdownTimeout: settings.shutdownTimeout }
+    return yield* Effect.provide(runAttempts(options, { pauses: !oneForOne }), services)
   }).pipe(Effect.scoped, Effect.provide(journalLayer(job.settings.runDir, job.identity)))

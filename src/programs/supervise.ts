@@ -35,6 +35,13 @@ const span = (name: string) => Effect.withSpan(`regroup.${name}`, { captureStack
 export const supervise = <R = never>(
   options: SuperviseOptions<R> = {}
 ): Effect.Effect<ReadonlyArray<unknown>, JobError, WorkerGroup | Watchdog | Rendezvous | Devices | Journal | R> =>
+  runAttempts(options, { pauses: true })
+
+/** Without `pauses`, the group itself holds a restarted rank back for as long as the verdict says. */
+export const runAttempts = <R>(
+  options: SuperviseOptions<R>,
+  { pauses }: { readonly pauses: boolean }
+): ReturnType<typeof supervise<R>> =>
   Effect.gen(function* () {
     const journal = yield* Journal
     const decide = yield* makeDecide(options.restart ?? Schedule.stop)
@@ -47,7 +54,7 @@ export const supervise = <R = never>(
       if (outcome._tag === "Succeeded") return outcome.results
       if (outcome._tag === "Interrupted") return yield* new JobInterruptedError({ ranks: [], signal: outcome.signal })
       if (outcome._tag === "Failed" && restartAfter === null) return yield* outcome.error
-      if (restartAfter !== null && !Duration.isZero(restartAfter))
+      if (pauses && restartAfter !== null && !Duration.isZero(restartAfter))
         yield* unlessStopped(Effect.sleep(restartAfter), stop)
     }
   }).pipe(

@@ -49,6 +49,10 @@ export interface Attempt {
 export const hostOf = (attempt: Pick<Attempt, "nodes">, rank: number): string =>
   attempt.nodes.findLast((node) => node.firstRank <= rank)?.host ?? "an unknown host"
 
+/** This node's share. With one-for-one recovery, a `start` is for only one of its ranks. */
+export const localShare = (attempt: Attempt): Omit<NodeShare, "host"> =>
+  attempt.nodes[attempt.nodeRank] ?? { firstRank: attempt.ranks[0] ?? 0, size: attempt.ranks.length }
+
 /** One stack, and the ranks that share it. */
 export const SharedStack = Schema.Struct({ ranks: Ranks, stack: Schema.String })
 export type SharedStack = typeof SharedStack.Type

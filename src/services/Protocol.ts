@@ -2,6 +2,7 @@ import * as Schema from "effect/Schema"
 import * as causes from "./protocol/causes.js"
 import * as checkpoint from "./protocol/checkpoint.js"
 import * as collective from "./protocol/collective.js"
+import * as inbox from "./protocol/inbox.js"
 import * as lifecycle from "./protocol/lifecycle.js"
 import * as probe from "./protocol/probe.js"
 import * as stop from "./protocol/stop.js"
@@ -26,7 +27,8 @@ export const WorkerMessage = Schema.Union(
   ...causes.fromWorker,
   ...checkpoint.fromWorker,
   ...warm.fromWorker,
-  ...stop.fromWorker
+  ...stop.fromWorker,
+  ...inbox.fromWorker
 )
 export type WorkerMessage = typeof WorkerMessage.Type
 
@@ -35,6 +37,7 @@ export const SupervisorMessage = Schema.Union(
   ...collective.toWorker,
   ...probe.toWorker,
   ...checkpoint.toWorker,
-  ...stop.toWorker
+  ...stop.toWorker,
+  ...inbox.toWorker
 )
 export type SupervisorMessage = typeof SupervisorMessage.Type

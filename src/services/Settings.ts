@@ -100,8 +100,13 @@ export const jobRows = {
   }),
   /** The number of ranks on this node. 1 by default. */
   worldSize: row(integer(1, 100_000), "1", "Ranks on this node", { flag: "none" }),
-  /** `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. */
-  recovery: row(choice("MODE", "restart", "in-place"), "restart", "Which ranks a restart replaces", { flag: "none" }),
+  /**
+   * `in-place`: survivors keep their processes and retained layers, and only lost ranks are replaced. `one-for-one`:
+   * only the failed rank starts again, and the others are not even interrupted.
+   */
+  recovery: row(choice("MODE", "restart", "in-place", "one-for-one"), "restart", "Which ranks a restart replaces", {
+    flag: "none"
+  }),
   /** How many restarts are allowed. None by default. */
   restart: row(Restarts, "0", "Restarts of the whole group; -1 for no limit", {
     name: "maxRestarts",

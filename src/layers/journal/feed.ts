@@ -16,6 +16,8 @@ export class Feed extends Context.Tag("effect-regroup/Feed")<
   {
     /** The latest entries, and each new one from now on. Once the scope has closed, the stream gives the rest and ends. */
     readonly subscribe: Effect.Effect<Stream.Stream<JournalEntry>, never, Scope.Scope>
+    /** The same entries, each before `record` returns, for a view that must never lag. The listener must be quick. */
+    readonly listen: (listener: (entry: JournalEntry) => void) => Effect.Effect<void, never, Scope.Scope>
   }
 >() {}
 
@@ -85,6 +87,7 @@ const makeQueue = (first: ReadonlyArray<JournalEntry>) => {
 export const makeFeed = (): Feed["Type"] & { readonly publish: (entry: JournalEntry) => void } => {
   const latest: Array<JournalEntry> = []
   const queues = new Set<ReturnType<typeof makeQueue>>()
+  const listeners = new Set<(entry: JournalEntry) => void>()
   const open = Effect.sync(() => {
     const queue = makeQueue(latest)
     queues.add(queue)
@@ -94,7 +97,16 @@ export const makeFeed = (): Feed["Type"] & { readonly publish: (entry: JournalEn
     publish: (entry) => {
       if (latest.push(entry) > replayed) latest.shift()
       for (const queue of queues) queue.offer(entry)
+      for (const listener of listeners) listener(entry)
     },
+    listen: (listener) =>
+      Effect.acquireRelease(
+        Effect.sync(() => {
+          for (const entry of latest) listener(entry)
+          listeners.add(listener)
+        }),
+        () => Effect.sync(() => listeners.delete(listener))
+      ),
     subscribe: Effect.acquireRelease(open, (queue) =>
       Effect.sync(() => {
         queues.delete(queue)

@@ -18,5 +18,7 @@ interface Inputs extends InputsOf<typeof watchdogRows> {
 export const layer = (options: Inputs = {}): Layer.Layer<Watchdog, never, Journal> =>
   Layer.effect(
     Watchdog,
-    makeWatchdog(decodeOptions(watchdogRows, options), decodeOptions(checkpointRows, options.checkpoints))
+    makeWatchdog(decodeOptions(watchdogRows, options), {
+      checkpoints: decodeOptions(checkpointRows, options.checkpoints)
+    })
   )

@@ -19,6 +19,7 @@ import { progress } from "./rules/deadlines/progress.js"
 import { sections } from "./rules/deadlines/sections.js"
 import { startup } from "./rules/deadlines/startup.js"
 import { degradedProbe } from "./rules/degradedProbe.js"
+import { draining } from "./rules/draining.js"
 import { ending } from "./rules/ending.js"
 import { handshake } from "./rules/handshake.js"
 import { hangs } from "./rules/hangs/hangs.js"
@@ -29,9 +30,10 @@ import { warmTrial } from "./rules/warmTrial.js"
 
 /**
  * Rules hear events, and conclude, in this order. `warmTrial` comes first, so that the others know whether a restart is
- * free. `ending` comes last, so that the others have heard of a request to stop before it acts on it.
+ * free. `ending` comes last, so that the others have heard of a request to stop before it acts on it. Ranks that
+ * do not start `together` can share no PyTorch group, and need not keep pace with one another.
  */
-const rulesWith = (extra: ReadonlyArray<JobRule>): ReadonlyArray<JobRule> => [
+const rulesWith = (extra: ReadonlyArray<JobRule>, together: boolean): ReadonlyArray<JobRule> => [
   warmTrial,
   stoppedRanks,
   blame,
@@ -43,25 +45,35 @@ const rulesWith = (extra: ReadonlyArray<JobRule>): ReadonlyArray<JobRule> => [
   output,
   sections,
   collectives,
-  hangs,
+  ...(together ? [hangs] : []),
   degradedProbe,
   holds,
   underlying,
   swallowed,
   progressRows,
-  stragglers,
+  ...(together ? [stragglers] : []),
   stopping,
+  draining,
   ...extra,
   ending
 ]
 
-/** `extra` is for the simulator's own rules. */
+interface Options {
+  readonly checkpoints?: CheckpointOptions | undefined
+  /** Only the failed rank starts again. The group must come from worker-group/oneForOne.ts. */
+  readonly oneForOne?: boolean | undefined
+  /** The simulator's own rules. */
+  readonly extra?: ReadonlyArray<MakeRule> | undefined
+}
+
 export const makeWatchdog = Effect.fnUntraced(function* (
   settings: Settings,
-  checkpoints: CheckpointOptions | undefined,
-  extra: ReadonlyArray<MakeRule> = []
+  { checkpoints, extra = [], ...options }: Options
 ) {
+  const oneForOne = options.oneForOne ? { last: undefined } : undefined
   const { record } = yield* Journal
-  const rules = yield* Effect.all(rulesWith([checkpointing(checkpoints), ...extra.map(Effect.succeed)]))
-  return Watchdog.of({ watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record }) })
+  const rules = yield* Effect.all(rulesWith([checkpointing(checkpoints), ...extra.map(Effect.succeed)], !oneForOne))
+  return Watchdog.of({
+    watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record, oneForOne })
+  })
 })

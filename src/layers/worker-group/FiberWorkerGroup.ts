@@ -11,4 +11,6 @@ export const layer = <A, E, R>(
   worker: Effect.Effect<A, E, R>,
   options: Options = {}
 ): Layer.Layer<WorkerGroup, never, Exclude<R, WorkerServices>> =>
-  Layer.scoped(WorkerGroup, makeFiberGroup(worker, options))
+  options.recovery === "one-for-one"
+    ? Layer.die(new TypeError('recovery: "one-for-one" is an option of launch and start, and not of a group'))
+    : Layer.scoped(WorkerGroup, makeFiberGroup(worker, options))

@@ -12,19 +12,21 @@ import type { JobError } from "../../errors/job.js"
 import { Checkpoints } from "../../services/Checkpoints.js"
 import { Collective } from "../../services/Collective.js"
 import { DeviceStream } from "../../services/DeviceStream.js"
+import { Inbox } from "../../services/Inbox.js"
 import { Monitor } from "../../services/Monitor.js"
 import { protocolVersion, type SupervisorMessage } from "../../services/Protocol.js"
 import { Recovery } from "../../services/Recovery.js"
 import { defaultSettings } from "../../services/Settings.js"
-import { type Link, type RankIdentity, WorkerLink } from "../../services/WorkerLink.js"
+import type { Link, RankIdentity, WorkerLink } from "../../services/WorkerLink.js"
 import { makeCheckpoints } from "./checkpoints.js"
 import { makeCollective } from "./collective.js"
 import { toJobError } from "./failure.js"
 import { makeMonitor } from "./monitor.js"
 import type { Memory } from "./rankState.js"
+import { makeWorkerInbox } from "./requests.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
-export type WorkerServices = Checkpoints | Collective | DeviceStream | Monitor | Recovery | Scope.Scope
+export type WorkerServices = Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Scope.Scope
 
 /** `manual`: the worker calls `monitor.ready` itself. `auto`: it is ready once its Effect has started. */
 export type Readiness = "auto" | "manual"
@@ -97,7 +99,8 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
     const welcome = yield* welcomed
     if (welcome === undefined) return "stopped"
 
-    const workerLink = WorkerLink.of({ rank, attempt, host, worldSize: welcome.worldSize, send: link.send, on })
+    const workerLink = { rank, attempt, host, worldSize: welcome.worldSize, send: link.send, on }
+    yield* on("WorldResized", ({ worldSize }) => Effect.sync(() => void Object.assign(workerLink, { worldSize })))
     const collective = yield* makeCollective(workerLink)
     link.inbox.shortcut(collective.release)
     const monitorInterval = session.monitorInterval ?? welcome.heartbeat ?? defaultSettings.monitorInterval
@@ -107,6 +110,7 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
       Context.add(Collective, collective.service),
       Context.add(Checkpoints, yield* makeCheckpoints(workerLink)),
       Context.add(Monitor, monitor),
+      Context.add(Inbox, yield* makeWorkerInbox(workerLink)),
       Context.add(DeviceStream, session.memory.stream),
       Context.add(Recovery, session.memory.recovery(collective.service)),
       Context.add(Scope.Scope, scope)

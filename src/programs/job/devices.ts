@@ -7,7 +7,7 @@ import * as Layer from "effect/Layer"
 import { InputError } from "../../errors/settings.js"
 import * as FixedDevices from "../../layers/devices/FixedDevices.js"
 import type { Options } from "../../layers/devices/RankTableDevices.js"
-import type { Devices } from "../../services/Devices.js"
+import { Devices } from "../../services/Devices.js"
 import { Journal } from "../../services/Journal.js"
 import type { JobSettings } from "../../services/Settings.js"
 import { findExecutable } from "./executables.js"
@@ -53,10 +53,11 @@ const gpuCheck = (workers: Workers<unknown>) => {
 export const devicesLayer = (
   settings: JobSettings,
   workers: Workers<unknown>,
-  table: RankTable | undefined
+  table: RankTable | undefined,
+  counted: Devices["Type"] | undefined
 ): Layer.Layer<Devices, InputError, Journal> => {
-  const placed =
-    table === undefined ? FixedDevices.layer(settings.worldSize) : Layer.unwrapEffect(fromTable(table, settings))
+  const fixed = counted === undefined ? FixedDevices.layer(settings.worldSize) : Layer.succeed(Devices, counted)
+  const placed = table === undefined ? fixed : Layer.unwrapEffect(fromTable(table, settings))
   const command = settings.deviceCheck
   const gpus = settings.noGpuCheck ? undefined : gpuCheck(workers)
   if (command === undefined && gpus === undefined) return placed

@@ -12,7 +12,7 @@ import { makeMemoryStorage } from "../../layers/checkpoint-store/memoryStorage.j
 import type { Subscriber } from "../../layers/journal/feed.js"
 import * as LocalRendezvous from "../../layers/rendezvous/LocalRendezvous.js"
 import type { Workers } from "../job/workers.js"
-import { runJob } from "../job.js"
+import { type Job, runJob } from "../job.js"
 import { fiberGroup } from "./fibers.js"
 import type { AnyOptions } from "./options.js"
 import { decodeFailure, decodeResult, type LaunchError } from "./outcomes.js"
@@ -31,6 +31,11 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
   if (!inFibers && workerLayer !== undefined) {
     return yield* new InputError({ message: "a workerLayer cannot reach another process: give it to runWorker" })
   }
+  if (chosen.recovery === "one-for-one" && options.rendezvous !== undefined) {
+    const message =
+      'recovery: "one-for-one" is for one node, and cannot be used with a rendezvous. Across nodes, use "in-place"'
+    return yield* new InputError({ message })
+  }
   const oneProcess = inFibers && options.rendezvous === undefined
   // A group of one's own may run the ranks anywhere.
   const encoded = !oneProcess || (workerGroup !== undefined && (options.success ?? options.error) !== undefined)
@@ -42,7 +47,7 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
         layer: (settings) =>
           fiberGroup(
             workerLayer === undefined ? worker : Effect.provide(worker, workerLayer),
-            { ...settings, readiness },
+            { ...settings, readiness, recovery: settings.recovery === "in-place" ? "in-place" : "restart" },
             encoded ? options : undefined
           )
       }
@@ -67,9 +72,9 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
       ? Effect.forEach(results, (result, rank) => decodeResult(result, options.success, rank))
       : Effect.succeed(results)
 
-  const run = (): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> =>
+  const run = (live?: Pick<Job, "controls" | "onEntry">): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> =>
     runJob<unknown, unknown>({
-      ...{ settings, workers, devices, workerGroup },
+      ...{ settings, workers, devices, workerGroup, ...live },
       rendezvous: options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } }),
       schedule: schedule && Schedule.mapInput(schedule, typed),
       subscribers: [...(observe ? [observe] : []), ...(chosen.runDir === undefined ? [] : [logWarnings])]
@@ -80,6 +85,8 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
     )
   return { settings, typed, run }
 }, Effect.mapError(asStartupFailure))
+
+export type DescribedJob = Effect.Effect.Success<ReturnType<typeof describeJob>>
 
 /** A journal in memory logs its warnings itself. A run folder's only stores them. */
 const logWarnings: Subscriber = Stream.runForEach((entry) =>

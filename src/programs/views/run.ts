@@ -74,6 +74,40 @@ const describeDamage = ({ first, lines }: { readonly first: string; readonly lin
     ? `${first} is damaged and was skipped, so an event may be missing here.`
     : `${lines} damaged lines were skipped, so events may be missing here. The first is ${first}.`
 
+/** Folds a journal's entries into the state of its run. */
+export const foldRun = () => {
+  const builder = new ResultBuilder("")
+  const timeline = new Timeline()
+  const latest: Latest = { metrics: new Map(), warnings: new Map() }
+
+  const apply = (entry: JournalEntry): void => {
+    builder.apply(entry)
+    timeline.apply(entry)
+    updateLatest(latest, entry)
+  }
+
+  const at = (now: number, alive: boolean, result: RunResult = builder.result): Run => {
+    const supervisor = result.status !== "running" ? "exited" : alive ? "alive" : "dead"
+    const end = supervisor === "alive" ? Math.max(now, timeline.lastAt) : timeline.lastAt
+    const stretches = timeline.stretches(end)
+    const stalled = latest.started !== undefined && timeline.isStalled(latest.started.attempt)
+    const activity = supervisor !== "alive" ? undefined : stalled ? "stalled" : stretches.at(-1)?.phase
+    const goodput = goodputOf(timeline, end)
+    return {
+      ...latest,
+      result,
+      supervisor,
+      now,
+      lastEventAt: timeline.lastAt,
+      activity,
+      stretches,
+      goodput,
+      damage: undefined
+    }
+  }
+  return { builder, timeline, apply, at }
+}
+
 /**
  * Opens a run folder, and gives an effect that reads its current state, each time from the new entries only. `onEntry`
  * sees every entry once.
@@ -85,16 +119,12 @@ export const openRun = Effect.fnUntraced(function* (directory: string, onEntry?:
       if (damaged.lines++ === 0) damaged.first = `line ${line} of events/${node}.jsonl`
     }
   })
-  const builder = new ResultBuilder("")
-  const timeline = new Timeline()
-  const latest: Latest = { metrics: new Map(), warnings: new Map() }
+  const { apply, at, builder, timeline } = foldRun()
 
   const catchUp = Stream.runForEachChunk(unread, (entries) =>
     Effect.sync(() => {
       for (const entry of entries) {
-        builder.apply(entry)
-        timeline.apply(entry)
-        updateLatest(latest, entry)
+        apply(entry)
         onEntry?.(entry)
       }
     })
@@ -114,14 +144,7 @@ export const openRun = Effect.fnUntraced(function* (directory: string, onEntry?:
     const head =
       stored === undefined || (stored.status === "running" && !hasLiveAgent && folded.runId !== "") ? folded : stored
     const result = { ...head, attempts: folded.attempts }
-    const supervisor = result.status !== "running" ? "exited" : hasLiveAgent ? "alive" : "dead"
-    const now = yield* Clock.currentTimeMillis
-    const end = supervisor === "alive" ? Math.max(now, timeline.lastAt) : timeline.lastAt
-    const stretches = timeline.stretches(end)
-    const stalled = latest.started !== undefined && timeline.isStalled(latest.started.attempt)
-    const activity = supervisor !== "alive" ? undefined : stalled ? "stalled" : stretches.at(-1)?.phase
-    const goodput = goodputOf(timeline, end)
     const damage = damaged.lines === 0 ? undefined : describeDamage(damaged)
-    return { ...latest, result, supervisor, now, lastEventAt: timeline.lastAt, activity, stretches, goodput, damage }
+    return { ...at(yield* Clock.currentTimeMillis, hasLiveAgent, result), damage }
   }) satisfies Effect.Effect<Run, RunFolderError>
 })

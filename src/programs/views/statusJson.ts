@@ -1,7 +1,44 @@
 import * as Record from "effect/Record"
+import type { RunResult } from "../../layers/journal/result.js"
 import { hostOf } from "../../services/Attempt.js"
 import type { ProgressRow } from "../../services/Journal.js"
 import type { Run } from "./run.js"
+
+/** `result.json` with the live fields added. Times are in ISO 8601. */
+export interface JobStatus extends RunResult {
+  readonly supervisor: Run["supervisor"]
+  readonly activity: NonNullable<Run["activity"]> | null
+  readonly lastEventAt: string | null
+  readonly ranks: ReadonlyArray<{
+    readonly rank: number
+    readonly host: string
+    readonly state: ProgressRow["state"]
+    readonly step: number | null
+    readonly collective: number | null
+    readonly operation: string | null
+    readonly ageSeconds: number | null
+    readonly approximate: boolean
+  }>
+  /** A value that is not finite is text. */
+  readonly metrics: ReadonlyArray<{
+    readonly name: string
+    readonly value: number | string
+    readonly step: number | null
+  }>
+  readonly checkpoint: { readonly step: number; readonly path: string; readonly at: string } | null
+  readonly stragglers: ReadonlyArray<{ readonly rank: number; readonly share: number; readonly host: string }>
+  readonly warnings: ReadonlyArray<{
+    readonly at: string
+    readonly topic: string
+    readonly message: string
+    readonly ranks: ReadonlyArray<number>
+  }>
+  readonly goodput: {
+    readonly wallSeconds: number
+    readonly seconds: Run["goodput"]["parts"]
+    readonly redoingKnown: boolean
+  }
+}
 
 const iso = (at: number) => new Date(at).toISOString()
 const seconds = (millis: number) => Math.round(millis) / 1000
@@ -25,8 +62,7 @@ export const rankRows = ({ now, progress, result, started, supervisor }: Run): R
   })
 }
 
-/** `result.json` with the live fields added. */
-export const statusJson = (run: Run): object => {
+export const statusJson = (run: Run): JobStatus => {
   const { checkpoint, goodput, started } = run
   const host = (rank: number) => hostOf({ nodes: started?.nodes ?? [] }, rank)
   return {

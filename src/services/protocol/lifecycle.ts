@@ -23,6 +23,9 @@ const Welcome = Schema.TaggedStruct("Welcome", {
   rounds: Schema.optional(Schema.NonNegativeInt)
 })
 
+/** The job has another size now. Only a rank that runs on, under one-for-one recovery, is told. */
+const WorldResized = Schema.TaggedStruct("WorldResized", { worldSize: Schema.Int })
+
 /** The rank has started. An unchanged PyTorch script is ready once it has reached its first collective. */
 const Ready = Schema.TaggedStruct("Ready", {})
 
@@ -74,4 +77,4 @@ const Raised = Schema.TaggedStruct("Raised", {
 const Teardown = Schema.TaggedStruct("Teardown", { reason: Schema.String })
 
 export const fromWorker = [Hello, Ready, Alive, Report, EnterSection, LeaveSection, Done, Fail, Raised] as const
-export const toWorker = [Welcome, Teardown] as const
+export const toWorker = [Welcome, WorldResized, Teardown] as const

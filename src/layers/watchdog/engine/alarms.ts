@@ -21,7 +21,8 @@ const longestSleep = 2 ** 30
  * so an alarm for every collective costs next to nothing.
  */
 export const makeAlarms = (
-  inTurn: (effect: Effect.Effect<void>) => Effect.Effect<void>
+  inTurn: (effect: Effect.Effect<void>) => Effect.Effect<void>,
+  startAt: number = 0
 ): Effect.Effect<Alarms, never, Scope.Scope> =>
   Effect.gen(function* () {
     const clock = yield* Effect.clock
@@ -33,7 +34,7 @@ export const makeAlarms = (
     let suspended = 0
 
     const now = () => {
-      const time = Number(clock.unsafeCurrentTimeNanos() - origin) / 1e6 - suspended
+      const time = Number(clock.unsafeCurrentTimeNanos() - origin) / 1e6 + startAt - suspended
       const lost = Number.isFinite(tick) ? Math.max(0, time - wakeAt - slackMillis) : 0
       suspended += lost
       return time - lost

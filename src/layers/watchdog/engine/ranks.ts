@@ -36,11 +36,18 @@ export interface RankState {
   readonly rank: number
   readonly host: string
   readonly started: Extract<WorkerEvent, { _tag: "Started" }> | undefined
+  readonly startedAt: number
+  /** With one-for-one recovery: a peer was lost while the rank ran, so a collective of its own may be aborted. */
+  readonly outlivedPeer: boolean
+  /** It has reported a failure, or ended with one. */
+  readonly failed: boolean
   /** The client's name, while the rank has a connection. */
   readonly client: string | undefined
   readonly ready: boolean
   /** When the rank last said anything. */
   readonly heardAt: number
+  /** It serves requests, and has none in hand. */
+  readonly idle: boolean
   /** How many declared sections the rank is in, and when it last left one. */
   readonly sections: number
   readonly leftSectionAt: number
@@ -57,16 +64,20 @@ export interface RankState {
   readonly exit: Exited | undefined
 }
 
-type MutableRank = Types.Mutable<RankState> & { readonly openSections: Set<number> }
+export type MutableRank = Types.Mutable<RankState> & { readonly openSections: Set<number> }
 
 export const initialRanks = (attempt: Pick<Attempt, "nodes" | "worldSize">): ReadonlyArray<MutableRank> =>
   Array.from({ length: attempt.worldSize }, (_, rank) => ({
     rank,
     host: hostOf(attempt, rank),
     started: undefined,
+    startedAt: 0,
+    outlivedPeer: false,
+    failed: false,
     client: undefined,
     ready: false,
     heardAt: 0,
+    idle: false,
     openSections: new Set(),
     sections: 0,
     leftSectionAt: 0,
@@ -81,6 +92,8 @@ export const initialRanks = (attempt: Pick<Attempt, "nodes" | "worldSize">): Rea
 const maxDeaths = 32
 
 const hear = (state: MutableRank, message: WorkerMessage, now: number): void => {
+  // Its node says this, and the rank itself may be frozen.
+  if (message._tag === "Load") return void Object.assign(state, { idle: message.requests === 0 })
   state.heardAt = now
   if (message._tag === "Hello") {
     state.client = message.client
@@ -93,6 +106,8 @@ const hear = (state: MutableRank, message: WorkerMessage, now: number): void => 
   else if (message._tag === "Died")
     state.deaths = [...state.deaths, { ...message, at: now - message.age }].slice(-maxDeaths)
   else if (message._tag === "Ready") state.ready = true
+  else if (message._tag === "Fail") state.failed = true
+  else if (message._tag === "Raised") state.failed ||= message.pid === state.started?.pid
   else if (message._tag === "Done") state.done = { result: message.result }
   else if (message._tag === "EnterSection") state.openSections.add(message.id)
   else if (message._tag === "LeaveSection" && state.openSections.delete(message.id)) state.leftSectionAt = now
@@ -102,9 +117,9 @@ const hear = (state: MutableRank, message: WorkerMessage, now: number): void => 
 /** Brings a rank's state up to date with one of its events, other than a `Position`. */
 export const track = (state: MutableRank, event: WorkerEvent, now: number): void => {
   if (event._tag === "Said") hear(state, event.message, now)
-  else if (event._tag === "Started") state.started = event
+  else if (event._tag === "Started") Object.assign(state, { started: event, startedAt: now })
   else if (event._tag === "Disconnected" || event._tag === "Exited") {
-    if (event._tag === "Exited") state.exit = event
+    if (event._tag === "Exited") Object.assign(state, { exit: event, failed: state.failed || event.code !== 0 })
     state.client = state.hold = undefined
     if (state.sections > 0) state.leftSectionAt = now
     state.openSections.clear()

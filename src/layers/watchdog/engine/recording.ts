@@ -14,7 +14,7 @@ export const recordEvents = (
   ranks: ReadonlyArray<RankState>,
   record: (event: JobEvent) => Effect.Effect<void>
 ): ((event: WorkerEvent, from: RankState) => Effect.Effect<void> | undefined) => {
-  const unready = new Set(ranks.map(({ rank }) => rank))
+  const unready = new Set(ranks.flatMap(({ rank, ready }) => (ready ? [] : [rank])))
 
   return (event, { host, rank }) => {
     if (event._tag === "Started")

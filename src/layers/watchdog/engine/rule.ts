@@ -27,6 +27,11 @@ export interface Watch extends Deadlines {
   readonly settings: Settings
   /** Every node's ranks, by global rank. */
   readonly ranks: ReadonlyArray<RankState>
+  /**
+   * Set with one-for-one recovery. A rank that runs on from the attempt before is then the same object in `ranks`, time
+   * goes on from there, and `before` is how that attempt ended.
+   */
+  readonly oneForOne: { readonly before: Outcome | undefined } | undefined
   /** Milliseconds since the watch began, less any time during which the supervisor was suspended. */
   readonly now: () => number
   /** The time from `since` until now, in whole milliseconds. */
@@ -128,3 +133,10 @@ export type JobRule = Effect.Effect<MakeRule>
 /** A rule that keeps nothing from one attempt to the next. */
 export const perAttempt = (make: (watch: Watch) => Rule): JobRule =>
   Effect.succeed((watch) => Effect.sync(() => make(watch)))
+
+/** A rule that remembers something of each rank for as long as the rank runs, which may be for many attempts. */
+export const withMemory = <T>(make: (watch: Watch, memory: WeakMap<RankState, T>) => Rule): JobRule =>
+  Effect.suspend(() => {
+    const memory = new WeakMap<RankState, T>()
+    return perAttempt((watch) => make(watch, memory))
+  })

@@ -1,6 +1,7 @@
 import * as Deferred from "effect/Deferred"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import * as FiberSet from "effect/FiberSet"
 import type * as Scope from "effect/Scope"
 import type { JobError } from "../../../errors/job.js"
@@ -10,9 +11,10 @@ import type { Settings } from "../../../services/Settings.js"
 import type { StopRequested, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import { makeAlarms } from "./alarms.js"
 import { makeDeadlines } from "./deadlines.js"
+import { type OneForOne, takeOver, withFallen } from "./handover.js"
 import { makeInspections } from "./inspections.js"
 import { suspensionTickOf } from "./intervals.js"
-import { initialRanks, living, type RankState, rankNumbers, shareStacks, track, trackPosition } from "./ranks.js"
+import { living, type RankState, rankNumbers, shareStacks, track, trackPosition } from "./ranks.js"
 import { recordEvents } from "./recording.js"
 import type { FailOptions, MakeRule, Rule, Watch } from "./rule.js"
 
@@ -22,21 +24,24 @@ export interface WatchOptions {
   readonly settings: Settings
   readonly rules: ReadonlyArray<MakeRule>
   readonly record: (event: JobEvent) => Effect.Effect<void>
+  readonly oneForOne?: OneForOne | undefined
 }
 
 /** Feeds an attempt's events to the rules, until one of them ends it. */
 export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, never, Scope.Scope> =>
   Effect.gen(function* () {
-    const { attempt, record, settings, workers } = options
+    const { attempt, oneForOne, record, settings, workers } = options
+    const last = oneForOne?.last
     const outcome = yield* Deferred.make<Outcome>()
     const turn = Effect.unsafeMakeSemaphore(1).withPermits(1)
     // Otherwise a defect in a rule would leave the job running unwatched.
     const endJobOnDefect = Effect.catchAllDefect((defect) => Effect.asVoid(Deferred.die(outcome, defect)))
     const inTurn = (effect: Effect.Effect<void>) => endJobOnDefect(turn(effect))
-    const alarms = yield* makeAlarms(inTurn)
+    const alarms = yield* makeAlarms(inTurn, last?.now)
     const background = yield* FiberSet.make<void, never>()
     const inspections = makeInspections(workers, alarms)
-    const ranks = initialRanks(attempt)
+    const { ranks, unheard: leftOver } = takeOver(attempt, last)
+    const unheard: Array<WorkerEvent> = []
     const recordEvent = recordEvents(attempt, ranks, record)
     const rules: Array<Rule> = []
     let stopping: StopRequested["reason"] | undefined
@@ -58,7 +63,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
         first,
         (current, rule) => rule.conclude?.(current) ?? Effect.succeed(current)
       ).pipe(
-        Effect.flatMap((final) => Deferred.succeed(outcome, final)),
+        Effect.flatMap((final) => Deferred.succeed(outcome, oneForOne ? withFallen(final, ranks) : final)),
         Effect.asVoid
       )
       const delay = Math.max(0, ...rules.map((rule) => rule.concludeAfter?.(first) ?? 0))
@@ -85,7 +90,8 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
         }
         const { withStacks } = failOptions
         if (withStacks === undefined) return concludeFailure(error, failOptions, [])
-        return inspections.ask(rankNumbers(living(ranks)), true, (seen) =>
+        const doomed = living(ranks).filter(({ rank }) => !oneForOne || error.ranks.includes(rank))
+        return inspections.ask(rankNumbers(doomed), true, (seen) =>
           concludeFailure(withStacks(seen), failOptions, shareStacks(seen))
         )
       })
@@ -97,6 +103,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
       attempt,
       settings,
       ranks,
+      oneForOne: oneForOne && { before: last?.outcome },
       record,
       warn,
       fail,
@@ -131,6 +138,16 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
 
     const handleAll = Effect.fnUntraced(function* (events: Iterable<WorkerEvent>) {
       for (const event of events) {
+        if (oneForOne && decided && stopping === undefined && event._tag !== "Inspected") {
+          unheard.push(event)
+          continue
+        }
+        // No rank that stays is disturbed by a resize, so there is nothing to wait for.
+        if (oneForOne && event._tag === "StopRequested" && event.reason._tag === "Resized") {
+          // A failure that awaits its verdict ends the attempt soon enough.
+          if (stopping === undefined && !ranks.some(({ failed }) => failed)) yield* watch.end(event.reason)
+          continue
+        }
         const from = "rank" in event ? ranks[event.rank] : undefined
         if (from !== undefined) {
           track(from, event, alarms.now())
@@ -156,12 +173,26 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
       }
     })
 
-    yield* workers.events.takeAll.pipe(
-      Effect.flatMap(([events, done]) => Effect.zipRight(inTurn(handleAll(events)), done ? Effect.never : Effect.void)),
-      (step) => Effect.whileLoop({ while: () => true, body: () => step, step: () => {} }),
-      Effect.forkScoped
+    if (ranks.some(({ started }) => started?.pid !== undefined)) alarms.watchForSuspension(suspensionTickOf(settings))
+    if (last !== undefined && ranks.every(({ ready }) => ready))
+      yield* record({ _tag: "AttemptReady", attempt: attempt.number })
+    if (leftOver.length > 0) yield* inTurn(handleAll(leftOver))
+
+    let open = true
+    const next = Effect.flatMap(workers.events.takeAll, ([events, done]) => {
+      open = !done
+      return inTurn(handleAll(events))
+    })
+    const listening = yield* Effect.forkScoped(
+      Effect.whileLoop({ while: () => open, body: () => next, step: () => {} })
     )
-    return yield* outcome
+    const final = yield* outcome
+    if (oneForOne) {
+      // The group keeps what comes after the end for the next attempt.
+      yield* Effect.zipRight(workers.events.end, Fiber.await(listening))
+      oneForOne.last = { outcome: final, ranks, now: alarms.now(), unheard }
+    }
+    return final
   })
 
 /** The type parameters show the compiler that the handler for a tag takes the values of that tag. */

@@ -6,7 +6,7 @@ import { perAttempt } from "../engine/rule.js"
 
 /** The endings for which no rank is to blame: every rank finished, a stop was asked for, or a fault lies outside. */
 export const ending = perAttempt((watch) => {
-  let running = watch.ranks.length
+  let running = watch.ranks.filter(({ exit }) => exit?.code !== 0).length
   let saving = false
 
   const stop = Effect.suspend(() => {
@@ -19,6 +19,8 @@ export const ending = perAttempt((watch) => {
     const message = `${ranksThat(ranks, "was", "were")} still running ${formatDuration(grace)} after the request to stop: see --shutdown-timeout (shutdownTimeout)`
     return Effect.zipRight(watch.warn("stop", message, { ranks }), stop)
   }
+
+  if (running === 0 && watch.oneForOne) watch.alarm("ending", watch.now(), stop)
 
   return {
     on: {

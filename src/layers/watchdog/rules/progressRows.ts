@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import type { ProgressRow } from "../../../services/Journal.js"
 import { worldGroup } from "../../../services/protocol/collective.js"
 import type { RankState } from "../engine/ranks.js"
-import { perAttempt } from "../engine/rule.js"
+import { withMemory } from "../engine/rule.js"
 
 const maxRows = 64
 /** A snapshot comes at most this often, and a long one more rarely, so that they take under 400 bytes a second. */
@@ -78,8 +78,12 @@ interface Row {
 }
 
 /** Records where the ranks are, for those who look at the run from outside. A job that stands still records nothing. */
-export const progressRows = perAttempt((watch) => {
-  const where = watch.ranks.map((): Row => ({ waiting: false }))
+export const progressRows = withMemory<Row>((watch, rowOf) => {
+  const where = watch.ranks.map((rank) => {
+    const row = rowOf.get(rank) ?? { waiting: false }
+    rowOf.set(rank, row)
+    return row
+  })
   let pending = false
   let dueAt = 0
 
@@ -111,6 +115,9 @@ export const progressRows = perAttempt((watch) => {
 
   /** How many of PyTorch's operations each rank had entered when its row last moved. */
   const shown = watch.ranks.map(() => 0)
+
+  // A new attempt's rows begin empty, and ranks that run on may have nothing to say for long.
+  if (watch.oneForOne?.before) watch.alarm("progress rows", watch.now(), snapshot)
 
   return {
     said: {

@@ -5,7 +5,7 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
-import type { Attempt } from "../../../services/Attempt.js"
+import { type Attempt, localShare } from "../../../services/Attempt.js"
 import { Inspected } from "../../../services/WorkerGroup.js"
 import { namesIn, orNothing, readText, replaceFile } from "../../platform/files.js"
 import { watchFile } from "../../platform/watchFile.js"
@@ -27,9 +27,16 @@ const Request = Schema.parseJson(Schema.Struct({ version, id: Schema.String }))
 const Look = Schema.Struct({ inspected: Inspected, threads: Schema.optional(Schema.String) })
 export type Look = typeof Look.Type
 
-/** One node's ranks. */
+/** One node's ranks. With one-for-one recovery each rank answers `alone`, with the attempt in which it began. */
 const Answer = Schema.parseJson(
-  Schema.Struct({ version, id: Schema.String, attempt: Schema.Int, worldSize: Schema.Int, looks: Schema.Array(Look) })
+  Schema.Struct({
+    version,
+    id: Schema.String,
+    attempt: Schema.Int,
+    worldSize: Schema.Int,
+    looks: Schema.Array(Look),
+    alone: Schema.optional(Schema.Boolean)
+  })
 )
 export type Answer = typeof Answer.Type
 const decodeAnswer = Schema.decodeUnknownOption(Answer)
@@ -46,8 +53,15 @@ export const answerStackRequests = Effect.fnUntraced(function* (
     yield* nextChange
     const request = Schema.decodeUnknownOption(Request)(orNothing(() => readText(file)))
     if (Option.isNone(request)) continue
-    const answer = { ...request.value, attempt: attempt.number, worldSize: attempt.worldSize, looks: yield* look }
-    const path = join(folderIn(runDir), `node_${attempt.nodeRank}.json`)
+    const alone = attempt.ranks.length < localShare(attempt).size || undefined
+    const answer = {
+      ...request.value,
+      attempt: attempt.number,
+      worldSize: attempt.worldSize,
+      looks: yield* look,
+      alone
+    }
+    const path = join(folderIn(runDir), `node_${alone ? attempt.ranks[0] : attempt.nodeRank}.json`)
     // On a full disk the command says that this node did not answer.
     yield* Effect.ignore(Effect.try(() => replaceFile(path, Schema.encodeSync(Answer)(answer))))
   }

@@ -1,7 +1,7 @@
 import { delimiter, join, resolve } from "node:path"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
-import type { Attempt, TorchStore } from "../../../services/Attempt.js"
+import { type Attempt, localShare, type TorchStore } from "../../../services/Attempt.js"
 import type { Placement } from "../../../services/Devices.js"
 import { workerVariables } from "../../../services/Protocol.js"
 import { type MissingAssetError, typeScriptLoader } from "../../platform/assets.js"
@@ -98,7 +98,7 @@ export const rankFiles = (options: ProcessOptions, scratch: string, attempt: num
 
 /** Whether ranks get `OMP_NUM_THREADS=1`, lest each start a thread for every core. */
 export const limitsThreads = (env: Environment, attempt: Attempt): boolean =>
-  attempt.ranks.length > 1 && env.OMP_NUM_THREADS === undefined
+  localShare(attempt).size > 1 && env.OMP_NUM_THREADS === undefined
 
 const virtualDevice = (env: Environment, localRank: number): string | undefined =>
   env.CUDA_VISIBLE_DEVICES === undefined ? `${localRank}` : env.CUDA_VISIBLE_DEVICES.split(",")[localRank]?.trim()
@@ -120,19 +120,20 @@ export const rankSpecs = Effect.fnUntraced(function* (
 ) {
   const { args, command } = yield* Either.mapLeft(programCommand(options.program), startupFailure)
   const { numaBinding } = options
+  const { firstRank, size } = localShare(attempt)
   const cpus =
     numaBinding === undefined
       ? []
       : yield* Effect.flatMap(
           Effect.promise(() => import("./numa.js")),
-          (numa) => numa.bindRanks(numaBinding, attempt.ranks.length, job.env)
+          (numa) => numa.bindRanks(numaBinding, size, job.env)
         )
   const shared: Environment = {
     ...(attempt.networkInterface !== undefined && { GLOO_SOCKET_IFNAME: attempt.networkInterface }),
     ...job.env,
     ...(limitsThreads(job.env, attempt) && { OMP_NUM_THREADS: "1" }),
     WORLD_SIZE: `${attempt.worldSize}`,
-    LOCAL_WORLD_SIZE: `${attempt.ranks.length}`,
+    LOCAL_WORLD_SIZE: `${size}`,
     GROUP_RANK: `${attempt.nodeRank}`,
     GROUP_WORLD_SIZE: `${attempt.nodes.length}`,
     ROLE_WORLD_SIZE: `${(attempt.role ?? attempt).worldSize}`,
@@ -140,7 +141,8 @@ export const rankSpecs = Effect.fnUntraced(function* (
     TORCHELASTIC_RESTART_COUNT: `${attempt.restarts}`,
     [workerVariables.attempt]: `${attempt.number}`
   }
-  return yield* Effect.forEach(attempt.ranks, (rank, localRank) => {
+  return yield* Effect.forEach(attempt.ranks, (rank) => {
+    const localRank = rank - firstRank
     const device = options.virtualLocalRank ? virtualDevice(job.env, localRank) : undefined
     if (options.virtualLocalRank && !device) {
       return Effect.fail(startupFailure(`CUDA_VISIBLE_DEVICES has no entry for local rank ${localRank}`, [rank]))

@@ -21,6 +21,11 @@ import { subcommand } from "../subcommand.js"
 
 const pace = { look: 100, askAgain: 3000, giveUp: 10_000 }
 
+/** Ranks that answer one by one do not know how many they are now. Each takes two seconds at most. */
+const pooledMillis = 3000
+
+const isPooled = (answers: ReadonlyArray<Answer>) => answers.some(({ alone }) => alone)
+
 const isWhole = (answers: ReadonlyArray<Answer>) =>
   answers.reduce((sum, { looks }) => sum + looks.length, 0) === answers[0]?.worldSize
 
@@ -34,14 +39,14 @@ const gather = Effect.fnUntraced(function* (runDir: string) {
   })
   const agents = (yield* listAgents(runDir)).length
   let answers: ReadonlyArray<Answer> = []
-  for (let waited = 0; waited < pace.giveUp && !isWhole(answers); waited += pace.look) {
+  for (let waited = 0; waited < pace.giveUp; waited += pace.look) {
     // A request made between two attempts reaches neither.
     if (waited % pace.askAgain === 0) yield* ask
     yield* Effect.sleep(pace.look)
     const fresh = (yield* read).filter(({ id }) => !stale.has(id))
     const latest = Math.max(...fresh.map(({ attempt }) => attempt))
-    answers = fresh.filter(({ attempt }) => attempt === latest)
-    if (answers.length >= agents) break
+    answers = isPooled(fresh) ? fresh : fresh.filter(({ attempt }) => attempt === latest)
+    if (isPooled(answers) ? waited + pace.look >= pooledMillis : isWhole(answers) || answers.length >= agents) break
   }
   return answers
 })
@@ -92,7 +97,7 @@ const stacks = Command.make(
       )
       const heard = new Set(looks.map(({ inspected }) => inspected.rank))
       const unheard = Array.from({ length: answers[0].worldSize }, (_, rank) => rank).filter((rank) => !heard.has(rank))
-      if (unheard.length > 0) {
+      if (unheard.length > 0 && !isPooled(answers)) {
         const message = `Nothing came from ${formatRanks(unheard)}. On a node with a run folder of its own, run this there.`
         return yield* new CommandFailed({ status: 1, message })
       }

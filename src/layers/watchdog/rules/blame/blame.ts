@@ -5,7 +5,7 @@ import { traitsOf } from "../../../../errors/traits.js"
 import { living, rankNumbers } from "../../engine/ranks.js"
 import { type FailOptions, perAttempt } from "../../engine/rule.js"
 import { markIfStranded } from "./casualties.js"
-import { type Evidence, exitCodeOf, leftEarly, mergeAlike, ofExit, ofUncaught } from "./evidence.js"
+import { type Evidence, exitCodeOf, followsFromChange, leftEarly, mergeAlike, ofExit, ofUncaught } from "./evidence.js"
 
 /** How long to wait for a cause, once a rank has failed only because of a peer. */
 const patienceMillis = 3000
@@ -105,12 +105,14 @@ export const blame = perAttempt((watch) => {
 
   return {
     said: {
-      Fail: ({ error, retry }, { rank }) =>
-        traitsOf(error).isCasualty
-          ? weigh({ rank, error, casualty: true })
-          : cause === undefined
-            ? watch.fail(error, { retry: retry ? "policy" : "never" })
-            : Effect.void,
+      Fail: ({ error, retry }, { outlivedPeer, rank }) => {
+        // The peer's loss has been paid for, in an earlier attempt.
+        const free = outlivedPeer && followsFromChange(error)
+        if (traitsOf(error).isCasualty && !free) return weigh({ rank, error, casualty: true })
+        return cause === undefined
+          ? watch.fail(error, { retry: !retry ? "never" : free ? "free" : "policy" })
+          : Effect.void
+      },
       Raised: (exception, from) =>
         exception.pid === from.started?.pid
           ? weigh(markIfStranded(ofUncaught(from, exception, 1), from, watch.ranks))

@@ -114,3 +114,10 @@ export const exitCodeOf = (error: JobError): number | undefined => {
   if (error._tag === "WorkerExitedError") return error.code ?? undefined
   return error._tag === "UserExceptionWithTraceback" ? error.exitCode : undefined
 }
+
+/** With one-for-one recovery, why a save that was open at the end of an attempt has failed. */
+export const groupChanged = "a rank was lost, added or removed meanwhile"
+
+/** Whether a rank that runs on may have failed only because the group changed around it. */
+export const followsFromChange = (error: JobError): boolean =>
+  error._tag === "CollectiveAbortedError" || (error._tag === "CheckpointWriteError" && error.reason === groupChanged)

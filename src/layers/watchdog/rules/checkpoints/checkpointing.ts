@@ -1,8 +1,9 @@
 import { resolve } from "node:path"
 import * as Effect from "effect/Effect"
-import { CheckpointManagerInitializationError } from "../../../../errors/checkpoint.js"
+import { CheckpointManagerInitializationError, type CheckpointWriteError } from "../../../../errors/checkpoint.js"
 import { CheckpointStorage } from "../../../checkpoint-store/CheckpointStorage.js"
 import type { CheckpointOptions } from "../../../checkpoint-store/settings.js"
+import type { RankState } from "../../engine/ranks.js"
 import { type JobRule, perAttempt, type Rule } from "../../engine/rule.js"
 import { makeFolder } from "./folder.js"
 import { resuming } from "./resuming.js"
@@ -26,6 +27,7 @@ const withoutFolder = perAttempt((watch) => {
 export const checkpointing = (options: CheckpointOptions = {}): JobRule => {
   const { directory } = options
   if (directory === undefined) return withoutFolder
+  const [unanswered, cutShort] = [new WeakMap<RankState, number>(), new WeakMap<RankState, CheckpointWriteError>()]
   return Effect.succeed(
     Effect.fnUntraced(function* (watch) {
       const folder = yield* makeFolder(
@@ -33,7 +35,7 @@ export const checkpointing = (options: CheckpointOptions = {}): JobRule => {
         { storage: yield* CheckpointStorage, directory: resolve(directory) },
         options
       )
-      const [resumes, saves] = [resuming(folder), saving(folder)]
+      const [resumes, saves] = [resuming(folder, unanswered), saving(folder, cutShort)]
       return {
         ...saves,
         said: { ...resumes.said, ...saves.said },

@@ -4,18 +4,25 @@ import type { Outcome } from "../../../../services/Attempt.js"
 import { unusable } from "../../../checkpoint-store/catalog.js"
 import { asideFolder, type Entry, stepOf } from "../../../checkpoint-store/format.js"
 import { type Resumed, resume, writeStreak } from "../../../checkpoint-store/resume.js"
+import type { RankState } from "../../engine/ranks.js"
 import type { Rule } from "../../engine/rule.js"
 import { backgroundOrEnd, type Folder } from "./folder.js"
 
 /** A folder that has stopped answering must not hold up the verdict. */
 const countingLimit = "5 seconds"
 
-/** Tells each rank where to resume, and counts the attempts that fail from there. */
-export const resuming = (folder: Folder): Rule & Required<Pick<Rule, "conclude">> => {
+/**
+ * Tells each rank where to resume, and counts the attempts that fail from there. `unanswered` holds the questions
+ * of ranks that may outlive the attempt.
+ */
+export const resuming = (
+  folder: Folder,
+  unanswered: WeakMap<RankState, number>
+): Rule & Required<Pick<Rule, "conclude">> => {
   const { options, place, watch } = folder
   const attempt = watch.attempt.number
   const asked = new Set<number>()
-  let waiting: Array<{ readonly rank: number; readonly id: number }> | undefined
+  let waiting: Array<{ readonly from: RankState; readonly id: number }> | undefined
   let found: { readonly resumed: Resumed | undefined } | undefined
 
   // A lone writer can commit before a slow rank has learnt where to resume.
@@ -36,7 +43,9 @@ export const resuming = (folder: Folder): Rule & Required<Pick<Rule, "conclude">
       watch.record({ _tag: "CheckpointSetAside", ...about(name, `${place.directory}/${asideFolder}`), failures })
   }).pipe(folder.exclusive, Effect.zipLeft(folder.makeWitness))
 
-  const answer = (rank: number, id: number) => {
+  const answer = (from: RankState, id: number) => {
+    const { rank } = from
+    unanswered.delete(from)
     const first = !asked.has(rank) && !folder.committers.has(rank)
     const entry: Entry | undefined = (first ? undefined : folder.latest) ?? found?.resumed?.entry
     const checkpoint = entry === undefined ? null : folder.infoOf(entry)
@@ -49,7 +58,7 @@ export const resuming = (folder: Folder): Rule & Required<Pick<Rule, "conclude">
     if (resumed !== undefined && folder.latest === undefined) {
       yield* watch.record({ _tag: "CheckpointResumed", ...about(resumed.entry.name) })
     }
-    for (const { id, rank } of waiting ?? []) yield* answer(rank, id)
+    for (const { from, id } of waiting ?? []) yield* answer(from, id)
   })
 
   const count = (name: string, failures: number) =>
@@ -77,14 +86,26 @@ export const resuming = (folder: Folder): Rule & Required<Pick<Rule, "conclude">
     return { ...outcome, notes: [...outcome.notes, note] }
   })
 
+  const find = (from: RankState, id: number) => {
+    if (found !== undefined) return answer(from, id)
+    unanswered.set(from, id)
+    if (waiting !== undefined) return Effect.succeed(waiting.push({ from, id }))
+    waiting = [{ from, id }]
+    return backgroundOrEnd(folder, look, begin)
+  }
+  for (const from of watch.ranks) {
+    const id = unanswered.get(from)
+    if (id !== undefined)
+      watch.alarm(
+        `find for ${from.rank}`,
+        watch.now(),
+        Effect.suspend(() => find(from, id))
+      )
+  }
+
   return {
     said: {
-      FindCheckpoint: ({ id }, { rank }) => {
-        if (found !== undefined) return answer(rank, id)
-        if (waiting !== undefined) return Effect.succeed(waiting.push({ rank, id }))
-        waiting = [{ rank, id }]
-        return backgroundOrEnd(folder, look, begin)
-      },
+      FindCheckpoint: ({ id }, from) => find(from, id),
       FolderUnseen: (_, { host, rank }) => {
         const leader = watch.attempt.nodes[watch.attempt.nodeRank]?.host
         const reason = `the nodes do not share the folder: rank ${rank} on ${host} cannot see what ${leader} wrote there`

@@ -10,7 +10,7 @@ import type { Metrics } from "../../../../services/protocol/lifecycle.js"
 import type { Writer } from "../../../checkpoint-store/writer.js"
 import type { RankState } from "../../engine/ranks.js"
 import type { Rule } from "../../engine/rule.js"
-import { deserted } from "../blame/evidence.js"
+import { deserted, groupChanged } from "../blame/evidence.js"
 import { minorityOf } from "../collectives/rounds.js"
 import { backgroundOrEnd, type Folder } from "./folder.js"
 import { loneWriterHint, watchLateWriters } from "./lateWriters.js"
@@ -42,8 +42,14 @@ interface Save {
   error?: CheckpointWriteError
 }
 
-/** Brings the writers of each save together, and commits it when all have finished. */
-export const saving = (folder: Folder): Rule & Required<Pick<Rule, "conclude">> => {
+/**
+ * Brings the writers of each save together, and commits it when all have finished. A save does not outlast
+ * its attempt, so a writer that does is told through `cutShort`.
+ */
+export const saving = (
+  folder: Folder,
+  cutShort: WeakMap<RankState, CheckpointWriteError>
+): Rule & Required<Pick<Rule, "conclude">> => {
   const { options, watch } = folder
   const attempt = watch.attempt.number
   const everyone = watch.ranks.map(({ rank }) => rank)
@@ -265,11 +271,25 @@ export const saving = (folder: Folder): Rule & Required<Pick<Rule, "conclude">> 
     return { ...outcome, error, casualties }
   }
 
+  const cutSavesShort = () =>
+    Effect.forEach(
+      saves.values(),
+      (save) => {
+        const error = new CheckpointWriteError({ ranks: [], step: save.step, reason: groupChanged })
+        for (const rank of watch.ranks) if (save.arrivals.has(rank.rank)) cutShort.set(rank, error)
+        return tell(save, save.arrivals.keys(), (id) => ({ _tag: "SaveFailed", id, error }))
+      },
+      { discard: true }
+    )
+
   return {
     said: {
       BeginSave: (request, { rank }) => Effect.zipRight(carriedOn(rank), begin(request, rank)),
-      EndSave: ({ id }, { rank }) => {
+      EndSave: ({ id }, from) => {
+        const { rank } = from
         const save = byRequest.get(`${rank} ${id}`)
+        const error = save === undefined ? cutShort.get(from) : undefined
+        if (error !== undefined) return watch.send([rank], { _tag: "SaveFailed", id, error })
         if (save === undefined || !save.busy.delete(rank)) return Effect.void
         if (save.waiting.size === 0 && save.error === undefined) watchWriters(save)
         save.waiting.add(rank)
@@ -309,6 +329,6 @@ export const saving = (folder: Folder): Rule & Required<Pick<Rule, "conclude">> 
       })),
     progressAt: ({ rank }) =>
       [...saves.values()].some((save) => save.waiting.has(rank)) ? watch.now() : (releasedAt.get(rank) ?? 0),
-    conclude: (outcome) => Effect.succeed(conclude(outcome))
+    conclude: (outcome) => Effect.as(watch.oneForOne ? cutSavesShort() : Effect.void, conclude(outcome))
   }
 }

@@ -1,13 +1,13 @@
 import * as Effect from "effect/Effect"
 import type { Outcome } from "../../../../services/Attempt.js"
-import { perAttempt } from "../../engine/rule.js"
+import { withMemory } from "../../engine/rule.js"
 
 /**
  * Picks the call of `should_stop` at which every rank stops: the first that none has made yet. Until a stop is
- * pending, the ranks count their calls in silence.
+ * pending, the ranks count their calls in silence. Ranks that start one by one share no count, so each stops at its next.
  */
-export const stopping = perAttempt((watch) => {
-  const watchers = new Set<number>()
+export const stopping = withMemory<true>((watch, watching) => {
+  const watchers = new Set(watch.ranks.flatMap((rank) => (watching.has(rank) && !rank.exit ? [rank.rank] : [])))
   /** While a poll is on, the ranks whose count is not in. */
   let unanswered: Set<number> | undefined
   let polled = false
@@ -28,8 +28,10 @@ export const stopping = perAttempt((watch) => {
   const poll = () => {
     if (polled || watchers.size === 0) return Effect.void
     polled = true
-    if (oneFinished) return Effect.void
-    unanswered = new Set(watchers)
+    if (!watch.oneForOne) {
+      if (oneFinished) return Effect.void
+      unanswered = new Set(watchers)
+    }
     return watch.send([...watchers], { _tag: "StopPoll" })
   }
 
@@ -48,12 +50,16 @@ export const stopping = perAttempt((watch) => {
 
   return {
     said: {
-      WatchStop: (_, { rank }) => {
+      WatchStop: (_, from) => {
+        const { rank } = from
         watchers.add(rank)
+        watching.set(from, true)
+        if (watch.oneForOne) return watch.send([rank], { _tag: "StopPlan", call: watch.stopping() ? 1 : null })
         // One that comes during a poll has made no call yet, and gets the plan with the others.
         return unanswered === undefined ? watch.send([rank], { _tag: "StopPlan", call }) : Effect.void
       },
       StopCount: ({ calls }, { rank }) => {
+        if (watch.oneForOne) return watch.send([rank], { _tag: "StopPlan", call: calls + 1 })
         most = Math.max(most, calls)
         return heardFrom(rank)
       },

@@ -2,13 +2,12 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { formatDuration, ranksThat } from "../../../../errors/format.js"
 import { type RankState, shareStacks } from "../../engine/ranks.js"
-import { perAttempt } from "../../engine/rule.js"
+import { withMemory } from "../../engine/rule.js"
 import { describeStates, exitMillis, failSilent, type LastSign, oldestSign, silentFor } from "./silentRanks.js"
 
 /** Ranks with a connection must give signs of life. */
-export const liveness = perAttempt((watch) => {
+export const liveness = withMemory<number>((watch, warnedAt) => {
   const limit = () => watch.settings.healthCheckTimeout
-  const warnedAt = new Map<number, number>()
   const excusedUntil = new Map<number, number>()
   let watching = false
 
@@ -19,8 +18,7 @@ export const liveness = perAttempt((watch) => {
       : Math.max(heardAt, excusedUntil.get(rank) ?? 0)
 
   /** Each silence gets one warning. */
-  const lastSignUnwarned: LastSign = (rank) =>
-    (warnedAt.get(rank.rank) ?? -1) >= rank.heardAt ? undefined : lastSign(rank)
+  const lastSignUnwarned: LastSign = (rank) => ((warnedAt.get(rank) ?? -1) >= rank.heardAt ? undefined : lastSign(rank))
 
   /** Messages give the whole silence, with the time that was excused. */
   const silentSince = (ranks: ReadonlyArray<number>) =>
@@ -31,7 +29,7 @@ export const liveness = perAttempt((watch) => {
 
   const warn = (ranks: ReadonlyArray<number>) => {
     const elapsed = watch.elapsed(silentSince(ranks))
-    for (const rank of ranks) warnedAt.set(rank, watch.now())
+    for (const rank of ranks.flatMap((rank) => watch.ranks[rank] ?? [])) warnedAt.set(rank, watch.now())
     return watch.inspect(ranks, (seen) => {
       const silence = `${ranksThat(ranks, "has", "have")} shown no sign of life for ${formatDuration(elapsed)}`
       const message = [silence, describeStates(ranks, seen)].filter(Boolean).join("; ")
@@ -70,22 +68,27 @@ export const liveness = perAttempt((watch) => {
     watch.alarm(`exiting ${rank}`, watch.now() + millis / 4, poll)
   }
 
+  const begin = (since: number, pid: number | undefined) => {
+    watching = true
+    watch.deadline({
+      key: "liveness",
+      since,
+      movedAt: () => oldestSign(watch, lastSign),
+      limit,
+      expire: (timeout) => fail(silentFor(watch, lastSign, timeout), timeout)
+    })
+    // A fiber sends no heartbeats unless a limit needs them, so its silence means nothing.
+    if (pid !== undefined) warnOfNextSilence()
+  }
+  const survivor = watch.ranks.find(({ client }) => client !== undefined)
+  if (survivor !== undefined) begin(0, survivor.started?.pid)
+
   return {
     said: {
       Hello: ({ pid }, { rank }) =>
         Effect.sync(() => {
           excusedUntil.delete(rank)
-          if (watching) return
-          watching = true
-          watch.deadline({
-            key: "liveness",
-            since: watch.now(),
-            movedAt: () => oldestSign(watch, lastSign),
-            limit,
-            expire: (timeout) => fail(silentFor(watch, lastSign, timeout), timeout)
-          })
-          // A fiber sends no heartbeats unless a limit needs them, so its silence means nothing.
-          if (pid !== undefined) warnOfNextSilence()
+          if (!watching) begin(watch.now(), pid)
         }),
       Exiting: (_, from) =>
         Effect.sync(() => {

@@ -5,7 +5,7 @@ import { failSilent } from "./silentRanks.js"
 
 /** Some rank must print. The deadline is on the whole group, since in most jobs one rank does the printing. */
 export const output = perAttempt((watch) => {
-  let printedAt = 0
+  let printedAt = watch.now()
   const lastSign = (rank: RankState) => Math.max(printedAt, rank.leftSectionAt)
 
   watch.deadline({
