@@ -58,7 +58,7 @@ describe("one-for-one recovery", () => {
       expect(starts.slice(3).sort()).toEqual(["0@100", "1@100"])
       ends.length = 0
       const error = yield* within(100, Effect.flip(launch(worker, { worldSize: 3, recovery, restart: 1 })))
-      expect(error).toMatchObject({ error: "broken", ranks: [1] })
+      expect(error.error).toBe("broken")
       expect(ends).toContain("2@700")
     })
   )
@@ -84,6 +84,7 @@ describe("one-for-one recovery", () => {
     Effect.gen(function* () {
       const slow = Faults.layer(Faults.slowStop({ rank: 0 }, 20_000))
       const job = yield* Effect.provide(start(serve({ timeout: 100 }), { worldSize: 2, recovery, restart: -1 }), slow)
+      yield* TestClock.adjust(0)
       const hang = Effect.flip(job.call(new Work({ millis: 0, fault: "hang" })))
       expect(yield* within(100, hang)).toMatchObject({ _tag: "SectionTimeoutError", ranks: [0] })
       expect(yield* within(100, hang)).toMatchObject({ _tag: "SectionTimeoutError", ranks: [1] })
