@@ -6,7 +6,7 @@ import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import * as Scope from "effect/Scope"
-import type { Collective } from "../../services/Collective.js"
+import { Collective } from "../../services/Collective.js"
 import type { DeviceStream } from "../../services/DeviceStream.js"
 import type { Recovery } from "../../services/Recovery.js"
 import * as ThreadDeviceStream from "./device-stream/ThreadDeviceStream.js"
@@ -53,7 +53,12 @@ const makeRecovery = (life: Scope.Scope): Memory["recovery"] => {
   return (group) => ({
     survived: attempts++ > 0,
     build,
-    agree: (steps) => Effect.map(group.allGather(Steps, [...steps]), newestShared)
+    // The caller's group may be one that a `workerLayer` put in the default's place.
+    agree: (steps) =>
+      Effect.serviceOption(Collective).pipe(
+        Effect.flatMap((callers) => Option.getOrElse(callers, () => group).allGather(Steps, [...steps])),
+        Effect.map(newestShared)
+      )
   })
 }
 
