@@ -11,6 +11,7 @@ import { CheckpointStorage } from "../../layers/checkpoint-store/CheckpointStora
 import { makeMemoryStorage } from "../../layers/checkpoint-store/memoryStorage.js"
 import type { Subscriber } from "../../layers/journal/feed.js"
 import * as LocalRendezvous from "../../layers/rendezvous/LocalRendezvous.js"
+import { withWorkerLayer } from "../../layers/worker/workerLayer.js"
 import type { Workers } from "../job/workers.js"
 import { runJob } from "../job.js"
 import { fiberGroup } from "./fibers.js"
@@ -40,11 +41,7 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
     ? {
         _tag: "Fibers",
         layer: (settings) =>
-          fiberGroup(
-            workerLayer === undefined ? worker : Effect.provide(worker, workerLayer),
-            { ...settings, readiness },
-            encoded ? options : undefined
-          )
+          fiberGroup(withWorkerLayer(worker, workerLayer), { ...settings, readiness }, encoded ? options : undefined)
       }
     : yield* processesOf(worker)
   const program = workers._tag === "Processes" ? workers.program._tag : undefined
