@@ -1,2 +1,3 @@
+export * as Conformance from "./programs/testing/Conformance.js"
 export * as Faults from "./programs/testing/Faults.js"
 export { type Simulation, simulate } from "./programs/testing/simulate.js"

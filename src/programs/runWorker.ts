@@ -4,6 +4,7 @@ import * as Config from "effect/Config"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberId from "effect/FiberId"
+import type * as Layer from "effect/Layer"
 import type { JobError } from "../errors/job.js"
 import { standbyModule } from "../layers/platform/assets.js"
 import { toJobError } from "../layers/worker/failure.js"
@@ -11,13 +12,16 @@ import { announceLoaded, awaitAssignment, poolVariables } from "../layers/worker
 import { type Memory, makeMemory } from "../layers/worker/rankState.js"
 import { type Ending, type Readiness, runSession, type WorkerServices } from "../layers/worker/session.js"
 import { socketLink } from "../layers/worker/socket.js"
+import { withWorkerLayer } from "../layers/worker/workerLayer.js"
 import { workerVariables } from "../services/Protocol.js"
 import type { Link } from "../services/WorkerLink.js"
 import { encodeResult, encodingFailures, type Schemas } from "./launch/outcomes.js"
 
-export interface RunWorkerOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
+export interface RunWorkerOptions<A, E, AI = A, EI = E, S = never, EW = never> extends Schemas<A, E, AI, EI> {
   /** `manual`: the worker calls `monitor.ready` itself. By default it is ready once its Effect has started. */
   readonly readiness?: Readiness | undefined
+  /** Built in each attempt, on the worker's services. It may replace them, and add others. */
+  readonly workerLayer?: Layer.Layer<S, EW, WorkerServices> | undefined
 }
 
 const place = Config.all({
@@ -99,11 +103,21 @@ const alone = (effect: Effect.Effect<unknown, unknown, WorkerServices>, readines
 /**
  * The entry point of a worker process: runs the Effect as this process's rank, and then ends the process. SIGTERM,
  * SIGINT and SIGHUP interrupt it, so its finalizers run.
+ *
+ * @example
+ * ```ts
+ * import { Effect, Schema } from "effect"
+ * import { Collective, runWorker } from "effect-regroup"
+ *
+ * // Give this module to `launch`, with the same Schema.
+ * runWorker(Effect.flatMap(Collective, (group) => group.allReduce(1)), { success: Schema.Number })
+ * ```
  */
-export const runWorker = <A, E, AI = A, DE = unknown, EI = DE>(
-  effect: Effect.Effect<A, E, WorkerServices> & (Exclude<E, JobError> extends DE ? unknown : never),
-  options: RunWorkerOptions<A, DE, AI, EI> = {}
+export const runWorker = <A, E, AI = A, DE = unknown, EI = DE, S = never, EW = never>(
+  worker: Effect.Effect<A, E, WorkerServices | NoInfer<S>> & (Exclude<E | EW, JobError> extends DE ? unknown : never),
+  { workerLayer, ...options }: RunWorkerOptions<A, DE, AI, EI, S, EW> = {}
 ): void => {
+  const effect = withWorkerLayer(worker, workerLayer)
   const fiber = Effect.runFork(
     process.env[workerVariables.socket] === undefined ? alone(effect, options.readiness) : supervised(effect, options)
   )

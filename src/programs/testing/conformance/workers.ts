@@ -1,18 +1,18 @@
-/** The workers of the conformance suite. Each runs unchanged as fibers and, through `main.ts`, as processes. */
-import { appendFileSync } from "node:fs"
-import * as Config from "effect/Config"
+/** The workers of the conformance suite. Each runs unchanged in every kind of group. */
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
-import { Collective, DeviceStream, Monitor, maxPayloadBytes, Recovery, ThreadDeviceStream } from "effect-regroup"
+import * as ThreadDeviceStream from "../../../layers/worker/device-stream/ThreadDeviceStream.js"
+import { Collective } from "../../../services/Collective.js"
+import { DeviceStream } from "../../../services/DeviceStream.js"
+import { Monitor } from "../../../services/Monitor.js"
+import { maxPayloadBytes } from "../../../services/protocol/collective.js"
+import { Recovery } from "../../../services/Recovery.js"
+import { note } from "./notes.js"
 
 export class BadBatch extends Schema.TaggedError<BadBatch>()("BadBatch", { batch: Schema.BigInt, at: Schema.Date }) {}
-
-/** Leaves a line where the test can read it, whatever becomes of the worker. */
-const note = (text: string) =>
-  Effect.flatMap(Effect.orDie(Config.string("NOTES")), (file) => Effect.sync(() => appendFileSync(file, `${text}\n`)))
 
 const tagOf = <A, E extends { _tag: string }, R>(effect: Effect.Effect<A, E, R>) =>
   Effect.match(effect, { onFailure: (error) => error._tag, onSuccess: () => "no error" })
@@ -129,16 +129,12 @@ export const workers = {
     const square = yield* (yield* DeviceStream).enqueue((x: number) => x * x, rank)
     return yield* square.result
   }),
-
-  // These make sense in a process only.
-  blocksLoop: rankOne(Effect.sync(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0))),
-  throwsInTimer: rankOne(Effect.async(() => void setTimeout(loadBatch))),
-  killedOnce: Effect.gen(function* () {
-    const group = yield* Collective
-    yield* note(`attempt ${group.attempt} rank ${group.rank} pid ${process.pid} env ${process.env.REGROUP_ATTEMPT}`)
-    if (group.attempt === 0) yield* rankOne(Effect.sync(() => process.kill(process.pid, "SIGKILL")))
-    return process.pid
-  })
+  blocksLoop: rankOne(
+    Effect.zipRight(
+      note("blocking", { stayOpen: true }),
+      Effect.sync(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0))
+    )
+  )
 }
 
 export type WorkerName = keyof typeof workers
