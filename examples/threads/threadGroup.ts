@@ -85,7 +85,7 @@ export const threadGroup = (module: URL, { argv = [] as Array<string>, inPlace =
           const { port1: port, port2 } = new MessageChannel()
           thread.worker.postMessage({ rank, attempt: attempt.number, port: port2 } satisfies Assignment, [port2])
 
-          events.unsafeOffer({ _tag: "Started", rank, mustBeReady: true, warm, onTrial: false })
+          events.unsafeOffer({ _tag: "Started", rank, pid: process.pid, mustBeReady: true, warm, onTrial: false })
           port.on("message", (encoded) => {
             const message = fromThread.decode(encoded)
             if (message._tag !== "Stack") events.unsafeOffer({ _tag: "Said", rank, message })

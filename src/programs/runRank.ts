@@ -56,7 +56,7 @@ export const runRank = <A, E, AI = A, DE = unknown, EI = DE, S = never, EW = nev
         )
         const link = encodingFailures({ inbox, send }, options.error)
         const readiness = options.readiness ?? "auto"
-        return yield* runSession({ rank, attempt, host: hostname(), link, worker, memory, readiness })
+        return yield* runSession({ rank, attempt, host: hostname(), pid: process.pid, link, worker, memory, readiness })
       }).pipe(Effect.scoped, Effect.ensuring(close ?? Effect.void))
 
     return yield* connections.pipe(

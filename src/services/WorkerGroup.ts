@@ -14,7 +14,7 @@ import { SupervisorMessage, WorkerMessage } from "./Protocol.js"
 /** A rank is running. This is the rank's first event. */
 const Started = Schema.TaggedStruct("Started", {
   rank: Rank,
-  /** Absent for a fiber. */
+  /** Absent only for a rank that shares the supervisor's event loop, which gets no time to catch up with the others. */
   pid: Schema.optional(Schema.Int),
   /** Whether the rank must send `Ready` within the startup timeout. A script that does not use Regroup need not. */
   mustBeReady: Schema.Boolean,
