@@ -16,6 +16,7 @@ import type { JobSettings } from "../services/Settings.js"
 import type { WorkerGroup } from "../services/WorkerGroup.js"
 import { devicesLayer, type RankTable } from "./job/devices.js"
 import { journalLayer, type RunIdentity, startMetrics } from "./job/journal.js"
+import { observed } from "./job/observer.js"
 import { type Workers, workersLayer } from "./job/workers.js"
 import * as Restart from "./Restart.js"
 import { supervise } from "./supervise.js"
@@ -36,6 +37,8 @@ export interface Job<E = never, R = never> {
   readonly identity?: RunIdentity | undefined
   /** Each reads the job's events, and may finish before the job returns. */
   readonly subscribers: ReadonlyArray<Subscriber<R>>
+  /** A subscriber that the user wrote, whose defect ends the job. */
+  readonly observe?: Subscriber<R> | undefined
 }
 
 const scheduleOf = ({ restart, restartBackoff, restartWindow }: JobSettings): Schedule.Schedule<unknown> => {
@@ -88,4 +91,4 @@ export const runJob = <E, R>(
     const services = yield* Effect.tapError(Layer.build(layers), recordFailure)
     const restart = schedule ?? scheduleOf(settings)
     return yield* Effect.provide(supervise({ restart, shutdownTimeout: settings.shutdownTimeout }), services)
-  }).pipe(Effect.scoped, Effect.provide(journalLayer(job.settings.runDir, job.identity)))
+  }).pipe(observed(job.observe), Effect.scoped, Effect.provide(journalLayer(job.settings.runDir, job.identity)))

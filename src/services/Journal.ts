@@ -8,6 +8,8 @@ import { NodeShare, SharedStack, Verdict } from "./Attempt.js"
 import { Metrics } from "./protocol/lifecycle.js"
 
 const attempt = Schema.NonNegativeInt
+/** Set where launches share a journal, and another of them is running. */
+const concurrent = Schema.optional(Schema.Boolean)
 const checkpoint = { attempt, step: Schema.Number, path: Schema.String }
 
 /** The progress of the ranks `first` to `last`. */
@@ -30,7 +32,7 @@ export type ProgressRow = typeof ProgressRow.Type
 export const JobEvent = Schema.Union(
   Schema.TaggedStruct("JobStarted", { runId: Schema.String }),
   /** The nodes have agreed on an attempt; its devices are checked and its workers started next. */
-  Schema.TaggedStruct("AttemptStarted", { attempt, worldSize: Schema.Int, nodes: Schema.Array(NodeShare) }),
+  Schema.TaggedStruct("AttemptStarted", { attempt, worldSize: Schema.Int, nodes: Schema.Array(NodeShare), concurrent }),
   Schema.TaggedStruct("RankStarted", {
     attempt,
     rank: Rank,
@@ -78,7 +80,8 @@ export const JobEvent = Schema.Union(
     status: Schema.Literal("succeeded", "failed", "interrupted"),
     error: Schema.optional(JobError),
     /** Why the command refused its input, once it had opened the run folder. */
-    refusal: Schema.optional(Schema.String)
+    refusal: Schema.optional(Schema.String),
+    concurrent
   })
 )
 export type JobEvent = typeof JobEvent.Type

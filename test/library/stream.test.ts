@@ -1,6 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Deferred, Duration, Effect, Fiber, Option, TestClock } from "effect"
-import { Collective, CustomDeviceStream, launch, ThreadDeviceStream } from "effect-regroup"
+import { Collective, CustomDeviceStream, DeviceStream, launch, ThreadDeviceStream } from "effect-regroup"
+import { Faults } from "effect-regroup/testing"
 
 /** What an effect has come to after this long, if anything. */
 const after = <A, E, R>(time: Duration.DurationInput, effect: Effect.Effect<A, E, R>) =>
@@ -128,7 +129,42 @@ describe.each([
   )
 })
 
+describe("the default stream under TestClock", () => {
+  const worker = Effect.gen(function* () {
+    const stream = yield* DeviceStream
+    let value = 21
+    for (const factor of [4, 0.5]) {
+      value = yield* (yield* stream.enqueue((x: number, by: number) => x * by, value, factor)).result
+      yield* Effect.sleep("1 minute")
+    }
+    return [value, yield* TestClock.currentTimeMillis]
+  })
+
+  it.effect("runs kernels in no time, however far the clock is adjusted", () =>
+    Effect.gen(function* () {
+      expect(yield* after("1 day", launch(worker, { worldSize: 2 }))).toEqual(Array(2).fill([42, 120_000]))
+    })
+  )
+
+  it.effect("still times out when it is stuck", () =>
+    Effect.gen(function* () {
+      const job = Effect.provide(launch(worker, { worldSize: 2 }), Faults.layer(Faults.stuckStream({ rank: 1 })))
+      expect(yield* after("35 seconds", job)).toMatchObject({ ...timeout(30), ranks: [1] })
+    })
+  )
+})
+
 describe("the worker thread", () => {
+  it.scopedLive("does not hold the event loop under a real clock", () =>
+    Effect.gen(function* () {
+      const stream = yield* ThreadDeviceStream.make()
+      const cell = new Int32Array(new SharedArrayBuffer(4))
+      const waiting = yield* stream.enqueue((cell: Int32Array) => Atomics.wait(cell, 0, 0, 1500), cell)
+      setImmediate(() => Atomics.store(cell, 0, 1) && Atomics.notify(cell, 0))
+      expect(yield* waiting.result).not.toBe("timed-out")
+    })
+  )
+
   it.scoped("is replaced when a call blocks it for ever", () =>
     Effect.gen(function* () {
       const stream = yield* ThreadDeviceStream.make()

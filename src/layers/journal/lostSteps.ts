@@ -16,10 +16,12 @@ interface Steps {
 export class LostSteps {
   private latest: Steps | undefined
   private resumedIn: number | undefined
+  /** Jobs have overlapped, so the attempt before may be another job's. */
+  private mixed = false
 
   /** Whether this event is the first step of an attempt that starts from nothing. */
   startsOver(event: JobEvent): event is Extract<JobEvent, { _tag: "Reported" }> & { readonly step: number } {
-    if (event._tag !== "Reported" || event.step === undefined || event.step > 1) return false
+    if (this.mixed || event._tag !== "Reported" || event.step === undefined || event.step > 1) return false
     return event.attempt > (this.latest?.attempt ?? 0) && event.attempt !== this.resumedIn
   }
 
@@ -30,7 +32,11 @@ export class LostSteps {
 
   /** Gives the warning that the event calls for, if any. */
   apply(event: JobEvent): JobEvent | undefined {
-    if (event._tag === "JobEnded" && event.status === "succeeded") this.latest = undefined
+    if (event._tag === "AttemptStarted" && event.concurrent) this.mixed = true
+    if (event._tag === "JobEnded" && !event.concurrent) {
+      if (event.status === "succeeded" || this.mixed) this.latest = undefined
+      this.mixed = false
+    }
     if (event._tag === "CheckpointResumed") this.resumedIn = event.attempt
     if (event._tag !== "Reported" || event.step === undefined) return undefined
     const { attempt, rank, step } = event

@@ -5,7 +5,7 @@ import * as Stream from "effect/Stream"
 import { type JobEvent, Journal, type JournalEntry } from "../../services/Journal.js"
 import { Feed, makeFeed } from "./feed.js"
 import { LostSteps } from "./lostSteps.js"
-import { makeTelemetry } from "./telemetry.js"
+import { makeTelemetry, markMeasured } from "./telemetry.js"
 
 export interface Options {
   /** A new UUID by default. */
@@ -36,6 +36,7 @@ export const makeJournal = Effect.fnUntraced(function* (
       const entry = { ...event, at: clock.unsafeCurrentTimeMillis() }
       const recorded = write(entry).pipe(
         Effect.zipRight(measure(entry)),
+        Effect.zipRight(markMeasured),
         Effect.map(() => feed.publish(entry))
       )
       const unseen = lostSteps.startsOver(event) && !lostSteps.knowsAttemptBefore(event.attempt)
@@ -47,12 +48,3 @@ export const makeJournal = Effect.fnUntraced(function* (
   const journal = Journal.of({ runId: options.runId ?? randomUUID(), firstAttempt, record, events })
   return Context.make(Journal, journal).pipe(Context.add(Feed, feed))
 })
-
-/** An application's journal may serve many jobs, and need not be Regroup's. The feed has this job's events alone. */
-export const borrowJournal = (journal: Journal["Type"]): Effect.Effect<Context.Context<Journal | Feed>> =>
-  Effect.clockWith((clock) => {
-    const feed = makeFeed()
-    const record = (event: JobEvent) =>
-      Effect.map(journal.record(event), () => feed.publish({ ...event, at: clock.unsafeCurrentTimeMillis() }))
-    return Effect.succeed(Context.make(Journal, { ...journal, record }).pipe(Context.add(Feed, feed)))
-  })

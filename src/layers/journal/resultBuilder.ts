@@ -104,7 +104,7 @@ export class ResultBuilder {
       case "AttemptStarted": {
         if (known !== undefined) break
         const { attempt, worldSize } = entry
-        this.close("lost", this.lastAt, attempt)
+        if (!entry.concurrent) this.close("lost", this.lastAt, attempt)
         const open = { endedAt: null, failure: null, casualties: [], outcome: null, reporters: [] }
         this.put({ attempt, worldSize, warm: false, startedAt: iso(entry.at), ...open })
         break
@@ -138,6 +138,7 @@ export class ResultBuilder {
         if (known?.endedAt === null) this.put({ ...known, endedAt: iso(entry.at) })
         break
       case "JobEnded":
+        if (entry.concurrent) break
         this.head = { ...this.head, status: entry.status, exitCode: exitCodeOf(entry), failure: failureOf(entry) }
         this.close(entry.status === "interrupted" ? "interrupted" : "lost", entry.at)
         break

@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import * as FiberRef from "effect/FiberRef"
 import * as Metric from "effect/Metric"
 import * as MetricBoundaries from "effect/MetricBoundaries"
 import type { JournalEntry } from "../../services/Journal.js"
@@ -60,6 +61,20 @@ const spanAttributes = (entry: JournalEntry): Attributes | undefined => {
       return undefined
   }
 }
+
+const Measured = FiberRef.unsafeMake<{ done: boolean } | undefined>(undefined)
+
+/** Tells `unlessMeasured` that the event which is being recorded has been counted. */
+export const markMeasured: Effect.Effect<void> = Effect.map(FiberRef.get(Measured), (measured) => {
+  if (measured !== undefined) measured.done = true
+})
+
+/** Regroup's own journals count their events, and an application's may pass its events on to one of them. */
+export const unlessMeasured = (record: Effect.Effect<void>, measure: () => Effect.Effect<void>): Effect.Effect<void> =>
+  Effect.suspend(() => {
+    const measured = { done: false }
+    return Effect.flatMap(Effect.locally(record, Measured, measured), () => (measured.done ? Effect.void : measure()))
+  })
 
 /**
  * Turns one job's entries into Effect's own metrics, and into events of the current span. It runs on the fiber that

@@ -17,6 +17,8 @@ export interface Stretch {
 interface Moments {
   readonly attempt: number
   readonly startedAt: number
+  /** It began while another job was running, so the attempts before it may go on. */
+  readonly concurrent: boolean
   /** The highest step of the attempts before it. */
   readonly target: number
   /** Whether this journal has its ranks' events, which only the leading node's does. */
@@ -62,12 +64,13 @@ export class Timeline {
     this.lastAt = Math.max(this.lastAt, at)
     if (entry._tag === "JobEnded" && entry.status === "succeeded") this.highestStep = -Infinity
     if (entry._tag === "AttemptStarted" && !this.attempts.has(entry.attempt)) {
-      const { attempt } = entry
+      const { attempt, concurrent = false } = entry
       this.attempts.set(attempt, {
         attempt,
+        concurrent,
         startedAt: at,
         lastAt: at,
-        target: this.highestStep,
+        target: concurrent ? -Infinity : this.highestStep,
         watched: false,
         stalled: false
       })
@@ -129,10 +132,13 @@ export class Timeline {
       from = to
     }
     const all = [...this.attempts.values()]
+    /** The next attempt that began alone. Time that several attempts share goes to the oldest. */
+    let following = 0
     all.forEach((moments, index) => {
       const { attempt, decidedAt, endedAt, progressAt, readyAt } = moments
-      const next = all[index + 1]?.startedAt ?? end
-      const last = index === all.length - 1
+      while (following <= index || all[following]?.concurrent) following++
+      const next = all[following]?.startedAt ?? end
+      const last = following === all.length
       const stop = Math.min(next, decidedAt ?? endedAt ?? (last ? end : moments.lastAt))
       until(moments.startedAt, "waiting")
       if (readyAt === undefined) {

@@ -138,6 +138,7 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
         state.lastVerdict = entry.verdict.restartAfter === null
         return Effect.zipRight(append, saveResult("middle"))
       case "JobEnded":
+        if (entry.concurrent) break
         // The claim is released first, so that the last of several nodes that end together finds itself alone, and writes.
         return Effect.all([append, options.job === undefined ? Effect.void : claim.release, saveResult("end")])
       case "AttemptStarted":

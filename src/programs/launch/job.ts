@@ -69,7 +69,8 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
       ...{ settings, workers, devices, workerGroup },
       rendezvous: options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } }),
       schedule: schedule && Schedule.mapInput(schedule, typed),
-      subscribers: [...(observe ? [observe] : []), ...(chosen.runDir === undefined ? [] : [logWarnings])]
+      observe,
+      subscribers: chosen.runDir === undefined ? [] : [logWarnings]
     }).pipe(
       Effect.provideService(CheckpointStorage, storage),
       Effect.mapError((error) => (isJobError(error) ? typed(error) : asStartupFailure(error))),

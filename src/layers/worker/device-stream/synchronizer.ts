@@ -35,6 +35,8 @@ export interface Backend extends Device {
     args: Args,
     outcome: Deferred.Deferred<Awaited<A>, string>
   ) => Effect.Effect<void>
+  /** Runs before the deadline is set. It lets work that takes real time finish, where the clock takes none. */
+  readonly catchUp?: Effect.Effect<void>
   /** Gives up on the work in hand, and fails it with the reason. */
   readonly discard: (reason: string) => Effect.Effect<void>
 }
@@ -102,7 +104,7 @@ export const makeStream = (
     })
 
     const synchronize = Effect.zipRight(
-      unlessClosed,
+      backend.catchUp === undefined ? unlessClosed : Effect.zipRight(unlessClosed, backend.catchUp),
       Effect.acquireUseRelease(callDevice, wait, (call) =>
         Effect.suspend(() => {
           if (inDevice?.unsafePoll() !== null) inDevice = call
