@@ -11,6 +11,7 @@ import { CheckpointStorage } from "../../layers/checkpoint-store/CheckpointStora
 import { makeMemoryStorage } from "../../layers/checkpoint-store/memoryStorage.js"
 import type { Subscriber } from "../../layers/journal/feed.js"
 import * as LocalRendezvous from "../../layers/rendezvous/LocalRendezvous.js"
+import { withWorkerLayer } from "../../layers/worker/workerLayer.js"
 import type { Workers } from "../job/workers.js"
 import { type Job, runJob } from "../job.js"
 import { fiberGroup } from "./fibers.js"
@@ -46,7 +47,7 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
         _tag: "Fibers",
         layer: (settings) =>
           fiberGroup(
-            workerLayer === undefined ? worker : Effect.provide(worker, workerLayer),
+            withWorkerLayer(worker, workerLayer),
             { ...settings, readiness, recovery: settings.recovery === "in-place" ? "in-place" : "restart" },
             encoded ? options : undefined
           )
@@ -77,7 +78,8 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
       ...{ settings, workers, devices, workerGroup, ...live },
       rendezvous: options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } }),
       schedule: schedule && Schedule.mapInput(schedule, typed),
-      subscribers: [...(observe ? [observe] : []), ...(chosen.runDir === undefined ? [] : [logWarnings])]
+      observe,
+      subscribers: chosen.runDir === undefined ? [] : [logWarnings]
     }).pipe(
       Effect.provideService(CheckpointStorage, storage),
       Effect.mapError((error) => (isJobError(error) ? typed(error) : asStartupFailure(error))),
