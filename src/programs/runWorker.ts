@@ -101,7 +101,10 @@ const alone = (effect: Effect.Effect<unknown, unknown, WorkerServices>, readines
  * SIGINT and SIGHUP interrupt it, so its finalizers run.
  */
 export const runWorker = <A, E, AI = A, DE = unknown, EI = DE>(
-  effect: Effect.Effect<A, E, WorkerServices> & (Exclude<E, JobError> extends DE ? unknown : never),
+  effect: Effect.Effect<A, E, WorkerServices> &
+    ([Exclude<E, JobError>] extends [DE]
+      ? unknown
+      : { readonly "the error Schema must also cover": Exclude<E, JobError | DE> }),
   options: RunWorkerOptions<A, DE, AI, EI> = {}
 ): void => {
   const fiber = Effect.runFork(
