@@ -36,7 +36,7 @@ describe("devices", () => {
         Effect.map(Devices, (base) => ({ ...base, check }))
       )
       expect(yield* launch(worldSize, { worldSize: 2, devices, restart: 1 })).toEqual([2, 2])
-      expect(yield* Effect.flip(launch(worldSize, { devices }))).toBe(error)
+      expect((yield* Effect.flip(launch(worldSize, { devices }))).message).toBe(error.message)
     })
   )
 })

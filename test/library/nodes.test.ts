@@ -5,7 +5,7 @@ import { expect, it } from "vitest"
 import { startEtcd } from "../support/etcd.js"
 import { reservePort } from "../support/nodes.js"
 import { lacks } from "../support/tools.js"
-import { BadBatch } from "./workers.js"
+import { BadBatch } from "../../src/programs/testing/conformance/workers.js"
 
 /** Two nodes of two fiber ranks each, which meet on loopback. */
 const onTwoNodes = async (worker, options) => {

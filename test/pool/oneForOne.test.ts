@@ -82,14 +82,15 @@ describe("one-for-one recovery", () => {
 
   it.scoped("watches and serves with the others while one is slow to stop", () =>
     Effect.gen(function* () {
-      const slow = Faults.layer(Faults.slowStop({ rank: 0 }, 20_000))
+      const slow = Faults.layer(Faults.slowStop({ rank: 0 }, 20_000), Faults.slowStart({ rank: 1 }, 1))
       const job = yield* Effect.provide(start(serve({ timeout: 100 }), { worldSize: 2, recovery, restart: -1 }), slow)
-      yield* TestClock.adjust(0)
+      // Closing the scope waits for the slow rank, even if an expectation fails.
+      yield* Effect.addFinalizer(() => TestClock.adjust(20_000))
+      yield* TestClock.adjust(1)
       const hang = Effect.flip(job.call(new Work({ millis: 0, fault: "hang" })))
       expect(yield* within(100, hang)).toMatchObject({ _tag: "SectionTimeoutError", ranks: [0] })
       expect(yield* within(100, hang)).toMatchObject({ _tag: "SectionTimeoutError", ranks: [1] })
       expect(yield* within(50, job.call(new Work({ millis: 50 })))).toMatchObject({ rank: 1, attempt: 2 })
-      yield* TestClock.adjust(20_000)
     })
   )
 

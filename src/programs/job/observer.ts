@@ -2,6 +2,7 @@ import * as Cause from "effect/Cause"
 import * as Chunk from "effect/Chunk"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { Feed, follow, type Subscriber } from "../../layers/journal/feed.js"
@@ -39,5 +40,10 @@ export const observed =
               report
             )
           )
-          return yield* Effect.raceFirst(job, defect)
+          // A race that is interrupted does not wait for its sides, and the job must end before its scope closes.
+          return yield* Effect.uninterruptibleMask((restore) =>
+            Effect.flatMap(Effect.fork(restore(job)), (fiber) =>
+              Effect.ensuring(restore(Effect.raceFirst(Fiber.join(fiber), defect)), Fiber.interrupt(fiber))
+            )
+          )
         })
