@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ._errors import RegroupError as RegroupError
     from ._launch import launch as launch
     from ._launch.failure import ChildFailedError as ChildFailedError
+    from ._result import result as result
     from ._stop import should_stop as should_stop
 
 __version__ = "0.1.0"
@@ -34,6 +35,7 @@ _MODULE_OF = {
     "RegroupError": "_errors",
     "launch": "_launch",
     "ChildFailedError": "_launch.failure",
+    "result": "_result",
     "should_stop": "_stop",
 }
 

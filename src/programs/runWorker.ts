@@ -12,6 +12,7 @@ import { announceLoaded, awaitAssignment, poolVariables } from "../layers/worker
 import { type Memory, makeMemory } from "../layers/worker/rankState.js"
 import { type Ending, type Readiness, runSession, type WorkerServices } from "../layers/worker/session.js"
 import { socketLink } from "../layers/worker/socket.js"
+import { joinApplication } from "../layers/worker/telemetry.js"
 import { withWorkerLayer } from "../layers/worker/workerLayer.js"
 import { workerVariables } from "../services/Protocol.js"
 import type { Link } from "../services/WorkerLink.js"
@@ -69,7 +70,8 @@ const runAttempt = <A, E, AI, EI>(
       worker,
       memory,
       readiness: options.readiness ?? "auto",
-      pid: process.pid
+      pid: process.pid,
+      join: (telemetry) => joinApplication(line, telemetry)
     })
   }).pipe(Effect.scoped)
 

@@ -6,6 +6,7 @@ import * as inbox from "./protocol/inbox.js"
 import * as lifecycle from "./protocol/lifecycle.js"
 import * as probe from "./protocol/probe.js"
 import * as stop from "./protocol/stop.js"
+import * as telemetry from "./protocol/telemetry.js"
 import * as warm from "./protocol/warm.js"
 
 /*
@@ -28,7 +29,8 @@ export const WorkerMessage = Schema.Union(
   ...checkpoint.fromWorker,
   ...warm.fromWorker,
   ...stop.fromWorker,
-  ...inbox.fromWorker
+  ...inbox.fromWorker,
+  ...telemetry.fromWorker
 )
 export type WorkerMessage = typeof WorkerMessage.Type
 

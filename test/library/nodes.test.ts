@@ -2,10 +2,10 @@ import { randomUUID } from "node:crypto"
 import { Effect, Redacted, Schema } from "effect"
 import { Collective, EtcdRendezvous, HostedRendezvous, launch, Recovery } from "effect-regroup"
 import { expect, it } from "vitest"
+import { BadBatch } from "../../src/programs/testing/conformance/workers.js"
 import { startEtcd } from "../support/etcd.js"
 import { reservePort } from "../support/nodes.js"
 import { lacks } from "../support/tools.js"
-import { BadBatch } from "../../src/programs/testing/conformance/workers.js"
 
 /** Two nodes of two fiber ranks each, which meet on loopback. */
 const onTwoNodes = async (worker, options) => {

@@ -9,27 +9,23 @@ import * as Option from "effect/Option"
 import * as Scope from "effect/Scope"
 import type * as Tracer from "effect/Tracer"
 import type { JobError } from "../../errors/job.js"
-import { Checkpoints } from "../../services/Checkpoints.js"
-import { Collective } from "../../services/Collective.js"
-import { DeviceStream } from "../../services/DeviceStream.js"
-import { Inbox } from "../../services/Inbox.js"
 import { Monitor } from "../../services/Monitor.js"
 import { protocolVersion, type SupervisorMessage } from "../../services/Protocol.js"
-import { Recovery } from "../../services/Recovery.js"
+import { rankSpan, type Telemetry } from "../../services/protocol/telemetry.js"
 import { defaultSettings } from "../../services/Settings.js"
-import type { Link, RankIdentity, WorkerLink } from "../../services/WorkerLink.js"
-import { makeCheckpoints } from "./checkpoints.js"
+import type { Link, RankIdentity } from "../../services/WorkerLink.js"
 import { makeCollective } from "./collective.js"
 import { toJobError } from "./failure.js"
-import { makeMonitor } from "./monitor.js"
 import type { Memory } from "./rankState.js"
-import { makeWorkerInbox } from "./requests.js"
+import { makeRouter } from "./router.js"
+import { makeServices, type WorkerServices } from "./services.js"
 
-/** What every worker is given. The `Scope` closes when the worker's attempt ends. */
-export type WorkerServices = Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Scope.Scope
+export type { WorkerServices }
 
 /** `manual`: the worker calls `monitor.ready` itself. `auto`: it is ready once its Effect has started. */
 export type Readiness = "auto" | "manual"
+
+type Around = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
 
 export interface Session extends RankIdentity {
   readonly link: Link
@@ -39,6 +35,8 @@ export interface Session extends RankIdentity {
   /** How often health checks run, if not with each heartbeat. */
   readonly monitorInterval?: Duration.Duration
   readonly pid?: number
+  /** How a process joins its application's trace and logger, if it is asked to. */
+  readonly join?: (telemetry: Telemetry) => Around
   /** Hears of the worker's fiber, so that it can be asked where it is. */
   readonly onStart?: (whereabouts: () => string | undefined) => void
 }
@@ -46,27 +44,11 @@ export interface Session extends RankIdentity {
 /** `stopped` is for a worker that the supervisor, or the loss of it, cut short. */
 export type Ending = "done" | "failed" | "stopped"
 
-type Handler = (message: SupervisorMessage) => Effect.Effect<void>
-
-const rankSpan = "regroup.worker"
-
 /** A fiber has no stack to read, but its spans say where it is. The innermost comes last. */
 const spansOf = (span: Tracer.AnySpan | undefined): ReadonlyArray<string> =>
   span?._tag !== "Span" || span.name === rankSpan
     ? []
     : [...spansOf(Option.getOrUndefined(span.parent)), `  in ${span.name}`]
-
-const makeRouter = () => {
-  const handlers = new Map<string, Handler>()
-  // A handler is stored under its own tag, so it only ever gets that kind of message.
-  const on: WorkerLink["Type"]["on"] = (tag, handler) =>
-    Effect.sync(() => {
-      const [before, added] = [handlers.get(tag), handler as Handler]
-      handlers.set(tag, before ? (message) => Effect.flatMap(before(message), () => added(message)) : added)
-    })
-  const route: Handler = (message) => handlers.get(message._tag)?.(message) ?? Effect.void
-  return { on, route }
-}
 
 /** One rank's part in one attempt, the same for a fiber and a process: greet, run the worker, say how it ended. */
 export const runSession = (session: Session): Effect.Effect<Ending> =>
@@ -104,17 +86,14 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
     const collective = yield* makeCollective(workerLink)
     link.inbox.shortcut(collective.release)
     const monitorInterval = session.monitorInterval ?? welcome.heartbeat ?? defaultSettings.monitorInterval
-    const monitor = yield* makeMonitor(workerLink, { heartbeat: welcome.heartbeat, monitorInterval })
+    const pulse = { heartbeat: welcome.heartbeat, monitorInterval }
     const scope = yield* Scope.make()
-    const services = Context.empty().pipe(
-      Context.add(Collective, collective.service),
-      Context.add(Checkpoints, yield* makeCheckpoints(workerLink)),
-      Context.add(Monitor, monitor),
-      Context.add(Inbox, yield* makeWorkerInbox(workerLink)),
-      Context.add(DeviceStream, session.memory.stream),
-      Context.add(Recovery, session.memory.recovery(collective.service)),
-      Context.add(Scope.Scope, scope)
+    const services = Context.add(
+      yield* makeServices(workerLink, collective.service, session.memory, pulse),
+      Scope.Scope,
+      scope
     )
+    const monitor = Context.get(services, Monitor)
 
     const blame = (error: JobError) =>
       error._tag === "CollectiveAbortedError" ? (collective.abortedBy() ?? error) : error
@@ -132,10 +111,12 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
         yield* Deferred.succeed(over, Exit.isSuccess(exit) && Exit.isSuccess(closed) ? "done" : "failed")
       })
 
+    const joined = welcome.telemetry && session.join?.(welcome.telemetry)
+    const traced = joined ?? Effect.withSpan(rankSpan, { attributes: { rank, attempt }, captureStackTrace: false })
     const work = (session.readiness === "auto" ? Effect.zipRight(monitor.ready, session.worker) : session.worker).pipe(
       Effect.provide(services),
-      Effect.withSpan(rankSpan, { attributes: { rank, attempt }, captureStackTrace: false }),
       Effect.annotateLogs({ rank }),
+      traced,
       Effect.interruptible,
       Effect.exit,
       Effect.flatMap(conclude),

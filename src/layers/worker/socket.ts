@@ -11,6 +11,8 @@ import { makeInbox } from "./inbox.js"
 export interface SocketLink extends Link {
   /** `send`, for Node's callbacks. */
   readonly unsafeSend: (message: WorkerMessage) => void
+  /** How many bytes the supervisor has yet to take. */
+  readonly unsent: () => number
 }
 
 /** A worker process's link for one attempt. */
@@ -28,5 +30,10 @@ export const socketLink = (path: string, attempt: number): Effect.Effect<SocketL
     const unsafeSend = (message: WorkerMessage) => {
       if (socket.writable) socket.write(fromWorker.encode(message, attempt))
     }
-    return { inbox, unsafeSend, send: (message) => Effect.sync(() => unsafeSend(message)) }
+    return {
+      inbox,
+      unsafeSend,
+      unsent: () => socket.writableLength,
+      send: (message) => Effect.sync(() => unsafeSend(message))
+    }
   })

@@ -2,11 +2,11 @@ import * as Cause from "effect/Cause"
 import * as Chunk from "effect/Chunk"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
-import * as Fiber from "effect/Fiber"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { Feed, follow, type Subscriber } from "../../layers/journal/feed.js"
 import type { JournalEntry } from "../../services/Journal.js"
+import { apart } from "../apart.js"
 
 const isFinal = (entry: JournalEntry) =>
   entry._tag === "JobEnded" || (entry._tag === "AttemptDecided" && entry.verdict.restartAfter === null)
@@ -40,10 +40,6 @@ export const observed =
               report
             )
           )
-          // A race that is interrupted does not wait for its sides, and the job must end before its scope closes.
-          return yield* Effect.uninterruptibleMask((restore) =>
-            Effect.flatMap(Effect.fork(restore(job)), (fiber) =>
-              Effect.ensuring(restore(Effect.raceFirst(Fiber.join(fiber), defect)), Fiber.interrupt(fiber))
-            )
-          )
+          // A race that is interrupted does not itself wait for its sides, and the job must end before its scope closes.
+          return yield* apart(Effect.raceFirst(job, defect))
         })

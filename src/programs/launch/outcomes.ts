@@ -2,6 +2,7 @@ import { hostname } from "node:os"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
 import { AnyValue } from "../../errors/fields.js"
 import { framesOf, stackOf } from "../../errors/frames.js"
@@ -26,7 +27,19 @@ const cloneKey = "$regroup/clone"
 
 const pack = (encoded: unknown) => (survivesJson(encoded) ? encoded : { [cloneKey]: toText(encoded) })
 
-const unpack = (sent: unknown) => (Predicate.hasProperty(sent, cloneKey) ? fromText(String(sent[cloneKey])) : sent)
+/** Python's NaN, infinities and large integers come as text under this key, wherever they are in the value. */
+const numberKey = "$regroup/number"
+
+const withNumbers = (sent: unknown): unknown => {
+  if (Array.isArray(sent)) return sent.map(withNumbers)
+  if (!Predicate.isRecord(sent) || Object.getPrototypeOf(sent) !== Object.prototype) return sent
+  const text = sent[numberKey]
+  if (typeof text !== "string") return Record.map(sent, withNumbers)
+  return /^-?\d+$/.test(text) ? BigInt(text) : Number(text)
+}
+
+const unpack = (sent: unknown) =>
+  Predicate.hasProperty(sent, cloneKey) ? fromText(String(sent[cloneKey])) : withNumbers(sent)
 
 export const encodeResult = <A, I>(value: A, schema: ValueSchema<A, I> | undefined): Effect.Effect<unknown> =>
   Effect.sync(() => {

@@ -4,7 +4,6 @@ import { resolve } from "node:path"
 import { fileURLToPath } from "node:url"
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
-import * as Sink from "effect/Sink"
 import { InputError } from "../../errors/settings.js"
 import type { Output, Program } from "../../layers/worker-group/spec/options.js"
 import { findInterpreter } from "../job/executables.js"
@@ -34,12 +33,10 @@ const refuse = (message: string) => Either.left(new InputError({ message }))
 
 const notAWorker = "the worker must be an Effect, a module's path or URL, { module }, { python } or { command }"
 
-const notAnOutput = 'output must be "inherit", "discard", "logger", a function or a Sink'
+const notAnOutput = 'output must be "inherit", "discard", "logger" or a function'
 
 const isOutput = (output: unknown) =>
-  ["inherit", "discard", "logger"].some((name) => name === output) ||
-  Predicate.isFunction(output) ||
-  Predicate.hasProperty(output, Sink.SinkTypeId)
+  ["inherit", "discard", "logger"].some((name) => name === output) || Predicate.isFunction(output)
 
 const pathOf = (file: string | URL, cwd = ".") =>
   file instanceof URL || file.startsWith("file:") ? fileURLToPath(file) : resolve(cwd, file)

@@ -7,6 +7,7 @@ import { RequestError } from "../../errors/handle.js"
 import type { JobError } from "../../errors/job.js"
 import { fromPayload, toPayload } from "../../layers/worker/requests.js"
 import type { Dispatcher } from "../../layers/worker-group/pool/dispatcher.js"
+import { identityOf } from "../../services/protocol/telemetry.js"
 
 /** Sends a request through its Schemas. `typed` gives a root cause the worker's own error type. */
 export const makeCall = (dispatcher: Dispatcher, hangWarn: Duration.Duration, typed: (error: JobError) => unknown) => {
@@ -23,7 +24,7 @@ export const makeCall = (dispatcher: Dispatcher, hangWarn: Duration.Duration, ty
       const unfit = (detail: string) => new RequestError({ request: tag, reason: "Encoding", detail })
       const payload = yield* Effect.mapError(toPayload(Schema.serialize(request)), unfit)
       const span = Option.getOrUndefined(yield* Effect.option(Effect.currentSpan))
-      const parent = span && { traceId: span.traceId, spanId: span.spanId, sampled: span.sampled }
+      const parent = span && identityOf(span)
       const answer = Effect.mapError(dispatcher.call(tag, { payload, parent }), (error) =>
         error._tag === "RequestError" ? error : typed(error)
       )

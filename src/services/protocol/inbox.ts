@@ -1,4 +1,5 @@
 import * as Schema from "effect/Schema"
+import { SpanIdentity } from "./telemetry.js"
 
 /*
  * The messages of a worker's `Inbox`. A rank that serves is sent no more requests than it has room for, and replies to
@@ -12,7 +13,7 @@ export const Request = Schema.TaggedStruct("Request", {
   id: Schema.Int,
   payload: Schema.String,
   /** The caller's span. */
-  parent: Schema.optional(Schema.Struct({ traceId: Schema.String, spanId: Schema.String, sampled: Schema.Boolean }))
+  parent: Schema.optional(SpanIdentity)
 })
 export type Request = typeof Request.Type
 

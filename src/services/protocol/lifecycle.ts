@@ -1,6 +1,7 @@
 import * as Schema from "effect/Schema"
 import { AnyValue, Millis, Rank } from "../../errors/fields.js"
 import { JobError } from "../../errors/job.js"
+import { Telemetry } from "./telemetry.js"
 
 /** A worker's first message on a connection. */
 const Hello = Schema.TaggedStruct("Hello", {
@@ -20,7 +21,8 @@ const Welcome = Schema.TaggedStruct("Welcome", {
   /**
    * How many rounds of the world group the rank's earlier processes joined, if it is a shell script that runs several.
    */
-  rounds: Schema.optional(Schema.NonNegativeInt)
+  rounds: Schema.optional(Schema.NonNegativeInt),
+  telemetry: Schema.optional(Telemetry)
 })
 
 /** The job has another size now. Only a rank that runs on, under one-for-one recovery, is told. */
@@ -60,6 +62,9 @@ const Done = Schema.TaggedStruct("Done", {
   result: Schema.optional(Schema.Union(Schema.Undefined, AnyValue))
 })
 
+/** The rank's result so far, for a worker that cannot tell when its work returns. The last one counts. */
+const Result = Schema.TaggedStruct("Result", { result: AnyValue })
+
 /** Ends the attempt with this error, unless another cause came first. */
 const Fail = Schema.TaggedStruct("Fail", { error: JobError, retry: Schema.Boolean })
 
@@ -76,5 +81,5 @@ const Raised = Schema.TaggedStruct("Raised", {
 /** The attempt is over. It is sent before any signal, so that a worker can tell a teardown from a pre-emption. */
 const Teardown = Schema.TaggedStruct("Teardown", { reason: Schema.String })
 
-export const fromWorker = [Hello, Ready, Alive, Report, EnterSection, LeaveSection, Done, Fail, Raised] as const
+export const fromWorker = [Hello, Ready, Alive, Report, EnterSection, LeaveSection, Result, Done, Fail, Raised] as const
 export const toWorker = [Welcome, WorldResized, Teardown] as const

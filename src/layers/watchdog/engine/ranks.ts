@@ -59,7 +59,8 @@ export interface RankState {
   /** What the rank waits for, where that is no other rank. */
   readonly hold: Hold | undefined
   /** Set once the worker's function has returned. */
-  readonly done: { readonly result: unknown } | undefined
+  readonly done: boolean
+  readonly result: unknown
   /** Set once the rank has ended. The attempt has succeeded when every rank has ended with code 0. */
   readonly exit: Exited | undefined
 }
@@ -85,7 +86,8 @@ export const initialRanks = (attempt: Pick<Attempt, "nodes" | "worldSize">): Rea
     handling: {},
     deaths: [],
     hold: undefined,
-    done: undefined,
+    done: false,
+    result: undefined,
     exit: undefined
   }))
 
@@ -108,7 +110,9 @@ const hear = (state: MutableRank, message: WorkerMessage, now: number): void => 
   else if (message._tag === "Ready") state.ready = true
   else if (message._tag === "Fail") state.failed = true
   else if (message._tag === "Raised") state.failed ||= message.pid === state.started?.pid
-  else if (message._tag === "Done") state.done = { result: message.result }
+  else if (message._tag === "Result") state.result = message.result
+  else if (message._tag === "Done")
+    Object.assign(state, { done: true }, message.result !== undefined && { result: message.result })
   else if (message._tag === "EnterSection") state.openSections.add(message.id)
   else if (message._tag === "LeaveSection" && state.openSections.delete(message.id)) state.leftSectionAt = now
   state.sections = state.openSections.size

@@ -11,7 +11,7 @@ export const ending = perAttempt((watch) => {
 
   const stop = Effect.suspend(() => {
     const reason = watch.stopping()
-    return watch.end(reason ?? { _tag: "Succeeded", results: watch.ranks.map((rank) => rank.done?.result) })
+    return watch.end(reason ?? { _tag: "Succeeded", results: watch.ranks.map((rank) => rank.result) })
   })
 
   const expire = (grace: Duration.Duration) => {

@@ -5,6 +5,7 @@ import { roleOf, substitute } from "../spec/environment.js"
 import type { PipePair, RankSpec } from "../spec/launcher.js"
 import type { ProcessOptions, StreamsByRank } from "../spec/options.js"
 import { Cursor, Feed, Sink } from "./console.js"
+import type { OpenLines } from "./lines.js"
 
 type StreamName = keyof PipePair
 
@@ -29,6 +30,11 @@ const openConsole = () => {
 
 // The process has one console, however many jobs it runs.
 let shared: ReturnType<typeof openConsole> | undefined
+
+const consoleStream = (stream: StreamName) => {
+  shared ??= openConsole()
+  return shared[stream]
+}
 
 /** Makes sure that what is written to standard error next starts on a line of its own. */
 export const endOpenLine = (): void => shared?.stderr.cursor.breakLine()
@@ -95,12 +101,16 @@ export interface RankOutput {
 export interface OutputTarget {
   readonly options: ProcessOptions
   readonly spec: RankSpec
+  readonly attempt: number
   readonly folder: string | undefined
+  /** Takes the place of the console. */
+  readonly lines: OpenLines | undefined
   readonly warn: WarnOnce
   readonly onOutput: () => void
 }
 
-const captureStream = (path: string, stream: StreamName, { folder, onOutput, options, spec, warn }: OutputTarget) => {
+const captureStream = (path: string, stream: StreamName, target: OutputTarget) => {
+  const { attempt, folder, onOutput, options, spec, warn } = target
   const { localRank, rank } = spec
   const teed = chooses(options.tee, localRank, stream)
   const shown =
@@ -109,11 +119,13 @@ const captureStream = (path: string, stream: StreamName, { folder, onOutput, opt
   const prefix = teed ? substitute(options.prefixTemplate || "[$role_name$local_rank]:", names) : ""
   const filters = (stream === "stdout" ? options.duplicateStdoutFilters : options.duplicateStderrFilters) ?? []
 
-  shared ??= openConsole()
-  const { cursor, sink } = shared[stream]
+  const lines = target.lines?.({ rank, attempt, stream })
+  const { cursor, sink } = lines ? { sink: new Sink(lines), cursor: undefined } : consoleStream(stream)
   const kept = folder === undefined ? "" : "; the run folder has all of it"
   const onSkip = () => warn("console", `the reader of ${stream} does not keep up, so output is skipped${kept}`)
-  const feed = shown ? new Feed(sink, cursor, prefix, onSkip) : undefined
+  const unbroken = { write: (text: string) => sink.write(text) || onSkip(), flush: () => {} }
+  const feed =
+    !shown || options.output === "discard" ? undefined : cursor ? new Feed(sink, cursor, prefix, onSkip) : unbroken
   const log = folder === undefined ? undefined : openLog(join(folder, `${stream}.log`), "a", warn)
   const filter =
     folder !== undefined && teed && shown && filters.length > 0
@@ -140,6 +152,7 @@ const captureStream = (path: string, stream: StreamName, { folder, onOutput, opt
     close: () => {
       pipe.close()
       feed?.flush()
+      lines?.end()
       filter?.close()
       log?.close()
     }

@@ -7,9 +7,12 @@ import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
 import type { Attempt, TorchStore } from "../../../services/Attempt.js"
 import type { Placement } from "../../../services/Devices.js"
 import { Journal } from "../../../services/Journal.js"
+import { defaultSettings } from "../../../services/Settings.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import { WorkerGroup } from "../../../services/WorkerGroup.js"
 import { pythonBootFolder } from "../../platform/assets.js"
+import { makeLines } from "../output/lines.js"
+import { traceParent } from "../output/telemetry.js"
 import { limitsThreads, rankFiles, rankSpecs, wantsTorchStore } from "../spec/environment.js"
 import type { MakeLauncher } from "../spec/launcher.js"
 import type { ProcessOptions, Program } from "../spec/options.js"
@@ -46,6 +49,16 @@ const findProbe = (
     return Effect.as(warn("probe", `Python processes will run without the probe. ${missing.message}`), undefined)
   })
 
+/** A variable that the application has inherited, or has set for its workers, stays. */
+const inTrace = (options: ProcessOptions) =>
+  Effect.map(
+    traceParent,
+    (header): ProcessOptions =>
+      header === undefined || options.telemetry === false || process.env.TRACEPARENT !== undefined
+        ? options
+        : { ...options, env: { TRACEPARENT: header, ...options.env } }
+  )
+
 const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLauncher: MakeLauncher<R>) {
   const journal = yield* Journal
   const fork = yield* FiberSet.makeRuntime()
@@ -53,11 +66,16 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
   const said = new Set<string>()
   const isNew = (topic: string) => !said.has(topic) && Boolean(said.add(topic))
 
-  const { tracker, host, socket } = yield* makeHost(options, yield* findProbe(options.program, warn))
+  const { tracker, host, socket } = yield* makeHost(yield* inTrace(options), yield* findProbe(options.program, warn))
   const control = yield* makeControl(socket)
   const launcher = yield* makeLauncher(host, coldLauncher(host))
   const warnOnce = (topic: string, message: string) => void (isNew(topic) && fork(warn(topic, message)))
-  const job: Job = { options, host, tracker, control, launcher, shutdown: yield* Shutdown, warn, warnOnce, fork }
+  const { grace = defaultSettings.shutdownTimeout, output = "inherit" } = options
+  const lines =
+    output === "inherit" || output === "discard"
+      ? undefined
+      : yield* makeLines(output, grace, (message) => warnOnce("output", message))
+  const job: Job = { options, host, tracker, control, launcher, shutdown: yield* Shutdown, warn, warnOnce, lines, fork }
 
   const wantsStore = wantsTorchStore(options, host.env)
   const refused = (reason: string) => warnOnce("store", `PyTorch's store closed a client's connection: ${reason}`)

@@ -11,6 +11,8 @@ export interface Rank {
   readonly process: RankProcess
   readonly files: RankFiles
   readonly output: RankOutput
+  /** Tells the watchdog that it has printed or logged. */
+  readonly onOutput: () => void
   /** Those who wait for something that the rank may say. */
   readonly listeners: Set<(message: WorkerMessage, pid: number | undefined) => void>
   /** The process that has said its last words, and so should be exiting by itself. */

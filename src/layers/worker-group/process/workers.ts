@@ -17,6 +17,8 @@ import type { Tracker } from "../cleanup/tracker.js"
 import { gatherEvidence } from "../diagnostics/evidence.js"
 import { answerStackRequests } from "../diagnostics/stackRequests.js"
 import { captureOutput, endOpenLine, type WarnOnce } from "../output/capture.js"
+import type { OpenLines } from "../output/lines.js"
+import { isTelemetry, makeTelemetry } from "../output/telemetry.js"
 import { rankFiles } from "../spec/environment.js"
 import type { Launcher, ProcessHost, RankProcess, RankSpec } from "../spec/launcher.js"
 import type { ProcessOptions } from "../spec/options.js"
@@ -37,6 +39,7 @@ export interface Job {
   readonly shutdown: Requests
   readonly warn: (topic: string, message: string) => Effect.Effect<void>
   readonly warnOnce: WarnOnce
+  readonly lines: OpenLines | undefined
   /** Runs an effect from one of Node's callbacks, until the job ends at the latest. */
   readonly fork: (effect: Effect.Effect<void>) => void
 }
@@ -155,6 +158,7 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
   const aside = (effect: Effect.Effect<unknown>) => Effect.forkIn(Effect.interruptible(effect), scope)
   const ranks = new Map<number, Rank>()
   const killsBefore = outOfMemoryKills()
+  const telemetry = options.telemetry === false ? undefined : yield* makeTelemetry(attempt.number)
   let links: Links | undefined
 
   // Teardown has a fiber of its own, so that an interrupt cannot cut it short and a second call waits for the first.
@@ -176,10 +180,18 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
       printedMillis,
       () => ranks.get(rank)?.exited || emit({ _tag: "Printed", rank })
     )
-    const output = captureOutput(process.pipes, { options, spec, folder: files.folder, warn: job.warnOnce, onOutput })
+    const output = captureOutput(process.pipes, {
+      options,
+      spec,
+      attempt: attempt.number,
+      folder: files.folder,
+      lines: job.lines,
+      warn: job.warnOnce,
+      onOutput
+    })
     job.tracker.adopt(process)
     const unheard = { listeners: new Set<never>(), pythons: new Map(), leaving: undefined, exited: false }
-    ranks.set(rank, { rank, process, files, output, ...unheard })
+    ranks.set(rank, { rank, process, files, output, onOutput, ...unheard })
     emit({ _tag: "Started", rank, pid, mustBeReady: options.mustBeReady ?? false, warm, onTrial })
   }
 
@@ -195,6 +207,8 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     said: (from, message, pid) => {
       const rank = ranks.get(from)
       if (rank === undefined) return
+      telemetry?.hear(from, message)
+      if (isTelemetry(message)) return message._tag === "Log" ? rank.onOutput() : undefined
       if (message._tag === "Raised" || message._tag === "Fail" || message._tag === "Done") {
         rank.leaving = pid ?? rank.process.pid
         rank.raised = message._tag === "Raised"
@@ -223,6 +237,7 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     const status = yield* rank.process.exit
     rank.exited = true
     yield* connections.finish(rank.rank)
+    telemetry?.end(rank.rank)
     const evidence = gatherEvidence(status, rank.files, rank.output.drain())
     if (evidence.stack !== undefined) saveStack(rank, evidence.stack, job.warnOnce)
     yield* Effect.ignore(Effect.try(() => rmSync(rank.files.fault, { force: true })))
@@ -246,11 +261,16 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     yield* aside(Effect.scoped(answerStackRequests(options.runDir, attempt, lookAtAll)))
   }
 
+  const send: Links["send"] = (to, message) => {
+    if (message._tag !== "Welcome") return connections.send(to, message)
+    for (const rank of to) connections.send([rank], { ...message, telemetry: telemetry?.welcome(rank) })
+  }
+
   const workers: LocalWorkers = {
     events,
     command: (command) =>
       command._tag === "Send"
-        ? Effect.sync(() => connections.send(command.ranks, command.message))
+        ? Effect.sync(() => send(command.ranks, command.message))
         : Effect.forEach(
             command.ranks.flatMap((rank) => ranks.get(rank) ?? []),
             (rank) => aside(report(rank, command.last)),

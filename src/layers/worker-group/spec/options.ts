@@ -1,6 +1,5 @@
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
-import type * as Sink from "effect/Sink"
 
 /** What each rank runs. Its arguments are `ProcessOptions.args`. */
 export type Program =
@@ -29,13 +28,13 @@ export interface OutputLine {
   readonly rank: number
   readonly attempt: number
   readonly stream: "stdout" | "stderr"
-  /** Read as UTF-8, without its line ending. */
+  /** Read as UTF-8, without its line ending. A line that was drawn over, as by a progress bar, comes as it ended. */
   readonly line: string
 }
 
 /**
  * Where the text of worker processes goes: to this process's own streams, nowhere, to Effect's logger, or line by line
- * to a function or a Sink. The run folder gets every byte whatever is chosen.
+ * to a function. The run folder gets every byte whatever is chosen.
  *
  * @example
  * ```ts
@@ -52,7 +51,6 @@ export type Output =
   | "logger"
   // biome-ignore lint/suspicious/noConfusingVoidType: a plain function may return nothing.
   | ((line: OutputLine) => Effect.Effect<unknown> | void)
-  | Sink.Sink<unknown, OutputLine, unknown>
 
 /** What the console shows. The run folder gets every byte whatever is chosen here. */
 interface OutputOptions {

@@ -43,9 +43,7 @@ export const stopping = withMemory<true>((watch, watching) => {
   const conclude = (outcome: Outcome): Outcome => {
     const stopped = outcome._tag === "Interrupted" || outcome._tag === "Resized"
     const ranToTheEnd = watchers.size > 0 && !told && watch.ranks.every(({ exit }) => exit?.code === 0)
-    return stopped && ranToTheEnd
-      ? { _tag: "Succeeded", results: watch.ranks.map(({ done }) => done?.result) }
-      : outcome
+    return stopped && ranToTheEnd ? { _tag: "Succeeded", results: watch.ranks.map(({ result }) => result) } : outcome
   }
 
   return {

@@ -1,0 +1,33 @@
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import { Checkpoints } from "../../services/Checkpoints.js"
+import { Collective } from "../../services/Collective.js"
+import { DeviceStream } from "../../services/DeviceStream.js"
+import { Inbox } from "../../services/Inbox.js"
+import { Monitor } from "../../services/Monitor.js"
+import { Recovery } from "../../services/Recovery.js"
+import type { WorkerLink } from "../../services/WorkerLink.js"
+import { makeCheckpoints } from "./checkpoints.js"
+import { makeMonitor, type Pulse } from "./monitor.js"
+import type { Memory } from "./rankState.js"
+import { makeWorkerInbox } from "./requests.js"
+
+/** What every worker is given. The `Scope` closes when the worker's attempt ends. */
+export type WorkerServices = Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Scope.Scope
+
+/** One rank's services for one attempt, but for its `Scope`. */
+export const makeServices = Effect.fnUntraced(function* (
+  link: WorkerLink["Type"],
+  collective: Collective["Type"],
+  memory: Memory,
+  pulse: Pulse
+) {
+  return Context.make(Collective, collective).pipe(
+    Context.add(Monitor, yield* makeMonitor(link, pulse)),
+    Context.add(Checkpoints, yield* makeCheckpoints(link)),
+    Context.add(Inbox, yield* makeWorkerInbox(link)),
+    Context.add(DeviceStream, memory.stream),
+    Context.add(Recovery, memory.recovery(collective))
+  )
+})
