@@ -36,7 +36,7 @@ def _plain(value: Any, path: str, depth: int) -> object:
         return os.fsdecode(value)
     if hasattr(value, "tolist"):
         return _plain(value.tolist(), path, depth + 1)
-    raise TypeError(f"{path} is a {type(value).__name__}, which has no JSON form")
+    raise TypeError(f"{path} has the type {type(value).__name__}, which has no JSON form")
 
 
 def result(value: object) -> None:

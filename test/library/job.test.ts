@@ -2,7 +2,7 @@
 import { existsSync, readFileSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
-import { Deferred, Effect, Fiber, Logger, Stream, TestClock } from "effect"
+import { Cause, Deferred, Effect, Fiber, Logger, Schema, Stream, TestClock } from "effect"
 import { Checkpoints, Collective, launch } from "effect-regroup"
 import { readResult, workspace } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
@@ -45,6 +45,56 @@ print("done", *sys.argv[1:])
       const events = []
       yield* launch(script(crashesOnce), { worldSize: 2, restart: 1, warm: "off", observe: collect(events) })
       expect(starts(events)).toMatchObject([{ warm: false }, { warm: false }])
+    })
+  )
+
+  it.live("gives each rank's last result of the attempt that succeeded", () =>
+    Effect.gen(function* () {
+      const source = `
+import array, dataclasses, os, pathlib, regroup
+rank, first = int(os.environ["RANK"]), os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+if first or rank < 2:
+    regroup.result("early")
+regroup.barrier()
+if first:
+    raise ValueError("bad batch")
+Run = dataclasses.make_dataclass("Run", ["losses", "seed", "path"])
+if rank == 0:
+    regroup.result({1: Run((array.array("d", [0.5, float("nan")]), -float("inf")), 2**63 + 1, pathlib.Path("é"))})
+`
+      const run = { losses: [[0.5, Number.NaN], -Infinity], seed: 2n ** 63n + 1n, path: "é" }
+      expect(yield* launch(script(source), { worldSize: 3, restart: 1 })).toEqual([{ 1: run }, "early", undefined])
+    })
+  )
+
+  it.live("decodes a result with the Schema, and refuses one that cannot be sent, at the call", () =>
+    Effect.gen(function* () {
+      const giving = (value: string) =>
+        launch(script(`import regroup; regroup.result(${value})`), { success: Schema.Date })
+      expect(yield* giving("'2026-01-02'")).toEqual([new Date("2026-01-02")])
+      for (const [value, words] of [
+        ["3", "does not fit the success Schema"],
+        ["{'a': [0, object()]}", "TypeError: the result['a'][1] has the type object"],
+        ["'x' * 2**24", "the limit is 16777216"],
+        ["(lambda a: a.append(a) or a)([])", "holds itself"]
+      ])
+        expect((yield* Effect.flip(giving(value))).message).toContain(words)
+    })
+  )
+
+  const late = "import os, time, regroup\nregroup.report(step=1)\n"
+  it.live.each([
+    [
+      "collectiveTimeout",
+      `${late}os.environ['RANK'] == '1' and time.sleep(600)\nregroup.barrier()`,
+      "CollectiveTimeoutError"
+    ],
+    ["progressTimeout", `${late}os.environ['RANK'] == '1' and time.sleep(600)`, "WorkerHealthCheckTimeoutError"]
+  ])("keeps %s, and the error has the stack", ([option, source, _tag]) =>
+    Effect.gen(function* () {
+      const error = yield* Effect.flip(launch(script(source), { worldSize: 2, [option]: "1s" }))
+      expect([error._tag, error.ranks, error.stacks[0].ranks]).toEqual([_tag, [1], [1]])
+      expect(Cause.pretty(Cause.fail(error))).toContain('train.py", line 3')
     })
   )
 

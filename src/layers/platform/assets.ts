@@ -24,12 +24,12 @@ type Found<A = string> = Either.Either<A, MissingAssetError>
 
 const resolve = (asset: string, specifier: string): Found =>
   Either.try({
-    // A bundle in CommonJS has no `import.meta.url`, and fails here too.
-    try: () => Module.createRequire(import.meta.url).resolve(specifier),
+    // A bundle in CommonJS has no `import.meta.url`.
+    try: () => Module.createRequire(import.meta.url ?? __filename).resolve(specifier),
     catch: () =>
       new MissingAssetError({
         asset,
-        reason: `Node cannot resolve ${specifier}. Install effect-regroup, and have any bundler leave it external`
+        reason: `Node cannot resolve ${specifier}. A bundled application needs effect-regroup installed in a node_modules above it`
       })
   })
 

@@ -19,6 +19,8 @@ interface Latest {
   progress?: Entry<"Progress"> | undefined
   checkpoint?: Entry<"CheckpointCommitted" | "CheckpointResumed"> | undefined
   stragglers?: Entry<"Stragglers"> | undefined
+  /** Each rank's latest process. */
+  readonly pids: Map<number, number | undefined>
   /** The last value of each metric, from whichever rank and attempt. */
   readonly metrics: Map<string, { readonly value: number; readonly step: number | undefined }>
   /** The latest attempt's last warning of each topic. */
@@ -50,7 +52,8 @@ const updateLatest = (latest: Latest, entry: JournalEntry): void => {
     Object.assign(latest, { started: entry, progress: undefined, stragglers: undefined, warnings })
   } else if (entry._tag === "JobStarted" && latest.started !== undefined) {
     latest.warnings = new Map([...latest.warnings].filter(([, warning]) => warning.attempt !== undefined))
-  } else if (entry._tag === "CheckpointCommitted") latest.checkpoint = entry
+  } else if (entry._tag === "RankStarted") latest.pids.set(entry.rank, entry.pid)
+  else if (entry._tag === "CheckpointCommitted") latest.checkpoint = entry
   else if (entry._tag === "CheckpointResumed") {
     // The resumed checkpoint may be another run's, or older than one that was skipped.
     if (latest.checkpoint?.step !== entry.step) latest.checkpoint = entry
@@ -78,7 +81,7 @@ const describeDamage = ({ first, lines }: { readonly first: string; readonly lin
 export const foldRun = () => {
   const builder = new ResultBuilder("")
   const timeline = new Timeline()
-  const latest: Latest = { metrics: new Map(), warnings: new Map() }
+  const latest: Latest = { pids: new Map(), metrics: new Map(), warnings: new Map() }
 
   const apply = (entry: JournalEntry): void => {
     builder.apply(entry)

@@ -12,6 +12,8 @@ export interface JobStatus extends RunResult {
   readonly ranks: ReadonlyArray<{
     readonly rank: number
     readonly host: string
+    /** Of its latest process. A fiber has none. */
+    readonly pid: number | null
     readonly state: ProgressRow["state"]
     readonly step: number | null
     readonly collective: number | null
@@ -73,6 +75,7 @@ export const statusJson = (run: Run): JobStatus => {
     ranks: rankRows(run).map((row) => ({
       rank: row.first,
       host: host(row.first),
+      pid: run.pids.get(row.first) ?? null,
       state: row.state,
       step: row.step ?? null,
       collective: row.collective ?? null,
