@@ -44,6 +44,15 @@ export interface BackoffOptions {
 /**
  * Restarts at once, unless attempts keep dying young: then it pauses, with jitter, so that jobs which share a broken
  * resource do not come back in step. It never gives up; intersect it with a budget. Its output is the pause.
+ *
+ * @example
+ * ```ts no-run
+ * import { Schedule } from "effect"
+ * import { launch, Restart } from "effect-regroup"
+ *
+ * const restart = Restart.window(5, "1 hour").pipe(Schedule.intersect(Restart.backoff({ max: "1 minute" })))
+ * export const training = launch({ python: "train.py" }, { restart })
+ * ```
  */
 export const backoff = (options: BackoffOptions = {}): ForAnyError<Duration.Duration> => {
   const base = Duration.toMillis(options.base ?? 100)

@@ -32,7 +32,23 @@ type Stop = Deferred.Deferred<{ readonly signal: string; readonly at: number }>
 
 const span = (name: string) => Effect.withSpan(`regroup.${name}`, { captureStackTrace: false })
 
-/** Runs attempts until one succeeds, with the ranks' results, or the schedule gives up, with the root cause. */
+/**
+ * Runs attempts until one succeeds, with the ranks' results, or the schedule gives up, with the root cause.
+ *
+ * @example
+ * ```ts
+ * import { Effect, Layer } from "effect"
+ * import { FiberWorkerGroup, FixedDevices, LocalRendezvous, MemoryJournal, RuleWatchdog, supervise } from "effect-regroup"
+ *
+ * const layers = Layer.mergeAll(
+ *   FiberWorkerGroup.layer(Effect.succeed("done")),
+ *   RuleWatchdog.layer({}),
+ *   LocalRendezvous.layer(),
+ *   FixedDevices.layer(1)
+ * ).pipe(Layer.provideMerge(MemoryJournal.layer()))
+ * console.log(await Effect.runPromise(Effect.provide(supervise({}), layers))) // prints: [ 'done' ]
+ * ```
+ */
 export const supervise = <R = never>(
   options: SuperviseOptions<R> = {}
 ): Effect.Effect<ReadonlyArray<unknown>, JobError, WorkerGroup | Watchdog | Rendezvous | Devices | Journal | R> =>

@@ -26,7 +26,24 @@ export interface SaveOptions {
   readonly ranks?: ReadonlyArray<number> | undefined
 }
 
-/** Saves and finds checkpoints, and says when to stop for one. */
+/**
+ * Saves and finds checkpoints, and says when to stop for one.
+ *
+ * @example
+ * ```ts
+ * import { Effect, Option } from "effect"
+ * import { Checkpoints, launch } from "effect-regroup"
+ *
+ * const worker = Effect.gen(function* () {
+ *   const checkpoints = yield* Checkpoints
+ *   const latest = yield* checkpoints.latest
+ *   if (Option.isSome(latest)) return yield* latest.value.readString("weight")
+ *   yield* checkpoints.save({ step: 1 }, (folder) => folder.write("weight", "0.5"))
+ *   return yield* Effect.fail("a crash")
+ * })
+ * console.log(await Effect.runPromise(launch(worker, { restart: 1 }))) // prints: [ '0.5' ]
+ * ```
+ */
 export class Checkpoints extends Context.Tag("effect-regroup/Checkpoints")<
   Checkpoints,
   {

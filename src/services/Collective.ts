@@ -42,7 +42,18 @@ export interface Subgroup extends Group {
   readonly destroy: Effect.Effect<void>
 }
 
-/** This worker's rank, and the collectives of the group of all ranks. */
+/**
+ * This worker's rank, and the collectives of the group of all ranks.
+ *
+ * @example
+ * ```ts
+ * import { Effect } from "effect"
+ * import { Collective, launch } from "effect-regroup"
+ *
+ * const worker = Effect.flatMap(Collective, (group) => group.allReduce(group.rank, "mean"))
+ * console.log(await Effect.runPromise(launch(worker, { worldSize: 2 }))) // prints: [ 0.5, 0.5 ]
+ * ```
+ */
 export class Collective extends Context.Tag("effect-regroup/Collective")<
   Collective,
   Group & {

@@ -9,7 +9,21 @@ export interface Pending<A> {
   readonly result: Effect.Effect<A, StreamError>
 }
 
-/** An ordered queue of device work, which can be waited for with a deadline. */
+/**
+ * An ordered queue of device work, which can be waited for with a deadline.
+ *
+ * @example
+ * ```ts
+ * import { Effect } from "effect"
+ * import { DeviceStream, launch } from "effect-regroup"
+ *
+ * const worker = Effect.gen(function* () {
+ *   const pending = yield* (yield* DeviceStream).enqueue((x: number) => 2 * x, 21)
+ *   return yield* pending.result
+ * })
+ * console.log(await Effect.runPromise(launch(worker))) // prints: [ 42 ]
+ * ```
+ */
 export class DeviceStream extends Context.Tag("effect-regroup/DeviceStream")<
   DeviceStream,
   {

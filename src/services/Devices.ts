@@ -13,7 +13,19 @@ export interface Placement {
   readonly worldSize?: number | undefined
 }
 
-/** Decides, before each attempt, which of this node's devices get a worker. */
+/**
+ * Decides, before each attempt, which of this node's devices get a worker.
+ *
+ * @example
+ * ```ts
+ * import { Effect, Layer } from "effect"
+ * import { Devices, launch } from "effect-regroup"
+ *
+ * const workers = [{ CARD: "a" }, { CARD: "b" }]
+ * const devices = Layer.succeed(Devices, { place: Effect.succeed({ workers }), check: Effect.void })
+ * await Effect.runPromise(launch({ command: "printenv", args: ["CARD"] }, { devices })) // prints: b
+ * ```
+ */
 export class Devices extends Context.Tag("effect-regroup/Devices")<
   Devices,
   {

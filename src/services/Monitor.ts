@@ -4,7 +4,18 @@ import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { Metrics } from "./protocol/lifecycle.js"
 
-/** What a worker tells its supervisor. No call waits for an answer. */
+/**
+ * What a worker tells its supervisor. No call waits for an answer.
+ *
+ * @example
+ * ```ts
+ * import { Effect } from "effect"
+ * import { launch, Monitor } from "effect-regroup"
+ *
+ * const worker = Effect.flatMap(Monitor, (monitor) => monitor.section("load", { timeout: "10 millis" })(Effect.never))
+ * console.log((await Effect.runPromise(Effect.flip(launch(worker))))._tag) // prints: SectionTimeoutError
+ * ```
+ */
 export class Monitor extends Context.Tag("effect-regroup/Monitor")<
   Monitor,
   {

@@ -4,7 +4,23 @@ import * as Layer from "effect/Layer"
 import type * as Option from "effect/Option"
 import type { CollectiveError } from "../errors/collective.js"
 
-/** What a rank carries from one attempt to the next, when the job recovers in place. */
+/**
+ * What a rank carries from one attempt to the next, when the job recovers in place.
+ *
+ * @example
+ * ```ts
+ * import { Effect } from "effect"
+ * import { Collective, launch, Recovery } from "effect-regroup"
+ *
+ * const worker = Effect.gen(function* () {
+ *   const { attempt, barrier, rank } = yield* Collective
+ *   yield* attempt === 0 && rank === 1 ? Effect.fail("a crash") : barrier
+ *   return (yield* Recovery).survived
+ * })
+ * const job = launch(worker, { worldSize: 2, recovery: "in-place", restart: 1 })
+ * console.log(await Effect.runPromise(job)) // prints: [ true, false ]
+ * ```
+ */
 export class Recovery extends Context.Tag("effect-regroup/Recovery")<
   Recovery,
   {

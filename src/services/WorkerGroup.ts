@@ -96,7 +96,23 @@ export interface LocalWorkers extends Workers {
   readonly stop: (verdict: Verdict, grace: Duration.Duration) => Effect.Effect<void>
 }
 
-/** Starts this node's workers. Its layers run them as fibers, as new processes or as forks of a warm template. */
+/**
+ * Starts this node's workers. Its layers run them as fibers, as new processes or as forks of a warm template.
+ *
+ * @example
+ * ```ts
+ * import { Console, Effect, Layer } from "effect"
+ * import { launch, WorkerGroup } from "effect-regroup"
+ *
+ * const workerGroup = Layer.effect(
+ *   WorkerGroup,
+ *   Effect.map(WorkerGroup, (group) => ({
+ *     start: (attempt, placement) => Effect.andThen(Console.log("ranks", attempt.ranks), group.start(attempt, placement))
+ *   }))
+ * )
+ * await Effect.runPromise(launch(Effect.void, { worldSize: 2, workerGroup })) // prints: ranks [ 0, 1 ]
+ * ```
+ */
 export class WorkerGroup extends Context.Tag("effect-regroup/WorkerGroup")<
   WorkerGroup,
   {

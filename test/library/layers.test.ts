@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Context, Effect, Layer, Option, Stream } from "effect"
+import { Context, Effect, Layer, Logger, Option, Stream } from "effect"
 import {
   Collective,
   CustomDeviceStream,
@@ -23,6 +23,19 @@ describe("devices", () => {
     Effect.gen(function* () {
       const devices = Layer.succeed(Devices, { place, check: Effect.void })
       expect(yield* launch(worldSize, { devices })).toEqual([3, 3, 3])
+    })
+  )
+
+  it.effect("that are provided, and not given, are warned of", () =>
+    Effect.gen(function* () {
+      const warnings = []
+      const logger = Logger.replace(
+        Logger.defaultLogger,
+        Logger.make(({ message }) => warnings.push(...message))
+      )
+      const devices = Layer.succeed(Devices, { place, check: Effect.void })
+      expect(yield* Effect.provide(launch(launch(worldSize)), [devices, logger])).toEqual([[1]])
+      expect(warnings).toEqual([expect.stringContaining("give the layer as the option devices")])
     })
   )
 

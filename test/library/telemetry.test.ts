@@ -49,6 +49,7 @@ describe.each([
       const inner = span("inner")
       expect(ancestry(inner).join(" ")).toMatch(/^inner outer regroup.worker .*request$/)
       expect(Object.fromEntries(inner.attributes)).toMatchObject({ batch: 7 })
+      expect(Object.fromEntries(span("regroup.worker").attributes)).toEqual({ rank: 0, attempt: 0, loss: 0.5 })
       expect(inner.events.map(([name]) => name)).toEqual(["two\nlines"])
       expect(Cause.pretty(inner.status.exit.cause)).toContain("BadBatch: too short")
       expect(Exit.isSuccess(span("outer").status.exit)).toBe(true)

@@ -27,7 +27,8 @@ export const traced = Effect.gen(function* () {
     Effect.catchAllCause((cause) => Effect.logError("skipped", cause)),
     Effect.withSpan("outer")
   )
-  return (yield* Effect.currentParentSpan).traceId
+  yield* Effect.annotateCurrentSpan("loss", 0.5)
+  return (yield* Effect.currentSpan).traceId
 })
 
 if (process.env.REGROUP_SOCKET !== undefined) runWorker(traced)

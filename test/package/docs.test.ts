@@ -7,9 +7,10 @@ import { root } from "../support/job.js"
 
 const read = (file: string) => readFileSync(join(root, file), "utf8")
 const pages = ["README.md", ...readdirSync(join(root, "docs")).map((name) => `docs/${name}`)]
+const sources = readdirSync(join(root, "src"), { recursive: true }).map((name) => `src/${name}`)
 const examples = readExamples(
   root,
-  pages.filter((page) => page.endsWith(".md"))
+  [...pages, ...sources].filter((file) => /\.(md|ts)$/.test(file))
 )
 
 it("every example compiles against the built package, and the types refuse what they should", async () => {
@@ -22,6 +23,7 @@ it.for(examples.filter(({ runs }) => runs))("the example at $where runs", (examp
 it("the error reference has every error, with each of its fields, and every guard", () => {
   const page = read("docs/errors.md")
   const errors = [...Regroup.JobError.members, Regroup.RunFolderError]
+  for (const tag of ["RequestError", "ResizeError"]) expect(page).toContain(`| \`${tag}\` |`)
   for (const { fields, _tag: tag } of errors) {
     const row = page.split("\n").find((line) => line.startsWith(`| \`${tag}\` |`))
     expect(row, tag).toBeDefined()

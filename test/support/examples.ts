@@ -1,5 +1,5 @@
 /**
- * Compiles and runs the `ts` blocks of Markdown pages, as modules of a user's project.
+ * Compiles and runs the `ts` blocks of Markdown pages and of the source's comments, as modules of a user's project.
  *
  * - A first line such as `// worker.ts` saves the block under that name for the page's other blocks, and is not run.
  * - `// prints: text` must appear in the block's output.
@@ -26,12 +26,13 @@ export interface Example {
 /** The examples of these pages, whose paths start from `folder`. */
 export const readExamples = (folder: string, pages: ReadonlyArray<string>): ReadonlyArray<Example> =>
   pages.flatMap((page) => {
-    const text = readFileSync(join(folder, page), "utf8")
+    const whole = readFileSync(join(folder, page), "utf8")
+    const text = page.endsWith(".ts") ? whole.replace(/^ +\* ?/gm, "") : whole
     return [...text.matchAll(/^```(?:ts|typescript)( no-run)?\n(.*?)^```$/gms)].map(({ 1: noRun, 2: code, index }) => {
       const line = text.slice(0, index).split("\n").length
       const name = /^\/\/ (\S+\.ts)\n/.exec(code)?.[1]
       const isTest = /from "(@effect\/)?vitest"/.test(code)
-      const file = join(page.replace(".md", ""), name ?? `line-${line}${isTest ? ".test" : ""}.ts`)
+      const file = join(page.replace(/\.(md|ts)$/, ""), name ?? `line-${line}${isTest ? ".test" : ""}.ts`)
       return { where: `${page}:${line}`, code, file, isTest, runs: !noRun && (isTest || name === undefined) }
     })
   })

@@ -60,7 +60,7 @@ const rulesWith = (extra: ReadonlyArray<JobRule>, together: boolean): ReadonlyAr
 
 interface Options {
   readonly checkpoints?: CheckpointOptions | undefined
-  /** Only the failed rank starts again. The group must come from worker-group/oneForOne.ts. */
+  /** Only the failed rank starts again. The group must come from worker-group/pool/oneForOne.ts. */
   readonly oneForOne?: boolean | undefined
   /** The simulator's own rules. */
   readonly extra?: ReadonlyArray<MakeRule> | undefined

@@ -1,5 +1,6 @@
 /** The worker's end of its application's trace and logger. */
 import * as Cause from "effect/Cause"
+import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -12,7 +13,13 @@ import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import * as Tracer from "effect/Tracer"
 import { AnyValue } from "../../errors/fields.js"
-import { type Failure, identityOf, type Telemetry, type TelemetryMessage } from "../../services/protocol/telemetry.js"
+import {
+  type Failure,
+  identityOf,
+  rankSpan,
+  type Telemetry,
+  type TelemetryMessage
+} from "../../services/protocol/telemetry.js"
 import { survivesJson } from "./payload.js"
 import type { SocketLink } from "./socket.js"
 
@@ -61,38 +68,36 @@ const makeLogger = (send: Send) =>
     })
   })
 
+/** Has the span send what it has gathered, when it ends. */
+const sendAtEnd = (span: Tracer.Span, send: Send): Tracer.Span => {
+  const events: Array<{ name: string; at: bigint; attributes: Record<string, unknown> }> = []
+  const end = span.end.bind(span)
+  span.event = (name, at, attributes = {}) => {
+    if (events.length < limits.entries)
+      events.push({ name: cut(name), at, attributes: plainFields(Object.entries(attributes)) })
+  }
+  span.end = (at, exit) => {
+    end(at, exit)
+    const links = span.links.slice(0, limits.entries).map((link) => ({
+      span: identityOf(link.span),
+      attributes: plainFields(Object.entries(link.attributes))
+    }))
+    const failure = Exit.isFailure(exit) ? failureOf(exit.cause) : undefined
+    send({ _tag: "SpanEnded", id: span.spanId, attributes: plainFields(span.attributes), events, links, failure, at })
+  }
+  return span
+}
+
 const makeTracer = (local: Tracer.Tracer, send: Send, isBehind: () => boolean): Tracer.Tracer =>
   Tracer.make({
     context: (run, fiber) => local.context(run, fiber),
     span: (...args) => {
       const span = local.span(...args)
-      const [name, parent, , , startTime, kind] = args
       if (isBehind()) return span
-      const id = span.spanId
-      send({
-        _tag: "SpanStarted",
-        id,
-        name: cut(name),
-        kind,
-        parent: Option.getOrUndefined(Option.map(parent, identityOf)),
-        at: startTime
-      })
-      const events: Array<{ name: string; at: bigint; attributes: Record<string, unknown> }> = []
-      const end = span.end.bind(span)
-      span.event = (name, at, attributes = {}) => {
-        if (events.length < limits.entries)
-          events.push({ name: cut(name), at, attributes: plainFields(Object.entries(attributes)) })
-      }
-      span.end = (at, exit) => {
-        end(at, exit)
-        const links = span.links.map((link) => ({
-          span: identityOf(link.span),
-          attributes: plainFields(Object.entries(link.attributes))
-        }))
-        const failure = Exit.isFailure(exit) ? failureOf(exit.cause) : undefined
-        send({ _tag: "SpanEnded", id, attributes: plainFields(span.attributes), events, links, failure, at })
-      }
-      return span
+      const [name, , , , at, kind] = args
+      const parent = Option.getOrUndefined(Option.map(span.parent, identityOf))
+      send({ _tag: "SpanStarted", id: span.spanId, name: cut(name), kind, parent, at })
+      return sendAtEnd(span, send)
     }
   })
 
@@ -113,9 +118,13 @@ export const joinApplication =
         tellDropped()
         link.unsafeSend(message)
       })
+      // It stands for the application's span of this rank, and so takes that one's identity.
+      const root = Object.assign(local.span(rankSpan, Option.none(), Context.empty(), [], 0n, "internal"), parent)
+      if (spans) sendAtEnd(root, link.unsafeSend)
       return worker.pipe(
         Effect.ensuring(Effect.sync(tellDropped)),
-        Effect.provideService(Tracer.ParentSpan, Tracer.externalSpan(parent)),
+        Effect.ensuring(Effect.map(Clock.currentTimeNanos, (now) => root.end(now, Exit.void))),
+        Effect.withParentSpan(root),
         Effect.withTracer(spans ? makeTracer(local, link.unsafeSend, isBehind) : local),
         Effect.locallyWith(FiberRef.currentLoggers, (loggers) =>
           logs ? HashSet.add(HashSet.remove(loggers, Logger.defaultLogger), logger) : loggers

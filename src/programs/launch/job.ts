@@ -12,6 +12,10 @@ import { makeMemoryStorage } from "../../layers/checkpoint-store/memoryStorage.j
 import type { Subscriber } from "../../layers/journal/feed.js"
 import * as LocalRendezvous from "../../layers/rendezvous/LocalRendezvous.js"
 import { withWorkerLayer } from "../../layers/worker/workerLayer.js"
+import { Collective } from "../../services/Collective.js"
+import { Devices } from "../../services/Devices.js"
+import { Rendezvous } from "../../services/Rendezvous.js"
+import { WorkerGroup } from "../../services/WorkerGroup.js"
 import type { Workers } from "../job/workers.js"
 import { type Job, runJob } from "../job.js"
 import { fiberGroup } from "./fibers.js"
@@ -37,6 +41,7 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
       'recovery: "one-for-one" is for one node, and cannot be used with a rendezvous. Across nodes, use "in-place"'
     return yield* new InputError({ message })
   }
+  yield* warnIfUnread(options)
   const oneProcess = inFibers && options.rendezvous === undefined
   // A group of one's own may run the ranks anywhere.
   const encoded = !oneProcess || (workerGroup !== undefined && (options.success ?? options.error) !== undefined)
@@ -89,6 +94,22 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
 }, Effect.mapError(asStartupFailure))
 
 export type DescribedJob = Effect.Effect.Success<ReturnType<typeof describeJob>>
+
+/** These layers compile when they are provided to `launch`, as any layer does, but only the options are read. */
+const warnIfUnread = Effect.fnUntraced(function* (options: AnyOptions) {
+  const { unsafeMap: provided } = yield* Effect.context()
+  // A worker that launches a job finds its own job's layers there.
+  if (provided.has(Collective.key)) return
+  for (const [option, { key }] of [
+    ["devices", Devices],
+    ["workerGroup", WorkerGroup],
+    ["rendezvous", Rendezvous]
+  ] as const) {
+    if (provided.has(key) && options[option] === undefined) {
+      yield* Effect.logWarning(`the job does not use the ${key} in its context: give the layer as the option ${option}`)
+    }
+  }
+})
 
 /** A journal in memory logs its warnings itself. A run folder's only stores them. */
 const logWarnings: Subscriber = Stream.runForEach((entry) =>

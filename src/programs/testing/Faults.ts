@@ -38,7 +38,19 @@ export const slowStop = (target: Target, delay: Duration.DurationInput): Fault =
   delay
 })
 
-/** Makes the faults happen to any job of fibers that it is provided to. The supervisor is the real one. */
+/**
+ * Makes the faults happen to any job of fibers that it is provided to. The supervisor is the real one.
+ *
+ * @example
+ * ```ts
+ * import { Effect } from "effect"
+ * import { launch } from "effect-regroup"
+ * import { Faults } from "effect-regroup/testing"
+ *
+ * const job = Effect.provide(launch(Effect.never, { worldSize: 2 }), Faults.layer(Faults.crash({ rank: 1 })))
+ * console.log((await Effect.runPromise(Effect.flip(job))).message) // prints: died of SIGKILL
+ * ```
+ */
 export const layer = (...faults: ReadonlyArray<Fault>): Layer.Layer<never> =>
   Layer.succeed(
     AroundRank,

@@ -95,14 +95,15 @@ export const makeTelemetry = Effect.fnUntraced(function* (attempt: number) {
         return Effect.void
       }
       case "SpanEnded": {
-        const span = open.get(message.id)
+        const span = message.id === trace.root.spanId ? trace.root : open.get(message.id)
         if (span === undefined) return Effect.void
-        open.delete(message.id)
-        ended.set(message.id, span)
-        for (const oldest of ended.size > 1024 ? ended.keys() : []) if (ended.delete(oldest)) break
         for (const [key, value] of Object.entries(message.attributes)) span.attribute(key, value)
         for (const { at, attributes, name } of message.events) span.event(name, at, attributes)
         span.addLinks(message.links.map((link) => ({ _tag: "SpanLink", ...link, span: spanOf(trace, link.span) })))
+        // The rank's own span lasts until its process has ended.
+        if (!open.delete(message.id)) return Effect.void
+        ended.set(message.id, span)
+        for (const oldest of ended.size > 1024 ? ended.keys() : []) if (ended.delete(oldest)) break
         span.end(message.at, message.failure === undefined ? Exit.void : Exit.failCause(causeOf(message.failure)))
         return Effect.void
       }

@@ -4,6 +4,7 @@ import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import { RequestError } from "../../../errors/handle.js"
 import type { JobError } from "../../../errors/job.js"
+import { withStacks } from "../../../errors/stacks.js"
 import { localShare, type Verdict } from "../../../services/Attempt.js"
 import type { SupervisorMessage, WorkerMessage } from "../../../services/Protocol.js"
 import type { Reply, Request } from "../../../services/protocol/inbox.js"
@@ -148,7 +149,7 @@ export const makeDispatcher = (): Dispatcher => {
       call.server = undefined
       call.settle(
         outcome?._tag === "Failed"
-          ? Exit.fail(outcome.error)
+          ? Exit.fail(withStacks(outcome))
           : failure(call, "Interrupted", `it was cut short by ${by}`)
       )
     }
