@@ -23,6 +23,7 @@ from ._errors import RegroupError
 T = TypeVar("T")
 
 _MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
+_MAX_MESSAGE = 64 * 1024
 _section_ids = itertools.count(1)
 
 
@@ -48,9 +49,8 @@ def _seconds(timeout: float | timedelta | None) -> float | None:
 
 def report(metrics: Mapping[str, SupportsFloat] | None = None, step: SupportsFloat | None = None) -> None:
     """Records progress. It never waits for the supervisor."""
-    fields: dict[str, object] = {
-        "metrics": {name: number(value, f"the metric {name!r}") for name, value in (metrics or {}).items()}
-    }
+    values = {name: number(value, f"the metric {name!r}") for name, value in (metrics or {}).items()}
+    fields: dict[str, object] = {}
     if step is not None:
         fields["step"] = at = number(step, "the step")
         if not math.isfinite(at):
@@ -60,7 +60,7 @@ def report(metrics: Mapping[str, SupportsFloat] | None = None, step: SupportsFlo
     link = _probe.link()
     if link is not None:
         link.ready()
-        link.offer("Report", **fields)
+        link.report(values, **fields)
 
 
 @contextlib.contextmanager
@@ -72,7 +72,9 @@ def section(name: str, timeout: float | timedelta | None = None) -> Iterator[Non
         yield
         return
     key = next(_section_ids)
-    link.send("EnterSection", id=key, name=str(name), timeout=None if seconds is None else seconds * 1000)
+    link.send(
+        "EnterSection", id=key, name=str(name)[:_MAX_MESSAGE], timeout=None if seconds is None else seconds * 1000
+    )
     try:
         yield
     finally:
@@ -81,7 +83,7 @@ def section(name: str, timeout: float | timedelta | None = None) -> Iterator[Non
 
 def barrier() -> None:
     """Waits for every rank. It needs no process group."""
-    link = _probe.link()
+    link = _probe.group_link()
     if link is not None:
         link.round({"_tag": "barrier"})
 
@@ -104,7 +106,7 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
 
 def broadcast(value: T, root: int = 0) -> T:
     """Gives every rank the root's value, which may be anything that pickles."""
-    link = _probe.link()
+    link = _probe.group_link()
     rank, size = (0, 1) if link is None else (link.rank, link.world_size)
     if type(root) is not int or not 0 <= root < size:
         raise ValueError(f"the root must be a rank from 0 to {size - 1}, not {root!r}")
@@ -130,14 +132,16 @@ def _end_attempt(tag: str, retry: bool, **fields: object) -> None:
 def fail(message: str, retry: bool = True) -> NoReturn:
     """Ends the attempt with this rank as the cause; with `retry=False`, the job. Raises `SystemExit`."""
     stack = "".join(traceback.format_stack(sys._getframe(1)))
-    summary = f"regroup.fail: {message}"
+    text = str(message)
+    text = text if len(text) <= _MAX_MESSAGE else f"{text[:_MAX_MESSAGE]}…"
+    summary = f"regroup.fail: {text}"
     _end_attempt(
         "UserExceptionWithTraceback",
         bool(retry),
         host=socket.gethostname(),
         summary=summary.split("\n")[0],
         traceback=f"Traceback (most recent call last):\n{stack}{summary}",
-        error=str(message),
+        error=text,
     )
     raise SystemExit(summary)
 

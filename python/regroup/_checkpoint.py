@@ -84,8 +84,10 @@ def _whole_number(value: SupportsIndex, what: str, limit: int) -> int:
 
 def latest_checkpoint() -> Checkpoint | None:
     """The newest intact checkpoint. Every rank gets the same the first time that it asks in an attempt."""
-    link = _probe.link()
+    link = _probe.group_link()
     if link is None:
+        if os.environ.get("REGROUP_SOCKET"):
+            warnings.warn("this process is not a rank, so it finds none of its job's checkpoints", stacklevel=2)
         return _unmanaged
     answer = _ask(link, "FindCheckpoint", next(_ids))
     _check_shared(link, answer.get("witness"))
@@ -106,7 +108,7 @@ def checkpoint(
 
     `ranks` names the writers, if not all ranks write. The others need not call this, and wait for nobody if they do.
     """
-    link = _probe.link()
+    link = _probe.group_link()
     rank, size = (0, 1) if link is None else (link.rank, link.world_size)
     at = _whole_number(step, "the step", 2**53)
     figures = {str(name): number(value, f"the metric {name!r}") for name, value in (metrics or {}).items()}

@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 
 #: With this many frames unsent the supervisor is not reading, so `offer` drops its messages.
 _MAX_BACKLOG = 10_000
+#: While this many bytes are unsent, only the newest report of each set of metric names is kept, of so many sets.
+_MAX_REPORT_BYTES = 256 * 1024
+_MAX_REPORT_KINDS = 16
+#: The attempt may end with these, so they follow the reports that are held. Any other message overtakes them.
+_LAST_WORDS = ("Fail", "Raised", "Exiting", "Stopping")
 #: Sends must raise no SIGPIPE, whose fatal default action a script may have restored.
 _NO_SIGNAL = getattr(_socket, "MSG_NOSIGNAL", 0)
 
@@ -42,6 +47,8 @@ class Link:
         self._welcomed = False
         self._inbox = bytearray()
         self._outbox: list[bytes | memoryview] = []
+        self._queued = self._sent = 0
+        self._reports: dict[tuple[str, ...] | None, dict[str, object]] = {}
         self._writing = _thread.allocate_lock()
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
@@ -55,9 +62,29 @@ class Link:
 
     def send(self, tag: str, **fields: object) -> None:
         """Never blocks: what the socket will not take now is sent later, in order. A field of None is sent as null."""
+        if tag in _LAST_WORDS:
+            self._send_reports()
         if not self.closed:
-            self._outbox.append(_wire.encode({"_tag": tag, "attempt": self.attempt, **fields}))
+            frame = _wire.encode({"_tag": tag, "attempt": self.attempt, **fields})
+            self._queued += len(frame)
+            self._outbox.append(frame)
             self._write()
+
+    def report(self, metrics: dict[str, float], **fields: object) -> None:
+        """Sends a `Report`, or holds it in the place of an older one if the supervisor is behind."""
+        names = tuple(metrics)
+        kind = names if len(self._reports) < _MAX_REPORT_KINDS or names in self._reports else None
+        self._reports.pop(kind, None)
+        self._reports[kind] = {"metrics": metrics, **fields}
+        self._write()
+        if not self._outbox or self._queued - self._sent < _MAX_REPORT_BYTES:
+            self._send_reports()
+
+    def _send_reports(self) -> None:
+        for kind in list(self._reports):
+            fields = self._reports.pop(kind, None)
+            if fields is not None:
+                self.send("Report", **fields)
 
     def offer(self, tag: str, **fields: object) -> None:
         """Like `send`, for a message that may be lost rather than pile up."""
@@ -126,6 +153,8 @@ class Link:
 
     def pump(self, timeout: float) -> None:
         """Waits up to `timeout` for the socket, then handles what has arrived."""
+        if self._reports and not self._outbox:
+            self._send_reports()
         if not self._wait(select.POLLIN | (select.POLLOUT if self._outbox else 0), timeout):
             return
         self._write()
@@ -184,6 +213,7 @@ class Link:
                 while self._outbox:
                     frame = self._outbox[0]
                     sent = self._socket.send(frame, _NO_SIGNAL)
+                    self._sent += sent
                     if sent == len(frame):
                         del self._outbox[0]
                     else:

@@ -12,6 +12,7 @@ import os
 import time
 
 from . import _children, _torch
+from ._errors import RegroupError
 from ._probe_thread import TICK, ProbeThread
 
 TYPE_CHECKING = False
@@ -26,6 +27,8 @@ _OWNER = "REGROUP_PROBE_PID"
 _current: ProbeThread | None = None
 #: In a child that may turn out to be the rank, because its parent is a wrapper: its pid and its main thread.
 _candidate: tuple[int, int] | None = None
+#: Why this rank has no link, although the launcher started it.
+_unreachable: str | None = None
 _starting = _thread.allocate_lock()
 #: The real function. gevent and eventlet replace it by a greenlet, whose blocking calls would stop a forked child.
 _start_thread = _thread.start_new_thread
@@ -51,6 +54,14 @@ def link() -> Link | None:
     return None if _current is None else _current.link
 
 
+def group_link() -> Link | None:
+    """The same, for a call whose answer depends on the group. A rank that has lost its launcher must not act alone."""
+    found = link()
+    if found is None and _unreachable is not None:
+        raise RegroupError(f"this rank cannot reach its launcher at {os.environ.get('REGROUP_SOCKET')}: {_unreachable}")
+    return found
+
+
 def raised(error: BaseException) -> None:
     """For code that runs the script itself: this exception has been printed, and is ending the process."""
     if _current is not None:
@@ -58,13 +69,13 @@ def raised(error: BaseException) -> None:
 
 
 def _connect(main: int) -> None:
-    global _current
+    global _current, _unreachable
     try:
         os.register_at_fork(after_in_child=_leave_to_parent)
         _current = ProbeThread(main)
         _current.start(_spawn)
     except Exception as error:
-        _current = None
+        _current, _unreachable = None, str(error)
         os.write(2, f"regroup: the probe did not start ({error!r}); the script runs on without it\n".encode())
 
 

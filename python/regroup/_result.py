@@ -45,7 +45,7 @@ def result(value: object) -> None:
     size = len(json.dumps(plain, separators=(",", ":")))
     if size > _MAX_BYTES:
         raise ValueError(f"the result takes {size} bytes as JSON, and the limit is {_MAX_BYTES}")
-    link = _probe.link()
+    link = _probe.group_link()
     if link is not None:
         link.send("Result", result=plain)
         link.flush()

@@ -102,5 +102,5 @@ def should_stop() -> bool:
     if _watcher is None or _watcher._pid != os.getpid():
         # Under the launcher the adapters have done this already.
         shield_loaders()
-        _watcher = _Watcher(_probe.link())
+        _watcher = _Watcher(_probe.group_link())
     return _watcher.call()

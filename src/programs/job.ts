@@ -52,10 +52,10 @@ const scheduleOf = ({ restart, restartBackoff, restartWindow }: JobSettings): Sc
   return pauses ? Schedule.intersect(budget, Restart.backoff({ max: restartBackoff })) : budget
 }
 
-const watchdogLayer = (settings: JobSettings, oneForOne: boolean) => {
+const watchdogLayer = (settings: JobSettings, oneForOne: boolean, job: string | undefined) => {
   const { checkpoints, runDir } = settings
   const directory = checkpoints.directory ?? (runDir && join(runDir, "checkpoints"))
-  return Layer.effect(Watchdog, makeWatchdog(settings, { checkpoints: { ...checkpoints, directory }, oneForOne }))
+  return Layer.scoped(Watchdog, makeWatchdog(settings, { checkpoints: { ...checkpoints, directory, job }, oneForOne }))
 }
 
 const over = <S, E, R, E2, R2>(
@@ -93,7 +93,7 @@ export const runJob = <E, R>(
     const group = over(workersLayer(settings, workers, restarts), job.workerGroup)
     const layers = Layer.mergeAll(
       job.rendezvous,
-      watchdogLayer(settings, oneForOne),
+      watchdogLayer(settings, oneForOne, job.identity?.job),
       groupLayer<E | JobError | InputError, R | Journal | Feed>({ devices, group }, oneForOne, controls)
     )
     const services = yield* Effect.tapError(Layer.build(layers), recordFailure)

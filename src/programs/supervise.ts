@@ -19,6 +19,7 @@ import { Watchdog } from "../services/Watchdog.js"
 import { type LocalWorkers, type WorkerEvent, WorkerGroup } from "../services/WorkerGroup.js"
 import { apart } from "./apart.js"
 import { makeDecide } from "./decide.js"
+import { rememberCheckpoints } from "./lastCheckpoint.js"
 
 export interface SuperviseOptions<R = never> {
   /** Gets each failed attempt's root cause. By default there are no restarts. */
@@ -64,10 +65,11 @@ export const runAttempts = <R>(
     const decide = yield* makeDecide(options.restart ?? Schedule.stop)
     const grace = Duration.decode(options.shutdownTimeout ?? defaultSettings.shutdownTimeout)
     const stop = yield* listenForStop
+    const remembering = rememberCheckpoints(journal)
 
     yield* journal.record({ _tag: "JobStarted", runId: journal.runId })
     while (true) {
-      const { outcome, restartAfter } = yield* apart(runAttempt(decide, stop, grace))
+      const { outcome, restartAfter } = yield* apart(runAttempt(decide, stop, grace, remembering))
       if (outcome._tag === "Succeeded") return outcome.results
       if (outcome._tag === "Interrupted") return yield* new JobInterruptedError({ ranks: [], signal: outcome.signal })
       if (outcome._tag === "Failed" && restartAfter === null) return yield* withStacks(outcome)
@@ -80,7 +82,12 @@ export const runAttempts = <R>(
     span("supervise")
   )
 
-const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duration) =>
+const runAttempt = (
+  decide: Judge["decide"],
+  stop: Stop,
+  grace: Duration.Duration,
+  remembering: ReturnType<typeof rememberCheckpoints>
+) =>
   Effect.gen(function* () {
     const [group, watchdog, rendezvous, devices, journal, shutdown] = yield* services
 
@@ -99,7 +106,8 @@ const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duratio
       Effect.andThen(group.start(attempt, placement)),
       span("start"),
       Effect.catchTag("JobInterruptedError", () => noWorkers([])),
-      Effect.catchAll((error) => noWorkers([{ _tag: "Faulted", error }]))
+      Effect.catchAll((error) => noWorkers([{ _tag: "Faulted", error }])),
+      Effect.flatMap(remembering)
     )
     const interruption = Effect.map(stop, ({ signal }) => ({ _tag: "Interrupted", signal }) as const)
     yield* Effect.forkScoped(

@@ -96,6 +96,8 @@ export class Journal extends Context.Tag("effect-regroup/Journal")<
     readonly runId: string
     /** The number of this job's first attempt: above 0 when it resumes an earlier run. */
     readonly firstAttempt: number
+    /** The last checkpoint of the earlier jobs of a run that is resumed. */
+    readonly lastCheckpoint?: { readonly path: string; readonly step: number } | undefined
     /** Never fails: a journal that cannot write warns, and the job goes on. */
     readonly record: (event: JobEvent) => Effect.Effect<void>
     /** The latest entries, then each new one. A slow reader loses old `Reported` and `Progress` entries, no others. */

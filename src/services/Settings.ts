@@ -82,10 +82,12 @@ export const checkpointRows = {
   directory: optional(text("DIR"), "Where checkpoints go (in the run folder)", { name: "checkpointDir" }),
   /** How many to keep besides the latest, if that is not among them. All by default. */
   keep: row(countOr("all"), "all", "Keep the best N checkpoints, and the latest", { name: "keepCheckpoints" }),
-  /** The metric that ranks checkpoints. Without one, newer is better. */
+  /** The metric that ranks checkpoints. The folder remembers it. Without one, newer is better. */
   score: optional(text("METRIC"), "The metric that ranks checkpoints", { name: "checkpointScore" }),
-  /** Which end of the score is best. `max` by default. */
-  order: row(choice("ORDER", "max", "min"), "max", "Whether the best score is max or min", { name: "checkpointOrder" }),
+  /** Which end of the score is best. By default, as the folder has it for this score, or else `max`. */
+  order: optional(choice("ORDER", "max", "min"), "Whether the best score is max (at first) or min", {
+    name: "checkpointOrder"
+  }),
   /** Record each file's SHA-256, so that resuming notices a change that keeps the size. */
   hashes: row(Switch, "off", "Store each file's SHA-256, and check it on resuming", { name: "checkpointHashes" }),
   /** Set a checkpoint aside once this many attempts in a row have failed from it. Off by default. */

@@ -31,6 +31,16 @@ const Disconnected = Schema.TaggedStruct("Disconnected", { rank: Rank })
 /** The rank wrote to its standard streams. At most a few a second. */
 const Printed = Schema.TaggedStruct("Printed", { rank: Rank })
 
+/** Regroup has stopped reading the rank's output, as the console or the disk is behind; or it reads on. */
+const HeldUp = Schema.TaggedStruct("HeldUp", { rank: Rank, held: Schema.Boolean })
+
+/** The last checkpoint that a node knows of. It is the job's `own`, or else an earlier job's in the run folder. */
+const CheckpointKnown = Schema.TaggedStruct("CheckpointKnown", {
+  path: Schema.String,
+  step: Schema.Number,
+  own: Schema.Boolean
+})
+
 /** A rank has ended. This event comes after all of the rank's messages. */
 export const Exited = Schema.TaggedStruct("Exited", {
   rank: Rank,
@@ -68,7 +78,18 @@ export const StopRequested = Schema.TaggedStruct("StopRequested", {
 export type StopRequested = typeof StopRequested.Type
 
 /** Events and commands are plain data, so that one node can watch the workers of all. */
-export const WorkerEvent = Schema.Union(Started, Said, Disconnected, Printed, Exited, Inspected, Faulted, StopRequested)
+export const WorkerEvent = Schema.Union(
+  Started,
+  Said,
+  Disconnected,
+  Printed,
+  HeldUp,
+  CheckpointKnown,
+  Exited,
+  Inspected,
+  Faulted,
+  StopRequested
+)
 export type WorkerEvent = typeof WorkerEvent.Type
 
 export const WorkerCommand = Schema.Union(

@@ -56,4 +56,4 @@ def report(step: int, metrics: dict[str, float]) -> None:
     link = _probe.link()
     if link is not None:
         link.ready()
-        link.offer("Report", step=int(step), metrics=metrics)
+        link.report(metrics, step=int(step))

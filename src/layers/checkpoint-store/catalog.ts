@@ -46,28 +46,32 @@ const readManifest = Effect.fnUntraced(function* (place: Place, name: string) {
   return yield* new StorageError({ message: `its manifest ${reason}` })
 })
 
-/** Checks a checkpoint against its manifest, and gives the manifest or the damage. Added files do no harm. */
+/** Checks a checkpoint against its manifest, and gives that. Added files do no harm. */
+export const check = Effect.fnUntraced(function* (place: Place, name: string, depth: "sizes" | "hashes") {
+  const folder = `${place.directory}/${name}`
+  const manifest = yield* readManifest(place, name)
+  const sizes = new Map((yield* place.storage.walk(folder)).map((item) => [item.path, item.size]))
+  for (const { path, size } of manifest.files) {
+    const found = sizes.get(path)
+    if (found === undefined) return yield* new StorageError({ message: `${path} is missing` })
+    if (found !== size) return yield* new StorageError({ message: `${path} has ${found} bytes instead of ${size}` })
+  }
+  const [changed] = yield* Effect.filter(
+    manifest.files.filter((file) => depth === "hashes" && file.sha256 !== undefined),
+    (file) => Effect.map(place.storage.sha256(`${folder}/${file.path}`), (hash) => hash !== file.sha256),
+    { concurrency }
+  )
+  return changed ? yield* new StorageError({ message: `${changed.path} does not match its SHA-256` }) : manifest
+})
+
+/** Gives the manifest, or else the damage, or the passing error that kept it from being read. */
 export const verify = (
-  place: Place,
-  name: string,
-  depth: "sizes" | "hashes"
-): Effect.Effect<Either.Either<Format.Manifest, string>, CheckpointManagerInitializationError> =>
-  Effect.gen(function* () {
-    const folder = `${place.directory}/${name}`
-    const manifest = yield* readManifest(place, name)
-    const sizes = new Map((yield* place.storage.walk(folder)).map((item) => [item.path, item.size]))
-    for (const { path, size } of manifest.files) {
-      const found = sizes.get(path)
-      if (found === undefined) return Either.left(`${path} is missing`)
-      if (found !== size) return Either.left(`${path} has ${found} bytes instead of ${size}`)
-    }
-    const [changed] = yield* Effect.filter(
-      manifest.files.filter((file) => depth === "hashes" && file.sha256 !== undefined),
-      (file) => Effect.map(place.storage.sha256(`${folder}/${file.path}`), (hash) => hash !== file.sha256),
-      { concurrency }
-    )
-    return changed === undefined ? Either.right(manifest) : Either.left(`${changed.path} does not match its SHA-256`)
-  }).pipe(Effect.catchTag("StorageError", (error) => Effect.succeed(Either.left(error.message))))
+  ...args: Parameters<typeof check>
+): Effect.Effect<Either.Either<Format.Manifest, StorageError>, CheckpointManagerInitializationError> =>
+  check(...args).pipe(
+    Effect.map(Either.right),
+    Effect.catchTag("StorageError", (error) => Effect.succeed(Either.left(error)))
+  )
 
 /**
  * The rename of a finished folder is the commit, and the index follows it. So a folder that the index lacks is taken
@@ -80,7 +84,9 @@ const reconcile = Effect.fnUntraced(function* (place: Place, listed: Map<string,
     if (listed.has(name)) continue
     const entry = yield* readManifest(place, name).pipe(
       Effect.map(({ metrics }): Format.Entry => ({ name, metrics })),
-      Effect.catchTag("StorageError", (error) => Effect.succeed({ name, metrics: {}, damaged: error.message }))
+      Effect.catchTag("StorageError", (error) =>
+        error.passing ? error : Effect.succeed({ name, metrics: {}, damaged: error.message })
+      )
     )
     listed.set(name, entry)
   }

@@ -3,21 +3,50 @@ import { createReadStream } from "node:fs"
 import * as fs from "node:fs/promises"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
-import * as Predicate from "effect/Predicate"
+import { codeOf, makeFolders, onDisk } from "../platform/files.js"
 import { type Item, type Storage, StorageError } from "./storage.js"
 
 // Effect's FileSystem follows links in `stat`, and a link in a checkpoint may lead anywhere.
 
-const io = <A>(run: (signal: AbortSignal) => Promise<A>) =>
-  Effect.tryPromise({
-    try: run,
-    catch: (error) => new StorageError({ message: error instanceof Error ? error.message : String(error) })
+/** These say something of the path itself. Any other code may be the file system's or the machine's. */
+const lasting: ReadonlySet<unknown> = new Set([
+  "ENOENT",
+  "ENOTDIR",
+  "EISDIR",
+  "EACCES",
+  "EPERM",
+  "ELOOP",
+  "ENAMETOOLONG"
+])
+
+const failure = (error: unknown) =>
+  new StorageError({
+    message: error instanceof Error ? error.message : String(error),
+    passing: /^E[A-Z]+$/.test(String(codeOf(error))) && !lasting.has(codeOf(error))
   })
+
+/**
+ * A call that hangs keeps one of Node's four threads for files, whatever becomes of its fiber. The run folder, the
+ * console and the look-up of host names need the others.
+ */
+const threads = Effect.unsafeMakeSemaphore(2)
+
+const io = <A>(run: (signal: AbortSignal) => Promise<A>) =>
+  Effect.uninterruptibleMask((restore) =>
+    Effect.flatMap(restore(threads.take(1)), () => {
+      const abort = new AbortController()
+      const call = onDisk(run(abort.signal)).finally(() => Effect.runSync(threads.release(1)))
+      call.catch(() => {})
+      return Effect.onInterrupt(restore(Effect.tryPromise({ try: () => call, catch: failure })), () =>
+        Effect.sync(() => abort.abort())
+      )
+    })
+  )
 
 const on =
   <A>(code: string, fallback: A) =>
   (error: unknown): A => {
-    if (Predicate.hasProperty(error, "code") && error.code === code) return fallback
+    if (codeOf(error) === code) return fallback
     throw error
   }
 
@@ -28,7 +57,9 @@ const walk = async (folder: string, prefix: string): Promise<Array<Item>> => {
     if (!stats.isDirectory()) return [{ path, kind: stats.isFile() ? "file" : "other", size: stats.size }]
     return [{ path, kind: "folder", size: 0 }, ...(await walk(`${folder}/${name}`, `${path}/`))]
   }
-  return (await Promise.all((await fs.readdir(folder)).map(below))).flat()
+  const items: Array<Item> = []
+  for (const name of await fs.readdir(folder)) for (const item of await below(name)) items.push(item)
+  return items
 }
 
 export const diskStorage: Storage = {
@@ -44,7 +75,7 @@ export const diskStorage: Storage = {
     }),
   write: (file, content) => io(() => fs.writeFile(file, content)),
   append: (file, text) => io(() => fs.appendFile(file, text)),
-  makeFolder: (folder) => io(() => fs.mkdir(folder, { recursive: true })),
+  makeFolder: (folder) => io(() => makeFolders(folder)),
   sync: (path) =>
     io(async () => {
       const handle = await fs.open(path, "r")

@@ -10,6 +10,8 @@ import { Metrics } from "../../services/protocol/lifecycle.js"
  *
  *   index.jsonl                 the version, then a line for each change
  *   failures.json               how many attempts in a row have failed from one checkpoint
+ *   ranking.json                the score and order by which checkpoints are kept
+ *   .regroup-writer-<token>.json  the claim of a node that saves here
  *   000007-step-300/            a checkpoint: the user's files and a manifest
  *   set-aside/000008-step-400/
  *   .regroup-work-<token>/      one attempt's unfinished saves, and what it is deleting
@@ -18,6 +20,8 @@ import { Metrics } from "../../services/protocol/lifecycle.js"
 export const formatVersion = 1
 export const indexFile = "index.jsonl"
 export const streakFile = "failures.json"
+export const rankingFile = "ranking.json"
+export const claimPrefix = ".regroup-writer-"
 export const manifestFile = ".regroup-manifest.json"
 export const asideFolder = "set-aside"
 export const workPrefix = ".regroup-work-"
@@ -49,6 +53,8 @@ export const Manifest = Schema.Struct({
 export type Manifest = typeof Manifest.Type
 
 export const Streak = Schema.Struct({ version, checkpoint: Name, failures: Schema.NonNegativeInt })
+
+export const Ranking = Schema.Struct({ version, score: Schema.String, order: Schema.Literal("max", "min") })
 
 /** A damaged checkpoint is exempt from retention: it is not deleted, and takes no good one's place. */
 export const Entry = Schema.Struct({ name: Name, metrics: Metrics, damaged: Schema.optional(Schema.String) })

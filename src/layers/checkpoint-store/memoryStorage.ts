@@ -6,6 +6,9 @@ import { type Item, type Storage, StorageError } from "./storage.js"
 
 type Folder = Map<string, Folder | Uint8Array>
 
+/** The checkpoint folder of a job that keeps its checkpoints in memory. */
+export const memoryFolder = "/(memory)"
+
 const partsOf = (path: string) => posix.resolve("/", path).split("/").filter(Boolean)
 
 const itemsOf = (folder: Folder, prefix: string): Array<Item> =>

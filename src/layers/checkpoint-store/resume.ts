@@ -14,7 +14,7 @@ export interface Resumed {
 
 export interface ResumeOptions {
   readonly rollbackAfter?: number | undefined
-  readonly onSkip: (name: string, damage: string) => Effect.Effect<void>
+  readonly onSkip: (name: string, damage: StorageError) => Effect.Effect<void>
   readonly onSetAside: (name: string, failures: number) => Effect.Effect<void>
 }
 
@@ -54,7 +54,7 @@ export const resume = (
     for (const { name } of entries.toReversed()) {
       const checked = yield* verify(place, name, "hashes")
       if (Either.isLeft(checked)) {
-        damage.push(`${name}: ${checked.left}`)
+        damage.push(`${name}: ${checked.left.message}`)
         yield* options.onSkip(name, checked.left)
         continue
       }

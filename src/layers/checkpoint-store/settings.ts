@@ -8,3 +8,8 @@ export interface CheckpointOptions extends Retention {
   /** Set a checkpoint aside once this many attempts in a row have failed from it. */
   readonly rollbackAfter?: number | undefined
 }
+
+export interface FolderOptions extends CheckpointOptions {
+  /** What the nodes of one job have in common, and no other job has. By default, the id of a job of several nodes. */
+  readonly job?: string | undefined
+}

@@ -1,9 +1,14 @@
 import * as Data from "effect/Data"
 import * as Effect from "effect/Effect"
 import type * as Option from "effect/Option"
+import * as Schedule from "effect/Schedule"
 
 /** A file operation failed. The message is the system's own. */
-export class StorageError extends Data.TaggedError("StorageError")<{ readonly message: string }> {}
+export class StorageError extends Data.TaggedError("StorageError")<{
+  readonly message: string
+  /** It says nothing of the file, and may not happen again, as when a network file system loses its server. */
+  readonly passing?: boolean | undefined
+}> {}
 
 export interface Item {
   /** Relative to the folder that was walked. */
@@ -33,6 +38,38 @@ export interface Storage {
   /** Removes a file or a tree, if it is there. */
   readonly remove: (path: string) => Io
 }
+
+/** The same storage, with each operation wrapped. */
+export const aroundEach = (
+  storage: Storage,
+  around: <A>(operation: Io<A>, path: string, name: keyof Storage) => Io<A>
+): Storage => ({
+  exists: (path) => around(storage.exists(path), path, "exists"),
+  list: (folder) => around(storage.list(folder), folder, "list"),
+  walk: (folder) => around(storage.walk(folder), folder, "walk"),
+  read: (file) => around(storage.read(file), file, "read"),
+  sha256: (file) => around(storage.sha256(file), file, "sha256"),
+  write: (file, content) => around(storage.write(file, content), file, "write"),
+  append: (file, text) => around(storage.append(file, text), file, "append"),
+  makeFolder: (folder) => around(storage.makeFolder(folder), folder, "makeFolder"),
+  sync: (path) => around(storage.sync(path), path, "sync"),
+  rename: (from, to) => around(storage.rename(from, to), from, "rename"),
+  remove: (path) => around(storage.remove(path), path, "remove")
+})
+
+const reads: ReadonlySet<keyof Storage> = new Set(["exists", "list", "walk", "read", "sha256"] as const)
+
+/** The same storage, but a read that meets a passing error is tried again, for about 13 s. */
+export const withRetries = (storage: Storage): Storage =>
+  aroundEach(storage, (operation, _path, name) =>
+    reads.has(name)
+      ? Effect.retry(operation, {
+          schedule: Schedule.exponential(100),
+          times: 7,
+          while: ({ passing }) => passing === true
+        })
+      : operation
+  )
 
 /** How many files are synced or hashed at once. */
 export const concurrency = 8

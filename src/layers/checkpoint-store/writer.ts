@@ -2,16 +2,24 @@ import { randomBytes } from "node:crypto"
 import { dirname } from "node:path"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
+import * as Fiber from "effect/Fiber"
+import * as Option from "effect/Option"
 import type { CheckpointManagerInitializationError } from "../../errors/checkpoint.js"
 import { type Place, readCatalog, verify } from "./catalog.js"
 import * as Format from "./format.js"
-import { makeRetainer, type Retention } from "./retention.js"
+import { type Keeper, makeKeeper } from "./keeper.js"
+import { settleRanking } from "./ranking.js"
+import { doubtOf, type Kept, type Retention } from "./retention.js"
 import { concurrency, replaceDurably, StorageError, syncTree } from "./storage.js"
 
 export interface WriterOptions extends Retention {
   readonly hashes?: boolean | undefined
   /** What resuming found wrong, by checkpoint. */
   readonly damaged: ReadonlyMap<string, string>
+  /** Runs before anything in the folder is changed. */
+  readonly claim?: Effect.Effect<void, StorageError | CheckpointManagerInitializationError> | undefined
+  /** A checkpoint that retention must leave for now. */
+  readonly spared?: (() => string | undefined) | undefined
   /** Runs just before each commit, and never returns if this node no longer speaks for its job. */
   readonly confirm?: Effect.Effect<void> | undefined
   /** Hears of trouble that leaves every commit standing. */
@@ -32,10 +40,11 @@ export interface Writer {
   /** Turns a staged folder into a checkpoint, or fails and leaves the stored ones untouched. */
   readonly commit: (
     staged: string,
-    about: Pick<Format.Manifest, "step" | "attempt" | "metrics">,
-    spared?: () => string | undefined
+    about: Pick<Format.Manifest, "step" | "attempt" | "metrics">
   ) => Effect.Effect<Committed, StorageError>
   readonly discard: (staged: string) => Effect.Effect<void>
+  /** Deletes what retention has held back. Call it when the last commit's writers have moved on. */
+  readonly settle: Effect.Effect<void>
 }
 
 /** Not from `Random`: two jobs with one seed must still get different names. */
@@ -56,7 +65,44 @@ const evictWriters = Effect.fnUntraced(function* (place: Place, mine: string | u
   }
 })
 
-/** Only this reads or writes the whole index. A commit adds a line to it. */
+const isEmpty = (files: Format.Manifest["files"]) => files.every(({ size }) => size === 0)
+
+/** Gives each entry with its damage, and those that retention counts. */
+const survey = Effect.fnUntraced(function* (place: Place, listed: ReadonlyArray<Format.Entry>, options: WriterOptions) {
+  const kept: Array<Kept> = []
+  const entries = yield* Effect.forEach(listed, (entry) => {
+    const damaged = options.damaged.get(entry.name) ?? entry.damaged
+    if (damaged !== undefined || options.keep === undefined) return Effect.succeed({ ...entry, damaged })
+    return Effect.map(verify(place, entry.name, "sizes"), (checked) => {
+      if (Either.isLeft(checked)) return checked.left.passing ? entry : { ...entry, damaged: checked.left.message }
+      kept.push({ ...entry, empty: isEmpty(checked.right.files) })
+      return entry
+    })
+  })
+  return { entries, kept }
+})
+
+/** An index that is right, and no more than twice as long as it need be, stays as it is. */
+const mendIndex = Effect.fnUntraced(function* ({ directory, storage }: Place, entries: ReadonlyArray<Format.Entry>) {
+  const text = Format.printIndex(entries)
+  const old = Option.getOrUndefined(yield* storage.read(`${directory}/${Format.indexFile}`))
+  const listed = old?.at(-1) === 0x0a && old.length <= 2 * text.length ? Format.parseIndex(old) : undefined
+  if (listed?._tag === "Right" && Format.printIndex([...listed.right.values()]) === text) return
+  yield* replaceDurably(storage, directory, Format.indexFile, text)
+})
+
+/** An interruption waits for it, but not for a file system that has stalled. A crash may cut it short too. */
+const toItsEnd = <A, E>(effect: Effect.Effect<A, E>) =>
+  Effect.acquireUseRelease(Effect.forkDaemon(Effect.interruptible(effect)), Fiber.join, (fiber) =>
+    fiber.unsafePoll() !== null
+      ? Effect.void
+      : Effect.zipRight(
+          Effect.timeoutOption(Effect.interruptible(Fiber.await(fiber)), "1 second"),
+          Fiber.interrupt(fiber)
+        )
+  )
+
+/** Only this reads the whole index. A commit adds a line to it. */
 export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
   place: Place,
   work: string,
@@ -65,6 +111,7 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
   const { directory, storage } = place
   // Nothing in a folder that cannot be read is touched.
   yield* readCatalog(place)
+  yield* options.claim ?? Effect.void
   yield* evictWriters(place, work)
   const owner = `${work}/owner`
   yield* storage.makeFolder(work)
@@ -72,19 +119,11 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
   yield* storage.sync(dirname(directory))
 
   const catalog = yield* readCatalog(place)
-  const entries = yield* Effect.forEach(catalog.entries, (entry) => {
-    const damaged = options.damaged.get(entry.name) ?? entry.damaged
-    if (damaged !== undefined || options.keep === undefined) return Effect.succeed({ ...entry, damaged })
-    return Effect.map(verify(place, entry.name, "sizes"), (checked) =>
-      Either.isLeft(checked) ? { ...entry, damaged: checked.left } : entry
-    )
-  })
-  yield* replaceDurably(storage, directory, Format.indexFile, Format.printIndex(entries))
+  const { entries, kept } = yield* survey(place, catalog.entries, options)
+  const retention = yield* settleRanking(place, options, kept, options.onTrouble)
+  yield* mendIndex(place, entries)
 
-  const retain = makeRetainer(
-    options,
-    entries.filter((entry) => entry.damaged === undefined)
-  )
+  const keeper = makeKeeper(place, retention, kept)
   const names = [...entries.map((entry) => entry.name), ...catalog.setAside]
   let serial = names.reduce((highest, name) => Math.max(highest, Format.serialOf(name)), 0)
   let stages = 0
@@ -93,7 +132,7 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
 
   // A writer's own `mkdir -p` can bring the work folder back, but not this file.
   const stillOwner = Effect.unlessEffect(
-    new StorageError({ message: `a later attempt or another job has taken over ${directory}` }),
+    new StorageError({ message: `${directory} has been moved or deleted, or a later attempt has taken it over` }),
     storage.exists(owner)
   )
 
@@ -136,28 +175,63 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
     Effect.catchAll(removal, (error) => options.onTrouble(`${path} was not deleted: ${error.message}`))
   const discard = (path: string) => Effect.asVoid(quietly(path, storage.remove(path)))
 
-  const publish = Effect.fnUntraced(function* (...[staged, about, spared]: Parameters<Writer["commit"]>) {
+  const said = new Set<string>()
+  const warnOnce = (kind: string, message: string) =>
+    said.has(kind) ? Effect.void : Effect.suspend(() => options.onTrouble(said.add(kind) && message))
+
+  const warnOfDoubts = Effect.fnUntraced(function* (entry: Kept) {
+    const { score } = retention
+    const doubt = doubtOf(entry)
+    if (doubt !== undefined) {
+      const hint = entry.empty ? " Write and close the files inside the save, in the folder that it gives." : ""
+      yield* warnOnce(
+        `${entry.empty}`,
+        `${entry.name} was saved, but ${doubt}. Such a checkpoint displaces no good one.${hint}`
+      )
+    }
+    if (score === undefined || Object.hasOwn(entry.metrics, score)) return
+    const given = Object.keys(entry.metrics).join(", ") || "none"
+    yield* warnOnce("score", `${entry.name} has no metric "${score}" (it has ${given}), so it ranks last`)
+  })
+
+  /** Takes the surplus out of the folder, and gives what frees its space. */
+  const carryOut = Effect.fnUntraced(function* (choice: Keeper["settle"], added: string) {
+    const { damaged, surplus } = yield* choice(options.spared?.())
+    const lines = [added, ...damaged.map(Format.printAdd), ...surplus.map(Format.printDrop)].join("")
+    if (lines !== "") yield* log(lines)
+    for (const { damaged: how, name } of damaged) {
+      yield* options.onTrouble(
+        `${name} has changed since its commit (${how}), so older checkpoints are kept in its place. Close all files inside the save.`
+      )
+    }
+    // Moved first, so that a crash leaves no half-deleted folder under a checkpoint's name.
+    for (const name of surplus) yield* quietly(name, storage.rename(`${directory}/${name}`, `${work}/${name}`))
+    return { purge: Effect.forEach(surplus, (name) => discard(`${work}/${name}`), { discard: true }) }
+  })
+
+  const publish = Effect.fnUntraced(function* (...[staged, about, bytes]: [...Parameters<Writer["commit"]>, number]) {
     const entry = { name: Format.nameOf(++serial, about.step), metrics: about.metrics }
     yield* storage.rename(staged, `${directory}/${entry.name}`)
     yield* storage.sync(directory)
-    const surplus = retain(entry, spared?.()).map(({ name }) => name)
-    yield* log(Format.printAdd(entry) + surplus.map(Format.printDrop).join(""))
-    // Moved first, so that a crash leaves no half-deleted folder under a checkpoint's name.
-    for (const name of surplus) yield* quietly(name, storage.rename(`${directory}/${name}`, `${work}/${name}`))
-    return { entry, purge: Effect.forEach(surplus, (name) => discard(`${work}/${name}`), { discard: true }) }
+    const counted = { ...entry, empty: bytes === 0 }
+    yield* warnOfDoubts(counted)
+    return { entry, bytes, ...(yield* carryOut((spared) => keeper.add(counted, spared), Format.printAdd(entry))) }
   })
+
+  const settle = Effect.flatMap(oneAtATime.withPermits(1)(carryOut(keeper.settle, "")), ({ purge }) => purge)
 
   return {
     stage: Effect.suspend(() => {
       const folder = `${work}/save-${++stages}`
-      return stillOwner.pipe(Effect.andThen(storage.makeFolder(folder)), Effect.as(folder))
+      return Effect.as(Effect.all([stillOwner, settle, storage.makeFolder(folder)]), folder)
     }),
-    commit: Effect.fn("Checkpoints.commit")(function* (staged, about, spared) {
+    commit: Effect.fn("Checkpoints.commit")(function* (staged, about) {
       const bytes = yield* Effect.tapError(seal(staged, about), () => stillOwner)
       yield* options.confirm ?? Effect.void
       yield* stillOwner
-      return { bytes, ...(yield* oneAtATime.withPermits(1)(Effect.uninterruptible(publish(staged, about, spared)))) }
+      return yield* oneAtATime.withPermits(1)(toItsEnd(publish(staged, about, bytes)))
     }),
-    discard
+    discard,
+    settle: Effect.ignore(Effect.zipRight(stillOwner, settle))
   }
 })

@@ -59,6 +59,6 @@ export const borrowJournal = (journal: Journal["Type"]): Effect.Effect<Context.C
         const recorded = unlessMeasured(journal.record(apart(event)), () => measure(entry))
         return Effect.map(recorded, () => feed.publish(entry))
       })
-    const { events, firstAttempt, runId } = journal
-    return Context.make(Journal, { events, firstAttempt, runId, record }).pipe(Context.add(Feed, feed))
+    const { events, firstAttempt, lastCheckpoint, runId } = journal
+    return Context.make(Journal, { events, firstAttempt, lastCheckpoint, runId, record }).pipe(Context.add(Feed, feed))
   })

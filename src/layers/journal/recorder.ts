@@ -23,7 +23,7 @@ const logWarnings = (entry: JournalEntry) =>
  */
 export const makeJournal = Effect.fnUntraced(function* (
   options: Options = {},
-  firstAttempt: number = 0,
+  earlier: Pick<Journal["Type"], "firstAttempt" | "lastCheckpoint"> = { firstAttempt: 0 },
   checkStoredSteps?: (first: JobEvent & { readonly attempt: number }) => Effect.Effect<void>
 ) {
   const clock = yield* Effect.clock
@@ -45,6 +45,6 @@ export const makeJournal = Effect.fnUntraced(function* (
       return warning === undefined ? recorded : Effect.zipRight(recorded, record(warning))
     })
   const events = Stream.unwrapScoped(feed.subscribe)
-  const journal = Journal.of({ runId: options.runId ?? randomUUID(), firstAttempt, record, events })
+  const journal = Journal.of({ runId: options.runId ?? randomUUID(), ...earlier, record, events })
   return Context.make(Journal, journal).pipe(Context.add(Feed, feed))
 })

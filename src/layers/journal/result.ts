@@ -58,21 +58,24 @@ export type RunResult = typeof RunResult.Type
 
 export const resultFile = (directory: string): string => join(directory, "result.json")
 
+export const parseResult = (file: string, text: string): Either.Either<RunResult, RunFolderError> => {
+  const damaged = (how: string) =>
+    refusal(file, `is damaged (${how.slice(0, 200)}). Move it aside, and it will be rebuilt from events/.`)
+  const json = Either.try((): unknown => JSON.parse(text))
+  if (Either.isLeft(json)) return Either.left(damaged(text.trim() === "" ? "it is empty" : "it is not valid JSON"))
+  const newer = ifNewer(file, json.right)
+  if (newer !== undefined) return Either.left(newer)
+  return Either.mapLeft(Schema.decodeUnknownEither(RunResult)(json.right), (error) => {
+    const [issue] = ParseResult.ArrayFormatter.formatErrorSync(error)
+    return damaged(`${["$", ...(issue?.path ?? [])].map(String).join(".")}: ${issue?.message}`)
+  })
+}
+
 /** The folder's `result.json`, if it has one. */
 export const readResult = Effect.fnUntraced(function* (
   directory: string
 ): Effect.fn.Return<RunResult | undefined, RunFolderError> {
   const file = resultFile(directory)
   const text = yield* reading(file, () => unlessMissing(() => readText(file)))
-  if (text === undefined) return undefined
-  const damaged = (how: string) =>
-    refusal(file, `is damaged (${how.slice(0, 200)}). Move it aside, and it will be rebuilt from events/.`)
-  const json = Either.try((): unknown => JSON.parse(text))
-  if (Either.isLeft(json)) return yield* damaged(text.trim() === "" ? "it is empty" : "it is not valid JSON")
-  const newer = ifNewer(file, json.right)
-  if (newer !== undefined) return yield* newer
-  return yield* Either.mapLeft(Schema.decodeUnknownEither(RunResult)(json.right), (error) => {
-    const [issue] = ParseResult.ArrayFormatter.formatErrorSync(error)
-    return damaged(`${["$", ...(issue?.path ?? [])].map(String).join(".")}: ${issue?.message}`)
-  })
+  return text === undefined ? undefined : yield* parseResult(file, text)
 })

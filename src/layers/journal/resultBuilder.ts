@@ -1,6 +1,7 @@
 import { constants } from "node:os"
 import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
+import { cutText } from "../../errors/cut.js"
 import { JobError } from "../../errors/job.js"
 import { type Category, categoryOf } from "../../errors/traits.js"
 import type { JobEvent, JournalEntry } from "../../services/Journal.js"
@@ -22,7 +23,7 @@ const exitCodeOf = ({ error, refusal, status }: JobEnded): number => {
 const encodeError = Schema.encodeEither(JobError)
 
 const storedFailure = (error: JobError): StoredFailure => ({
-  ...Either.getOrUndefined(encodeError(error)),
+  ...Object(cutText(Either.getOrUndefined(encodeError(error)))),
   _tag: error._tag,
   ranks: error.ranks,
   message: error.message,
@@ -57,6 +58,8 @@ const abridge = ({ failure, reporters, ...rest }: AttemptResult): AttemptResult 
 
 const outcomes = { Succeeded: "succeeded", Failed: "failed", Resized: "resized", Interrupted: "interrupted" } as const
 
+const running = { status: "running", exitCode: null, failure: null } as const
+
 const iso = (at: number) => new Date(at).toISOString()
 
 /** The events that change `result.json`. */
@@ -70,6 +73,10 @@ export const resultTags: ReadonlyArray<JobEvent["_tag"]> = [
   "JobEnded"
 ]
 
+/** Whether it tells how a job's attempts ended. A later job that starts no attempt leaves that alone. */
+export const hasOutcome = ({ attempts, status }: Pick<RunResult, "attempts" | "status">): boolean =>
+  status !== "running" && attempts.length > 0
+
 /** Folds entries into `result.json`. Hearing of an attempt again, as from another node, changes nothing. */
 export class ResultBuilder {
   private head: Omit<RunResult, "attempts">
@@ -78,9 +85,11 @@ export class ResultBuilder {
   private readonly texts = new WeakMap<AttemptResult, string>()
   private lastAt = 0
   nextAttempt = 0
+  /** A job has begun after another's end, and has started no attempt. The outcome is still the other's. */
+  isWaiting = false
 
   constructor(runId: string) {
-    this.head = { version: formatVersion, runId, status: "running", exitCode: null, failure: null }
+    this.head = { version: formatVersion, runId, ...running }
   }
 
   /** Merges in the attempts of a stored file, which an earlier job or another node wrote. */
@@ -99,10 +108,13 @@ export class ResultBuilder {
     const known = "attempt" in entry && entry.attempt !== undefined ? this.attempts.get(entry.attempt) : undefined
     switch (entry._tag) {
       case "JobStarted":
-        this.head = { ...this.head, runId: entry.runId, status: "running", exitCode: null, failure: null }
+        this.isWaiting = this.head.status !== "running" && this.attempts.size > 0
+        if (!this.isWaiting) this.head = { ...this.head, ...running, runId: entry.runId }
         break
       case "AttemptStarted": {
         if (known !== undefined) break
+        if (this.isWaiting) this.head = { ...this.head, ...running }
+        this.isWaiting = false
         const { attempt, worldSize } = entry
         if (!entry.concurrent) this.close("lost", this.lastAt, attempt)
         const open = { endedAt: null, failure: null, casualties: [], outcome: null, reporters: [] }
@@ -138,7 +150,7 @@ export class ResultBuilder {
         if (known?.endedAt === null) this.put({ ...known, endedAt: iso(entry.at) })
         break
       case "JobEnded":
-        if (entry.concurrent) break
+        if (entry.concurrent || this.isWaiting) break
         this.head = { ...this.head, status: entry.status, exitCode: exitCodeOf(entry), failure: failureOf(entry) }
         this.close(entry.status === "interrupted" ? "interrupted" : "lost", entry.at)
         break
@@ -153,6 +165,11 @@ export class ResultBuilder {
       if (open?.endedAt !== null) continue
       this.put({ ...open, outcome: open.outcome ?? outcome, endedAt: iso(Math.max(at, Date.parse(open.startedAt))) })
     }
+  }
+
+  /** How many attempts are kept in brief. */
+  get oldAttempts(): number {
+    return Math.max(0, this.attempts.size - fullAttempts)
   }
 
   get result(): RunResult {

@@ -4,8 +4,8 @@ import { RunFolderError } from "../../errors/runFolder.js"
 import { describeCause } from "../platform/files.js"
 
 /*
- * The run folder is read and written synchronously. A line in the page cache takes microseconds, a trip through
- * Node's thread pool takes longer, and what was recorded then survives a SIGKILL.
+ * A run folder is opened, and read by the commands, synchronously: `TestClock` can drive that. A job that is running
+ * reaches it only through its `FolderQueue`.
  */
 
 /** The version of `result.json`, of each journal line and of the agents' claims. */

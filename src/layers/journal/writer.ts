@@ -1,19 +1,25 @@
 import { randomUUID } from "node:crypto"
-import { closeSync, fstatSync, mkdirSync, openSync, readSync, writeSync } from "node:fs"
+import { access } from "node:fs/promises"
 import { join } from "node:path"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
+import * as FiberSet from "effect/FiberSet"
 import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
+import { cutText } from "../../errors/cut.js"
 import { JobEvent, Journal, type JournalEntry } from "../../services/Journal.js"
-import { codeOf, describeCause, namesIn, replaceFile } from "../platform/files.js"
-import { claimFolder } from "./claim.js"
+import { openAppender } from "../platform/appender.js"
+import { describeAgent, makeClaimant } from "../platform/claims.js"
+import { codeOf, describeCause, makeFoldersNow, namesIn } from "../platform/files.js"
+import { openFolderQueue } from "../platform/folderQueue.js"
+import { claimFiles, liveAgents } from "./agents.js"
 import { LostSteps } from "./lostSteps.js"
 import { openJournal } from "./read.js"
 import { makeJournal } from "./recorder.js"
-import { readResult, resultFile } from "./result.js"
+import { readResult } from "./result.js"
 import { ResultBuilder, resultTags } from "./resultBuilder.js"
+import { makeResultWriter } from "./resultWriter.js"
 import { formatVersion, reading, refusal } from "./runFolder.js"
 import { ReportThinner } from "./thin.js"
 
@@ -26,49 +32,35 @@ export interface Options {
   readonly job?: string | undefined
 }
 
-/** Changes that no one waits for reach `result.json` after this long, when the restart is already under way. */
-const lazyWriteDelay = "100 millis"
+/** The most of the journal that waits for a disk which has stalled. */
+const maxBacklogBytes = 16 * 1024 * 1024
 
 const encodeEvent = Schema.encodeEither(JobEvent)
 
-/** Appends lines. If the file ends in half a line, this job's or an earlier one's, it starts a new line first. */
-const appender = (file: string) => {
-  let fd: number | undefined
-  let torn = false
-  const open = () => {
-    const opened = openSync(file, "a+")
-    const { size } = fstatSync(opened)
-    const last = Buffer.from("\n")
-    if (size > 0) readSync(opened, last, 0, 1, size - 1)
-    torn = last.toString() !== "\n"
-    return opened
-  }
-  const append = (entry: JournalEntry) => {
-    const json = { version: formatVersion, at: entry.at, ...Either.getOrThrow(encodeEvent(entry)) }
-    fd ??= open()
-    const bytes = Buffer.from(`${torn ? "\n" : ""}${JSON.stringify(json)}\n`)
-    for (let written = 0; written < bytes.length; ) {
-      written += writeSync(fd, bytes, written)
-      torn = written < bytes.length
-    }
-  }
-  return { append, close: () => fd !== undefined && closeSync(fd) }
+const lineOf = (entry: JournalEntry) => {
+  const event = cutText(Either.getOrThrow(encodeEvent(entry)))
+  return Buffer.from(`${JSON.stringify({ version: formatVersion, at: entry.at, ...Object(event) })}\n`)
 }
 
 /** What the folder holds of earlier jobs. The journal is the truth, since `result.json` can lag behind a killed job. */
 const readHistory = Effect.fnUntraced(function* ({ directory, runId }: Options) {
   const stored = yield* readResult(directory)
   const builder = new ResultBuilder(stored?.runId ?? runId ?? randomUUID())
-  yield* Stream.runForEachChunk(yield* openJournal(directory, { tags: resultTags }), (entries) =>
+  let lastCheckpoint: Journal["Type"]["lastCheckpoint"]
+  const tags = [...resultTags, "CheckpointCommitted", "CheckpointResumed"] as const
+  yield* Stream.runForEachChunk(yield* openJournal(directory, { tags }), (entries) =>
     Effect.sync(() => {
-      for (const entry of entries) builder.apply(entry)
+      for (const entry of entries) {
+        if ("path" in entry) lastCheckpoint = { path: entry.path, step: entry.step }
+        else builder.apply(entry)
+      }
     })
   )
   if (stored !== undefined) builder.merge(stored)
   // A full disk may have kept an attempt out of both files, and its logs must not be mixed with a new one's.
   const logs = yield* reading(directory, () => namesIn(directory).map((name) => /^attempt_(\d{1,9})$/.exec(name)?.[1]))
   const firstAttempt = logs.reduce((next, n) => Math.max(next, Number(n ?? -1) + 1), builder.nextAttempt)
-  return { builder, firstAttempt, runId: stored?.runId ?? builder.result.runId }
+  return { builder, earlier: { firstAttempt, lastCheckpoint }, runId: stored?.runId ?? builder.result.runId }
 })
 
 /** A journal that writes to a run folder. */
@@ -83,85 +75,76 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
           : refusal(directory, `cannot be used as a run folder: ${describeCause(cause)}`)
       )
     )
+  const fork = yield* FiberSet.makeRuntime()
+  let warn = (message: string): unknown => fork(Effect.logWarning(message))
+  let lost = false
+  const onLoss = (cause: unknown) => {
+    if (lost) return
+    lost = true
+    warn(`cannot write to ${directory}: ${describeCause(cause)}. The job goes on, but its record will have gaps.`)
+  }
+
   yield* readResult(directory)
-  yield* tolerate(() => mkdirSync(join(directory, "events"), { recursive: true }))
-  const claim = yield* claimFolder(directory, options.job, tolerate)
-  const { builder, firstAttempt, runId } = yield* readHistory(options)
-  if ((yield* claim.others).length === 0) builder.close("lost")
+  yield* tolerate(() => makeFoldersNow(join(directory, "events")))
+  const queue = yield* openFolderQueue(directory, (message) => warn(message))
+  const claimant = yield* makeClaimant(claimFiles(queue, directory, tolerate), options.job)
+  const node = yield* Either.mapLeft(yield* claimant.claim, (rival) =>
+    refusal(
+      directory,
+      `another job is running in this folder (${describeAgent(rival)}). Stop it, or use another folder.`
+    )
+  )
+  const { builder, earlier, runId } = yield* readHistory(options)
+  if ((yield* liveAgents(directory)).every(({ file }) => file === claimant.file)) builder.close("lost")
 
   const events = yield* Effect.acquireRelease(
-    Effect.sync(() => appender(join(directory, "events", `${claim.node}.jsonl`))),
-    ({ close }) => Effect.ignore(Effect.try(close))
+    Effect.sync(() =>
+      openAppender(queue, join(directory, "events", `${node}.jsonl`), {
+        mode: "lines",
+        backlog: { bytes: 0 },
+        maxBytes: maxBacklogBytes,
+        onLoss
+      })
+    ),
+    ({ close }) => Effect.sync(close)
   )
+  const shared = options.job === undefined ? undefined : claimant
+  const result = yield* makeResultWriter({ directory, queue, builder, shared, onLoss })
   const thinner = new ReportThinner()
-  /** Open while `result.json` lacks a change. */
-  const stale = yield* Effect.makeLatch()
-  const state = { warned: false, leading: false, lastVerdict: false }
 
-  const writing = (write: () => void): Effect.Effect<void> =>
-    Effect.catchAll(Effect.try(write), ({ cause }) => {
-      if (state.warned) return Effect.void
-      state.warned = true
-      const message = `cannot write to ${directory}: ${describeCause(cause)}. The job goes on, but its record will have gaps.`
-      return journal.record({ _tag: "Notice", level: "warning", topic: "disk", message })
-    })
+  const append = (entry: JournalEntry) =>
+    Either.mapLeft(
+      Either.try(() => events.write(lineOf(entry))),
+      onLoss
+    )
 
-  /**
-   * Of the nodes in one folder, the one that leads the attempt writes, since it knows the most. The others write
-   * only to open or close the job, in case that one has not come yet or has died.
-   */
-  const saveResult = Effect.fnUntraced(function* (moment: "start" | "middle" | "end") {
-    stale.unsafeClose()
-    if (options.job !== undefined) {
-      const alone = (yield* claim.others).length === 0
-      if (!alone && !state.leading && moment === "middle") return
-      const stored = yield* Effect.orElseSucceed(readResult(directory), () => undefined)
-      const running = stored?.status === "running"
-      const needed = moment === "start" ? !running : stored === undefined || (running && state.lastVerdict)
-      if (!alone && !state.leading && !needed) return
-      if (stored !== undefined) builder.merge(stored)
-    }
-    yield* writing(() => replaceFile(resultFile(directory), builder.text, moment === "end"))
-  })
-
-  const store = (entry: JournalEntry): Effect.Effect<void> => {
-    if (entry._tag === "Reported") return thinner.admits(entry) ? writing(() => events.append(entry)) : Effect.void
-    const skipped = entry._tag === "AttemptDecided" ? thinner.drain() : []
-    const append = writing(() => {
+  /** Only the job's end waits for the disk. */
+  const store = (entry: JournalEntry): Effect.Effect<void> =>
+    Effect.suspend(() => {
+      if (entry._tag === "Reported") return Effect.sync(() => void (thinner.admits(entry) && append(entry)))
       builder.apply(entry)
-      for (const line of [...skipped, entry]) events.append(line)
+      for (const line of [...(entry._tag === "AttemptDecided" ? thinner.drain() : []), entry]) append(line)
+      if (entry._tag !== "JobEnded" || entry.concurrent) return Effect.sync(() => result.hear(entry))
+      const message = `${directory} lacks the end of this job's record and logs, as its file system does not answer`
+      return Effect.flatMap(queue.settle(result.finish, entry.status === "interrupted"), (settled) =>
+        settled ? Effect.void : journal.record({ _tag: "Notice", level: "warning", topic: "disk", message })
+      )
     })
-    switch (entry._tag) {
-      case "JobStarted":
-        return Effect.zipRight(append, saveResult("start"))
-      case "AttemptDecided":
-        state.lastVerdict = entry.verdict.restartAfter === null
-        return Effect.zipRight(append, saveResult("middle"))
-      case "JobEnded":
-        if (entry.concurrent) break
-        // The claim is released first, so that the last of several nodes that end together finds itself alone, and writes.
-        return Effect.all([append, options.job === undefined ? Effect.void : claim.release, saveResult("end")])
-      case "AttemptStarted":
-        state.leading = false
-        break
-      case "RankStarted":
-        // Other nodes record the start of their own ranks alone.
-        state.leading ||= entry.rank === 0
-    }
-    return resultTags.includes(entry._tag) ? Effect.zipRight(append, stale.open) : append
-  }
 
   const scope = yield* Effect.scope
 
   /** Looks for lost steps in the files, which hold other nodes' and earlier jobs' steps. The job does not wait for it. */
   const checkStoredSteps = (first: JobEvent & { readonly attempt: number }) =>
     Effect.gen(function* () {
+      // These reads hold the event loop, so they are left out unless the disk has just answered.
+      const answers = queue.briefly(directory, () => access(directory))
       const lostSteps = new LostSteps()
+      yield* Effect.flatten(answers)
       const stored = yield* openJournal(directory, { tags: ["Reported", "JobEnded"] })
       yield* Stream.runForEachChunk(stored, (entries) => {
         for (const entry of entries)
           if (!("attempt" in entry) || (entry.attempt ?? 0) < first.attempt) lostSteps.apply(entry)
-        return Effect.yieldNow()
+        return Effect.flatten(answers)
       })
       const warning = lostSteps.apply(first)
       if (warning !== undefined) yield* journal.record(warning)
@@ -169,16 +152,10 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
 
   const services = yield* makeJournal(
     { runId, write: (entry) => Effect.uninterruptible(store(entry)) },
-    firstAttempt,
+    earlier,
     checkStoredSteps
   )
   const journal: Journal["Type"] = Context.get(services, Journal)
-  yield* stale.await.pipe(
-    Effect.zipRight(Effect.sleep(lazyWriteDelay)),
-    Effect.zipRight(stale.whenOpen(saveResult("middle"))),
-    Effect.forever,
-    Effect.interruptible,
-    Effect.forkScoped
-  )
+  warn = (message) => fork(journal.record({ _tag: "Notice", level: "warning", topic: "disk", message }))
   return services
 })

@@ -1,5 +1,7 @@
 import { randomBytes } from "node:crypto"
-import { readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs"
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs"
+import * as fs from "node:fs/promises"
+import { dirname, resolve } from "node:path"
 import * as Predicate from "effect/Predicate"
 
 /** The code of a system error, such as `ENOENT`. */
@@ -44,3 +46,47 @@ export const replaceFile = (file: string, text: string, flush = false): void => 
     throw cause
   }
 }
+
+/** The same, without holding the event loop. */
+export const replaceFileLater = async (file: string, text: string, flush = false): Promise<void> => {
+  const draft = `${file}.${randomBytes(6).toString("hex")}.tmp`
+  try {
+    await fs.writeFile(draft, text, { flush })
+    await fs.rename(draft, file)
+  } catch (cause) {
+    await fs.rm(draft, { force: true })
+    throw cause
+  }
+}
+
+/** The folder and its parents, the outermost first. */
+const lineageOf = (folder: string): ReadonlyArray<string> =>
+  dirname(folder) === folder ? [] : [...lineageOf(dirname(folder)), folder]
+
+/** Makes missing parents too. Node calls most errors ENOENT here, even a read-only disk, so the true one is sought. */
+export const makeFolders = (folder: string): Promise<unknown> =>
+  fs.mkdir(folder, { recursive: true }).catch(async (cause: unknown) => {
+    if (codeOf(cause) !== "ENOENT") throw cause
+    for (const path of lineageOf(resolve(folder))) await fs.access(path).catch(() => fs.mkdir(path))
+  })
+
+/** The same, at once. */
+export const makeFoldersNow = (folder: string): void => {
+  try {
+    mkdirSync(folder, { recursive: true })
+  } catch (cause) {
+    if (codeOf(cause) !== "ENOENT") throw cause
+    for (const path of lineageOf(resolve(folder))) if (!existsSync(path)) mkdirSync(path)
+  }
+}
+
+let calls = 0
+
+/** Counts a call of the file system while it lasts. */
+export const onDisk = <A>(call: Promise<A>): Promise<A> => {
+  calls++
+  return call.finally(() => calls--)
+}
+
+/** Node cannot exit while one of its threads is in such a call. */
+export const isDiskBusy = (): boolean => calls > 0

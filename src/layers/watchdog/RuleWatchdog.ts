@@ -16,7 +16,7 @@ interface Inputs extends InputsOf<typeof watchdogRows> {
 
 /** Matches the ranks' collectives, keeps their deadlines, and names the cause of a failure. */
 export const layer = (options: Inputs = {}): Layer.Layer<Watchdog, never, Journal> =>
-  Layer.effect(
+  Layer.scoped(
     Watchdog,
     makeWatchdog(decodeOptions(watchdogRows, options), {
       checkpoints: decodeOptions(checkpointRows, options.checkpoints)

@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import { Journal } from "../../services/Journal.js"
 import type { Settings } from "../../services/Settings.js"
 import { Watchdog } from "../../services/Watchdog.js"
-import type { CheckpointOptions } from "../checkpoint-store/settings.js"
+import type { FolderOptions } from "../checkpoint-store/settings.js"
 import type { JobRule, MakeRule } from "./engine/rule.js"
 import { watchAttempt } from "./engine/watch.js"
 import { blame } from "./rules/blame/blame.js"
@@ -59,7 +59,7 @@ const rulesWith = (extra: ReadonlyArray<JobRule>, together: boolean): ReadonlyAr
 ]
 
 interface Options {
-  readonly checkpoints?: CheckpointOptions | undefined
+  readonly checkpoints?: FolderOptions | undefined
   /** Only the failed rank starts again. The group must come from worker-group/pool/oneForOne.ts. */
   readonly oneForOne?: boolean | undefined
   /** The simulator's own rules. */
@@ -72,7 +72,9 @@ export const makeWatchdog = Effect.fnUntraced(function* (
 ) {
   const oneForOne = options.oneForOne ? { last: undefined } : undefined
   const { record } = yield* Journal
-  const rules = yield* Effect.all(rulesWith([checkpointing(checkpoints), ...extra.map(Effect.succeed)], !oneForOne))
+  const rules = yield* Effect.all(
+    rulesWith([yield* checkpointing(checkpoints), ...extra].map(Effect.succeed), !oneForOne)
+  )
   return Watchdog.of({
     watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record, oneForOne })
   })

@@ -9,7 +9,7 @@ import type { SupervisorMessage, WorkerMessage } from "../../services/Protocol.j
 import type { CheckpointInfo } from "../../services/protocol/checkpoint.js"
 import type { WorkerLink } from "../../services/WorkerLink.js"
 import { CheckpointStorage } from "../checkpoint-store/CheckpointStorage.js"
-import { StorageError, syncTree } from "../checkpoint-store/storage.js"
+import { StorageError, syncTree, withRetries } from "../checkpoint-store/storage.js"
 import { summarize } from "./failure.js"
 import { makeShouldStop } from "./shouldStop.js"
 
@@ -28,7 +28,7 @@ const isCount = (value: number) => Number.isSafeInteger(value) && value >= 0
 /** The worker's end of `Checkpoints`. */
 export const makeCheckpoints = (link: WorkerLink["Type"]): Effect.Effect<Checkpoints["Type"]> =>
   Effect.gen(function* () {
-    const storage = yield* CheckpointStorage
+    const storage = withRetries(yield* CheckpointStorage)
     const shouldStop = yield* makeShouldStop(link)
     const waiters = new Map<number, Deferred.Deferred<Answer>>()
     const ended = yield* Deferred.make<Answer>()

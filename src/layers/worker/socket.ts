@@ -2,11 +2,15 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import type * as Scope from "effect/Scope"
 import type { WorkerMessage } from "../../services/Protocol.js"
+import { lastWords, NewestReports } from "../../services/protocol/reports.js"
 import type { Link } from "../../services/WorkerLink.js"
 import { readFrames } from "../platform/frames.js"
 import { connectUnix } from "../platform/sockets.js"
 import { fromWorker, toWorker } from "./codec.js"
 import { makeInbox } from "./inbox.js"
+
+/** While so much waits for the supervisor, only the newest reports are kept. */
+const maxUnsentReportBytes = 256 * 1024
 
 export interface SocketLink extends Link {
   /** `send`, for Node's callbacks. */
@@ -27,8 +31,17 @@ export const socketLink = (path: string, attempt: number): Effect.Effect<SocketL
       return undefined
     })
     socket.on("close", inbox.end)
+    const write = (message: WorkerMessage) => socket.writable && socket.write(fromWorker.encode(message, attempt))
+    const held = new NewestReports<WorkerMessage>()
+    const flush = () => held.takeAll().forEach(write)
+    socket.on("drain", flush)
+    yield* Effect.addFinalizer(() => Effect.sync(flush))
     const unsafeSend = (message: WorkerMessage) => {
-      if (socket.writable) socket.write(fromWorker.encode(message, attempt))
+      if (message._tag === "Report" && (held.size > 0 || socket.writableLength > maxUnsentReportBytes)) {
+        return held.add(Object.keys(message.metrics), message)
+      }
+      if (lastWords.has(message._tag)) flush()
+      write(message)
     }
     return {
       inbox,

@@ -1,5 +1,6 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
+import { consoleStreams } from "../../layers/platform/console.js"
 import { safeText } from "../views/terminal.js"
 import * as Run from "./commands/run.js"
 import { type CommandName, isCommandName, type Main } from "./commands.js"
@@ -20,7 +21,7 @@ const loaders: Record<CommandName, () => Promise<{ readonly main: Main }>> = {
 
 const complain = (message: string, status: number) =>
   Effect.sync(() => {
-    if (message !== "") process.stderr.write(`regroup: ${safeText(message)}\n`)
+    if (message !== "") consoleStreams().stderr.write(`regroup: ${safeText(message)}\n`)
     return status
   })
 

@@ -19,6 +19,11 @@ const userSignals: ReadonlyArray<NodeJS.Signals> = ["SIGUSR1", "SIGUSR2"]
 /** Under `npx` or `timeout`, one Ctrl-C arrives twice within this time: from the terminal, and passed on. */
 const echoMillis = 40
 
+let lastStop: NodeJS.Signals | undefined
+
+/** The signal that has asked this process to stop, if one has. */
+export const stopSignal = (): NodeJS.Signals | undefined => lastStop
+
 const listen = (signals: Iterable<NodeJS.Signals>, handle: (signal: NodeJS.Signals) => void) =>
   Effect.forEach(new Set(signals), (signal) =>
     Effect.acquireRelease(
@@ -60,6 +65,7 @@ export const shutdownRequests = (handled: ReadonlyArray<NodeJS.Signals>): Effect
       // Only a second Ctrl-C skips the grace period. Schedulers repeat SIGTERM, which must not cost the last checkpoint.
       const now = clock.unsafeCurrentTimeMillis()
       firstAt ??= now
+      lastStop = signal
       const fromKeyboard = signal === "SIGINT" || signal === "SIGQUIT"
       if (fromKeyboard && now - firstAt > echoMillis) Deferred.unsafeDone(hurried, Effect.void)
       Deferred.unsafeDone(requested, Effect.succeed(signal))

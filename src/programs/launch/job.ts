@@ -8,7 +8,7 @@ import { isJobError, type JobError } from "../../errors/job.js"
 import { InputError } from "../../errors/settings.js"
 import { WorkerGroupStartupFailedError } from "../../errors/worker.js"
 import { CheckpointStorage } from "../../layers/checkpoint-store/CheckpointStorage.js"
-import { makeMemoryStorage } from "../../layers/checkpoint-store/memoryStorage.js"
+import { makeMemoryStorage, memoryFolder } from "../../layers/checkpoint-store/memoryStorage.js"
 import type { Subscriber } from "../../layers/journal/feed.js"
 import * as LocalRendezvous from "../../layers/rendezvous/LocalRendezvous.js"
 import { withWorkerLayer } from "../../layers/worker/workerLayer.js"
@@ -64,7 +64,7 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
   const settings = {
     ...chosen,
     runDir: chosen.runDir === undefined ? undefined : resolve(chosen.runDir),
-    ...(inMemory && { checkpoints: { ...chosen.checkpoints, directory: "/(memory)" } }),
+    ...(inMemory && { checkpoints: { ...chosen.checkpoints, directory: memoryFolder } }),
     // What fibers print does not pass through the supervisor.
     ...(inFibers && { outputTimeout: Duration.infinity }),
     ...(program === "Node" && standby !== undefined && { warm: standby ? ("on" as const) : ("off" as const) }),

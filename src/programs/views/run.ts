@@ -146,7 +146,9 @@ export const openRun = Effect.fnUntraced(function* (directory: string, onEntry?:
     // A full disk can keep the job's end out of result.json.
     const head =
       stored === undefined || (stored.status === "running" && !hasLiveAgent && folded.runId !== "") ? folded : stored
-    const result = { ...head, attempts: folded.attempts }
+    // The stored outcome is an earlier job's, until this one starts an attempt.
+    const waiting = hasLiveAgent && builder.isWaiting && ({ status: "running", exitCode: null, failure: null } as const)
+    const result = { ...head, ...waiting, attempts: folded.attempts }
     const damage = damaged.lines === 0 ? undefined : describeDamage(damaged)
     return { ...at(yield* Clock.currentTimeMillis, hasLiveAgent, result), damage }
   }) satisfies Effect.Effect<Run, RunFolderError>

@@ -51,5 +51,8 @@ const SaveCommitted = Schema.TaggedStruct("SaveCommitted", { id, checkpoint: Che
 /** The save did not commit, and the attempt goes on. */
 const SaveFailed = Schema.TaggedStruct("SaveFailed", { id, error: CheckpointWriteError })
 
+/** The job has committed this checkpoint, or resumed from it. It is for the rank's node, and reaches no worker. */
+const CheckpointReached = Schema.TaggedStruct("CheckpointReached", { path: Schema.String, step: Schema.Number })
+
 export const fromWorker = [FindCheckpoint, FolderUnseen, BeginSave, EndSave, AbandonSave] as const
-export const toWorker = [CheckpointFound, SaveOpened, SyncSave, SaveCommitted, SaveFailed] as const
+export const toWorker = [CheckpointFound, SaveOpened, SyncSave, SaveCommitted, SaveFailed, CheckpointReached] as const

@@ -157,7 +157,7 @@ export const runNodes = (
         )
       })
       const extra = scenario.faults.length > 0 ? [commits] : []
-      const watchdog = Layer.effect(Watchdog, makeWatchdog(defaultSettings, { extra }))
+      const watchdog = Layer.scoped(Watchdog, makeWatchdog(defaultSettings, { extra }))
       // A node that comes after the job's end starts another under the same id. It resumes, as in a shared folder.
       const membership = Effect.map(joining, ({ instance, layer }) => {
         const firstAttempt = trace.reduce(

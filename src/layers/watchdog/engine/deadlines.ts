@@ -18,6 +18,8 @@ export interface Deadline {
    * deadline again. An infinite limit never expires.
    */
   readonly limit: () => Duration.Duration
+  /** Set for a wait that is not a rank's, so that time in which Regroup holds the ranks up counts too. */
+  readonly unexcused?: true
   /** Runs once the wait has lasted `hangWarn`, and again each time that its length has doubled. */
   readonly warn?: () => Effect.Effect<void>
   /** Runs once, with the limit that ran out. The deadline is then over. */
@@ -39,7 +41,12 @@ export interface Deadlines {
   readonly due: (wait: WaitSoFar) => "expire" | "warn" | undefined
 }
 
-export const makeDeadlines = (alarms: Pick<Alarms, "now" | "set">, hangWarn: Duration.Duration): Deadlines => {
+/** `heldUp` gives how much of the time since a moment Regroup itself has kept ranks waiting. */
+export const makeDeadlines = (
+  alarms: Pick<Alarms, "now" | "set">,
+  hangWarn: Duration.Duration,
+  heldUp: (since: number) => number = () => 0
+): Deadlines => {
   const warnMillis = Duration.toMillis(hangWarn)
 
   const expiresAt = ({ limit, since }: WaitSoFar) => since + Duration.toMillis(limit)
@@ -54,13 +61,14 @@ export const makeDeadlines = (alarms: Pick<Alarms, "now" | "set">, hangWarn: Dur
     return now >= expiresAt(wait) ? "expire" : now >= warnsAt(wait) ? "warn" : undefined
   }
 
-  const deadline = ({ expire, key, limit, movedAt, since, warn }: Deadline): void => {
+  const deadline = ({ expire, key, limit, movedAt, since, unexcused, warn }: Deadline): void => {
     let warnedAfter = warn === undefined ? undefined : 0
 
     const check: Effect.Effect<void> = Effect.suspend(() => {
       const now = alarms.now()
       const moved = movedAt === undefined ? since : movedAt()
-      const wait = { since: Math.max(since, moved ?? now), limit: limit(), warnedAfter }
+      const from = Math.max(since, moved ?? now)
+      const wait = { since: unexcused ? from : from + heldUp(from), limit: limit(), warnedAfter }
       const action = moved === undefined ? undefined : due(wait)
       if (action === "expire") return expire(wait.limit)
       if (action === "warn") warnedAfter = now - wait.since
@@ -73,5 +81,5 @@ export const makeDeadlines = (alarms: Pick<Alarms, "now" | "set">, hangWarn: Dur
     alarms.set(key, dueAt({ since, limit: limit(), warnedAfter }), check)
   }
 
-  return { deadline, due }
+  return { deadline, due: (wait) => due({ ...wait, since: wait.since + heldUp(wait.since) }) }
 }

@@ -33,8 +33,8 @@ export const takeOver = (
   }
   const stillMatters = (event: WorkerEvent) => {
     if (event._tag === "StopRequested") return event.reason._tag !== "Resized"
-    // The group tries every failed start again.
-    return event._tag !== "Faulted" && !replaced.includes(event.rank)
+    // The group tries every failed start again, and each attempt is told of the last checkpoint anew.
+    return "rank" in event && !replaced.includes(event.rank)
   }
   return { ranks, unheard: last.unheard.filter(stillMatters) }
 }

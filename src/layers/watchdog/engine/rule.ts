@@ -56,6 +56,8 @@ export interface Watch extends Deadlines {
   readonly cancel: (key: string) => void
   /** Runs slow work while events go on. `then` gets its result, unless the attempt has its outcome by then. */
   readonly background: <A>(work: Effect.Effect<A>, then: (result: A) => Effect.Effect<void>) => Effect.Effect<void>
+  /** Runs work for which a rank waits. Its time counts against no rank's deadline. */
+  readonly holdingUp: <A, E>(work: Effect.Effect<A, E>) => Effect.Effect<A, E>
   /** Looks at ranks without disturbing them, and continues with those that answered. */
   readonly inspect: (
     ranks: ReadonlyArray<number>,

@@ -12,6 +12,7 @@ import type { StopRequested, WorkerEvent, Workers } from "../../../services/Work
 import { makeAlarms } from "./alarms.js"
 import { makeDeadlines } from "./deadlines.js"
 import { type OneForOne, takeOver, withFallen } from "./handover.js"
+import { makeHoldUps } from "./holdUps.js"
 import { makeInspections } from "./inspections.js"
 import { suspensionTickOf } from "./intervals.js"
 import { living, type RankState, rankNumbers, shareStacks, track, trackPosition } from "./ranks.js"
@@ -39,6 +40,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
     const inTurn = (effect: Effect.Effect<void>) => endJobOnDefect(turn(effect))
     const alarms = yield* makeAlarms(inTurn, last?.now)
     const background = yield* FiberSet.make<void, never>()
+    const holdUps = makeHoldUps(alarms.now)
     const inspections = makeInspections(workers, alarms)
     const { ranks, unheard: leftOver } = takeOver(attempt, last)
     const unheard: Array<WorkerEvent> = []
@@ -99,7 +101,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
     const alarm: Watch["alarm"] = (key, at, ring) => (decided ? undefined : alarms.set(key, at, ring))
 
     const watch: Watch = {
-      ...makeDeadlines({ now: alarms.now, set: alarm }, settings.hangWarn),
+      ...makeDeadlines({ now: alarms.now, set: alarm }, settings.hangWarn, holdUps.since),
       attempt,
       settings,
       ranks,
@@ -119,6 +121,12 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
           endJobOnDefect,
           FiberSet.run(background),
           Effect.asVoid
+        ),
+      holdingUp: (work) =>
+        Effect.acquireUseRelease(
+          Effect.sync(() => holdUps.hold(work)),
+          () => work,
+          () => Effect.sync(() => holdUps.release(work))
         ),
       inspect: (to, then) => unlessDecided(() => inspections.ask(to, false, (seen) => unlessDecided(() => then(seen)))),
       explain: (casualties) =>
@@ -155,6 +163,8 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
           if (recording !== undefined) yield* recording
         } else if ("rank" in event) continue
         if (event._tag === "Started" && event.pid !== undefined) alarms.watchForSuspension(suspensionTickOf(settings))
+        if (event._tag === "HeldUp" && event.held && from?.exit === undefined) holdUps.hold(from)
+        else if (event._tag === "HeldUp" || event._tag === "Exited") holdUps.release(from)
         if (event._tag === "StopRequested" && stopping?._tag !== "Interrupted") stopping = event.reason
         if (event._tag === "Inspected") yield* inspections.answer(event)
         if (decided) continue

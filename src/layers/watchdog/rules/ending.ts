@@ -29,7 +29,13 @@ export const ending = perAttempt((watch) => {
       StopRequested: ({ reason }) => {
         if (!watch.savesOnStop(reason)) return stop
         if (!saving)
-          watch.deadline({ key: "grace", since: watch.now(), limit: () => watch.settings.shutdownTimeout, expire })
+          watch.deadline({
+            key: "grace",
+            unexcused: true,
+            since: watch.now(),
+            limit: () => watch.settings.shutdownTimeout,
+            expire
+          })
         saving = true
         return Effect.void
       }

@@ -1,8 +1,12 @@
 import { closeSync, constants, openSync, readSync } from "node:fs"
+import { open } from "node:fs/promises"
+import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
+import { cutSummary, cutTraceback } from "../../../errors/cut.js"
 import { shorten } from "../../../errors/shorten.js"
 import type { Exited } from "../../../services/WorkerGroup.js"
+import type { FolderQueue } from "../../platform/folderQueue.js"
 import type { RankFiles } from "../spec/environment.js"
 import type { ExitStatus } from "../spec/launcher.js"
 import { fatalStack, isDumpLine } from "./faulthandler.js"
@@ -40,11 +44,26 @@ const decodeErrorFile = Schema.decodeUnknownOption(
   )
 )
 
-const readRecorded = (path: string): Exited["recorded"] => {
-  const text = readEvidence(path)
+/** The error file is in the run folder, if there is one, and then the verdict does without it sooner than wait. */
+export const readErrorFile = ({ error: path }: RankFiles, queue: FolderQueue | undefined): Effect.Effect<string> => {
+  if (queue === undefined) return Effect.sync(() => readEvidence(path))
+  const read = async () => {
+    const handle = await open(path, constants.O_RDONLY | constants.O_NONBLOCK)
+    const { buffer, bytesRead } = await handle.read(Buffer.allocUnsafe(maxEvidenceBytes)).finally(() => handle.close())
+    return buffer.toString("utf8", 0, bytesRead)
+  }
+  return Effect.map(
+    queue.briefly(path, read),
+    Option.getOrElse(() => "")
+  )
+}
+
+const parseRecorded = (text: string): Exited["recorded"] => {
   const message = text === "" ? undefined : Option.getOrUndefined(decodeErrorFile(text))?.message
-  if (typeof message === "string") return { summary: message, traceback: "" }
-  return message && { summary: message.message, traceback: message.extraInfo?.py_callstack ?? "" }
+  if (typeof message === "string") return { summary: cutSummary(message), traceback: "" }
+  return (
+    message && { summary: cutSummary(message.message), traceback: cutTraceback(message.extraInfo?.py_callstack ?? "") }
+  )
 }
 
 /** The lines as a terminal would have left them: a progress bar's redrawings are dropped. */
@@ -78,15 +97,16 @@ const withoutDumps = (lines: ReadonlyArray<string>) =>
 export const gatherEvidence = (
   status: ExitStatus,
   files: RankFiles,
-  tails: { readonly stdout: string; readonly stderr: string }
+  tails: { readonly stdout: string; readonly stderr: string },
+  errorFile: string
 ): Pick<Exited, "lastOutput" | "recorded" | "stack"> => {
   const errors = lastLines(withoutDumps(linesOf(tails.stderr)), lastLineCount)
   // Standard error may hold only an old warning, where the rank's last words went to standard output.
   const room = errors.length === 0 ? lastLineCount : Math.min(3, Math.max(0, lastLineCount - errors.length))
   const lastOutput = [...lastLines(linesOf(tails.stdout), room), ...errors].join("\n")
   if (status.code === 0) return { lastOutput }
-  const recorded = readRecorded(files.error)
+  const recorded = parseRecorded(errorFile)
   // A script that turns faulthandler on by itself, as `@record` does, points it at standard error.
   const stack = fatalStack(readEvidence(files.fault)) ?? fatalStack(tails.stderr)
-  return { lastOutput, ...(recorded && { recorded }), ...(stack && { stack }) }
+  return { lastOutput, ...(recorded && { recorded }), ...(stack && { stack: cutTraceback(stack) }) }
 }

@@ -1,14 +1,15 @@
 import { randomBytes } from "node:crypto"
 import { mkdirSync } from "node:fs"
+import { readFile } from "node:fs/promises"
 import { join } from "node:path"
+import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
-import type * as Scope from "effect/Scope"
 import { type Attempt, localShare } from "../../../services/Attempt.js"
 import { Inspected } from "../../../services/WorkerGroup.js"
-import { namesIn, orNothing, readText, replaceFile } from "../../platform/files.js"
-import { watchFile } from "../../platform/watchFile.js"
+import { namesIn, orNothing, readText, replaceFile, replaceFileLater } from "../../platform/files.js"
+import type { FolderQueue } from "../../platform/folderQueue.js"
 
 /*
  * `regroup stacks` and a job's nodes talk through the run folder, so that it works from any machine that shares the
@@ -43,15 +44,23 @@ const decodeAnswer = Schema.decodeUnknownOption(Answer)
 
 /** Until the scope closes, answers each new request with a look at this node's ranks. */
 export const answerStackRequests = Effect.fnUntraced(function* (
+  queue: FolderQueue,
   runDir: string,
   attempt: Attempt,
   look: Effect.Effect<ReadonlyArray<Look>>
-): Effect.fn.Return<never, never, Scope.Scope> {
+): Effect.fn.Return<never> {
   const file = requestIn(runDir)
-  const nextChange = yield* watchFile(file, pollMillis)
+  // It polls, because a file system sends no events for another machine's writes.
+  const read = Effect.promise(() => queue.run(file, () => readFile(file, "utf8")).catch(() => ""))
+  const pause = Effect.withClock(Effect.sleep(pollMillis), Clock.make())
+  // A request that was made before this attempt has been answered or given up, or is about to be made again.
+  let seen = yield* read
   for (;;) {
-    yield* nextChange
-    const request = Schema.decodeUnknownOption(Request)(orNothing(() => readText(file)))
+    yield* pause
+    const text = yield* read
+    if (text === seen) continue
+    seen = text
+    const request = Schema.decodeUnknownOption(Request)(text)
     if (Option.isNone(request)) continue
     const alone = attempt.ranks.length < localShare(attempt).size || undefined
     const answer = {
@@ -63,7 +72,9 @@ export const answerStackRequests = Effect.fnUntraced(function* (
     }
     const path = join(folderIn(runDir), `node_${alone ? attempt.ranks[0] : attempt.nodeRank}.json`)
     // On a full disk the command says that this node did not answer.
-    yield* Effect.ignore(Effect.try(() => replaceFile(path, Schema.encodeSync(Answer)(answer))))
+    yield* Effect.promise(() =>
+      queue.run(path, () => replaceFileLater(path, Schema.encodeSync(Answer)(answer))).catch(() => {})
+    )
   }
 })
 

@@ -9,7 +9,6 @@ import * as Schema from "effect/Schema"
 import type { Attempt } from "../../../services/Attempt.js"
 import { survives } from "../../../services/survivors.js"
 import { readFrames } from "../../platform/frames.js"
-import { listen } from "../../platform/listen.js"
 import { ignoreErrors } from "../../platform/sockets.js"
 import { type Assignment, PoolMessage, poolVariables } from "../../worker/pool.js"
 import type { Environment, HostedProcess, Launcher, MakeLauncher, RankProcess, RankSpec } from "../spec/launcher.js"
@@ -74,7 +73,7 @@ export const reuseProcesses =
           for (const socket of sockets) socket.destroy()
         })
       )
-      if (yield* Effect.isFailure(listen(createServer(accept), { path }))) {
+      if (yield* Effect.isFailure(host.listen(createServer(accept), path))) {
         yield* Effect.logWarning(`restarts will be cold: ${path} could not be opened`)
         return cold
       }

@@ -1,30 +1,25 @@
-import { closeSync, fstatSync, mkdirSync, openSync, writeFileSync } from "node:fs"
-import { dirname, join } from "node:path"
+import { join } from "node:path"
+import type { Appender } from "../../platform/appender.js"
+import { consoleStreams, isOneStream } from "../../platform/console.js"
 import { readPipe } from "../../platform/readPipe.js"
 import { roleOf, substitute } from "../spec/environment.js"
 import type { PipePair, RankSpec } from "../spec/launcher.js"
 import type { ProcessOptions, StreamsByRank } from "../spec/options.js"
 import { Cursor, Feed, Sink } from "./console.js"
 import type { OpenLines } from "./lines.js"
+import type { Logs, WarnOnce } from "./logs.js"
 
 type StreamName = keyof PipePair
 
 /** Enough for the stacks that a fatal signal leaves on standard error, and for the last words before them. */
 const tailBytes = 64 * 1024
 
-/** Warns of something once in a job, however often it happens. */
-export type WarnOnce = (topic: string, message: string) => void
-
-const sameFile = (a: number, b: number) => {
-  const [first, second] = [fstatSync(a), fstatSync(b)]
-  return first.dev === second.dev && first.ino === second.ino
-}
-
 const openConsole = () => {
   const cursor = new Cursor()
+  const { stderr, stdout } = consoleStreams()
   return {
-    stdout: { sink: new Sink(process.stdout), cursor: sameFile(1, 2) ? cursor : new Cursor() },
-    stderr: { sink: new Sink(process.stderr), cursor }
+    stdout: { sink: Sink.of(stdout), cursor: isOneStream() ? cursor : new Cursor() },
+    stderr: { sink: Sink.of(stderr), cursor }
   }
 }
 
@@ -39,36 +34,8 @@ const consoleStream = (stream: StreamName) => {
 /** Makes sure that what is written to standard error next starts on a line of its own. */
 export const endOpenLine = (): void => shared?.stderr.cursor.breakLine()
 
-/** Writes a file of the run folder, or warns. */
-export const saveFile = (path: string, text: string, warn: WarnOnce): void => {
-  const log = openLog(path, "w", warn)
-  log.write(Buffer.from(text))
-  log.close()
-}
-
-/** A failure costs what could not be written, and a warning. Writing goes on if room is made. */
-const openLog = (path: string, flags: "a" | "w", warn: WarnOnce) => {
-  let fd: number | undefined
-  const attempt = (action: () => void) => {
-    try {
-      action()
-    } catch (error) {
-      warn("disk", `cannot write ${path} (${error instanceof Error ? error.message : error}); logs will be incomplete`)
-    }
-  }
-  attempt(() => {
-    mkdirSync(dirname(path), { recursive: true })
-    fd = openSync(path, flags)
-  })
-  return {
-    write: (bytes: Buffer) => attempt(() => fd !== undefined && writeFileSync(fd, bytes)),
-    close: () => attempt(() => fd !== undefined && closeSync(fd))
-  }
-}
-
 /** Copies the lines that hold one of `filters` to a file that all ranks share. */
-const openFilter = (path: string, filters: ReadonlyArray<string>, prefix: string, warn: WarnOnce) => {
-  const log = openLog(path, "a", warn)
+const openFilter = (log: Appender, filters: ReadonlyArray<string>, prefix: string) => {
   const bytes = (text: string) => Buffer.from(text).toString("latin1")
   const needles = filters.map(bytes)
   let held = ""
@@ -103,14 +70,17 @@ export interface OutputTarget {
   readonly spec: RankSpec
   readonly attempt: number
   readonly folder: string | undefined
+  readonly logs: Logs | undefined
   /** Takes the place of the console. */
   readonly lines: OpenLines | undefined
   readonly warn: WarnOnce
   readonly onOutput: () => void
+  /** Hears when one of the rank's streams is left unread, and when it is read again. */
+  readonly onHold: (held: boolean) => void
 }
 
-const captureStream = (path: string, stream: StreamName, target: OutputTarget) => {
-  const { attempt, folder, onOutput, options, spec, warn } = target
+const captureStream = (fifo: string, stream: StreamName, target: OutputTarget) => {
+  const { attempt, folder, logs, onHold, onOutput, options, spec, warn } = target
   const { localRank, rank } = spec
   const teed = chooses(options.tee, localRank, stream)
   const shown =
@@ -120,29 +90,39 @@ const captureStream = (path: string, stream: StreamName, target: OutputTarget) =
   const filters = (stream === "stdout" ? options.duplicateStdoutFilters : options.duplicateStderrFilters) ?? []
 
   const lines = target.lines?.({ rank, attempt, stream })
-  const { cursor, sink } = lines ? { sink: new Sink(lines), cursor: undefined } : consoleStream(stream)
+  const { cursor, sink } = lines ? { sink: Sink.of(lines), cursor: undefined } : consoleStream(stream)
   const kept = folder === undefined ? "" : "; the run folder has all of it"
   const onSkip = () => warn("console", `the reader of ${stream} does not keep up, so output is skipped${kept}`)
   const unbroken = { write: (text: string) => sink.write(text) || onSkip(), flush: () => {} }
   const feed =
     !shown || options.output === "discard" ? undefined : cursor ? new Feed(sink, cursor, prefix, onSkip) : unbroken
-  const log = folder === undefined ? undefined : openLog(join(folder, `${stream}.log`), "a", warn)
+  const path = folder && join(folder, `${stream}.log`)
+  const log = path === undefined ? undefined : logs?.open(path)
+  const logSink = log && new Sink((text, done) => log.write(Buffer.from(text, "latin1"), done))
   const filter =
-    folder !== undefined && teed && shown && filters.length > 0
-      ? openFilter(join(folder, "..", `filtered_${stream}.log`), filters, prefix, warn)
+    logs && folder !== undefined && teed && shown && filters.length > 0
+      ? openFilter(logs.open(join(folder, "..", `filtered_${stream}.log`)), filters, prefix)
       : undefined
 
+  let held = false
+  const isBehind = (): boolean => {
+    const full = [feed && sink, logSink].find((it) => it?.full)
+    if (held !== (full !== undefined)) onHold(!held)
+    held = full !== undefined
+    full?.whenReady(() => isBehind() || pipe.resume())
+    return held
+  }
+
   let tail = ""
-  const pipe = readPipe(path, (chunk) => {
+  const pipe = readPipe(fifo, (chunk) => {
     const text = chunk.toString("latin1")
     tail = (tail + text).slice(-tailBytes)
-    log?.write(chunk)
+    if (logSink?.write(text) === false)
+      warn("disk-behind", `the disk does not keep up, so output is left out of ${path}`)
     filter?.write(text)
     feed?.write(text)
     onOutput()
-    if (feed === undefined || !sink.full) return true
-    sink.whenReady(pipe.resume)
-    return false
+    return !held && !isBehind()
   })
   return {
     drain: () => {
@@ -161,8 +141,13 @@ const captureStream = (path: string, stream: StreamName, target: OutputTarget) =
 
 /** Reads a rank's streams into its logs and onto the console. It throws if the pipes cannot be opened. */
 export const captureOutput = (pipes: PipePair, target: OutputTarget): RankOutput => {
-  const stdout = captureStream(pipes.stdout, "stdout", target)
-  const stderr = captureStream(pipes.stderr, "stderr", target)
+  let holds = 0
+  const onHold = (held: boolean) => {
+    holds += held ? 1 : -1
+    if (holds === Number(held)) target.onHold(held)
+  }
+  const stdout = captureStream(pipes.stdout, "stdout", { ...target, onHold })
+  const stderr = captureStream(pipes.stderr, "stderr", { ...target, onHold })
   return {
     drain: () => ({ stdout: stdout.drain(), stderr: stderr.drain() }),
     close: () => {

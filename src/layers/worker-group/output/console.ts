@@ -25,8 +25,13 @@ export class Sink {
   private waiting: Array<() => void> = []
   private skipped = false
 
-  constructor(private readonly stream: Writable) {
-    stream.on("error", () => this.become("closed"))
+  /** `send` calls back when the text has been taken, or is lost. */
+  constructor(private readonly send: (text: string, done: () => void) => void) {}
+
+  static of(stream: Writable): Sink {
+    const sink = new Sink((text, done) => stream.write(text, "latin1", done))
+    stream.on("error", () => sink.become("closed"))
+    return sink
   }
 
   get full(): boolean {
@@ -47,7 +52,7 @@ export class Sink {
     }
     const cost = text.length + writeOverhead
     this.backlog += cost
-    this.stream.write(text, "latin1", () => {
+    this.send(text, () => {
       this.backlog -= cost
       if (this.backlog === 0 && this.state !== "open" && this.state !== "closed") this.become("open")
     })

@@ -9,10 +9,11 @@ import {
   type WorkerMessage
 } from "../../../services/Protocol.js"
 import { frameParser } from "../../platform/frames.js"
-import { listen } from "../../platform/listen.js"
 import { ignoreErrors, keepReadingAfterFailedWrites, makeBackpressure, nextTurn } from "../../platform/sockets.js"
 import { fromWorker, toWorker } from "../../worker/codec.js"
+import type { ProcessHost } from "../spec/launcher.js"
 import { startupFailure } from "../spec/startupFailure.js"
+import { type Intake, makeIntake } from "./intake.js"
 
 /** Workers are read no further while this much awaits the watchdog. */
 const maxQueued = { events: 4096, bytes: 16 * 1024 * 1024 }
@@ -45,10 +46,12 @@ export interface Links {
 
 interface Connection {
   readonly socket: Socket
+  readonly intake: Intake
   rank: number | undefined
   pid: number | undefined
   welcomed: boolean
   unsent: number
+  closed?: true
 }
 
 const makeLinks = (listener: Listener) => {
@@ -67,15 +70,17 @@ const makeLinks = (listener: Listener) => {
   const backpressure = makeBackpressure(isFull)
 
   const close = (connection: Connection, reason?: string) => {
+    connection.intake.flush()
     const { rank, socket } = connection
     if (reason !== undefined) listener.refused(rank, reason)
+    connection.closed = true
     socket.destroy()
     if (rank === undefined) nameless.delete(connection)
     else if (byRank.get(rank)?.delete(connection) && byRank.get(rank)?.size === 0) listener.disconnected(rank)
   }
 
   const receive = (connection: Connection, frame: unknown): string | undefined => {
-    if (connection.socket.destroyed) return undefined
+    if (connection.closed) return undefined
     const decoded = fromWorker.decode(frame)
     if (Either.isLeft(decoded)) return decoded.left
     const { attempt, message } = decoded.right
@@ -100,8 +105,9 @@ const makeLinks = (listener: Listener) => {
   }
 
   const accept = (socket: Socket) => {
-    const connection: Connection = { socket, rank: undefined, pid: undefined, welcomed: false, unsent: 0 }
-    const parse = frameParser((frame) => receive(connection, frame))
+    const intake = makeIntake((frame) => receive(connection, frame))
+    const connection: Connection = { socket, intake, rank: undefined, pid: undefined, welcomed: false, unsent: 0 }
+    const parse = frameParser(intake.take)
     nameless.add(connection)
     arrivals++
     socket.on("close", () => close(connection))
@@ -162,7 +168,10 @@ const makeLinks = (listener: Listener) => {
   }
 
   const closeAll = () => {
-    for (const { socket } of [...nameless, ...[...byRank.values()].flatMap((own) => [...own])]) socket.destroy()
+    for (const connection of [...nameless, ...[...byRank.values()].flatMap((own) => [...own])]) {
+      connection.closed = true
+      connection.socket.destroy()
+    }
     byRank.clear()
     backpressure.resumeAll()
   }
@@ -172,7 +181,7 @@ const makeLinks = (listener: Listener) => {
 /** Lends the job's socket to an attempt. Connections end with the scope. */
 export type Control = (listener: Listener) => Effect.Effect<Links, never, Scope.Scope>
 
-export const makeControl = Effect.fnUntraced(function* (path: string) {
+export const makeControl = Effect.fnUntraced(function* (host: Pick<ProcessHost, "listen">, path: string) {
   // A warm rank may connect before its attempt listens.
   const early: Array<Socket> = []
   let accept: ((socket: Socket) => void) | undefined
@@ -186,7 +195,7 @@ export const makeControl = Effect.fnUntraced(function* (path: string) {
       for (const socket of early) socket.destroy()
     })
   )
-  yield* Effect.mapError(listen(server, { path }), startupFailure)
+  yield* Effect.mapError(host.listen(server, path), startupFailure)
   const control: Control = (listener) =>
     Effect.acquireRelease(
       Effect.sync(() => {

@@ -11,6 +11,7 @@ import { jobEnvironment } from "../spec/environment.js"
 import type { Command, ExitStatus, HostedProcess, Launcher, PipePair, ProcessHost } from "../spec/launcher.js"
 import type { ProcessOptions } from "../spec/options.js"
 import { startupFailure } from "../spec/startupFailure.js"
+import { keepFolder } from "./privateFolder.js"
 
 const spawnFailure = (error: unknown, command: string, cwd: string | undefined) => {
   const code = error instanceof Error && "code" in error ? error.code : undefined
@@ -23,6 +24,7 @@ const spawnFailure = (error: unknown, command: string, cwd: string | undefined) 
 export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bootFolder: string | undefined) {
   const tracker = yield* makeTracker
   const { folder } = tracker
+  const { listen, restore } = yield* keepFolder(folder)
   const pipePool = yield* makePipePool(folder)
 
   const start = ({ args, command, env }: Command, pipes: PipePair) =>
@@ -51,13 +53,14 @@ export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bo
   const socket = join(folder, "control")
   const host: ProcessHost = {
     folder,
+    listen,
     env: { ...jobEnvironment(options, socket, bootFolder), ...tracker.marker },
     takePipes: pipePool.take,
     takeBack: pipePool.takeBack,
     spawn: start,
     spare: tracker.spare
   }
-  return { host, tracker, socket }
+  return { host, tracker, socket, restore }
 })
 
 /** Starts every rank as a new process. */

@@ -1,4 +1,3 @@
-import { mkdirSync } from "node:fs"
 import * as Effect from "effect/Effect"
 import * as FiberSet from "effect/FiberSet"
 import * as Layer from "effect/Layer"
@@ -11,7 +10,10 @@ import { defaultSettings } from "../../../services/Settings.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import { WorkerGroup } from "../../../services/WorkerGroup.js"
 import { pythonBootFolder } from "../../platform/assets.js"
+import { makeFolders } from "../../platform/files.js"
+import { openFolderQueue } from "../../platform/folderQueue.js"
 import { makeLines } from "../output/lines.js"
+import { makeLogs } from "../output/logs.js"
 import { traceParent } from "../output/telemetry.js"
 import { limitsThreads, rankFiles, rankSpecs, wantsTorchStore } from "../spec/environment.js"
 import type { MakeLauncher } from "../spec/launcher.js"
@@ -66,16 +68,37 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
   const said = new Set<string>()
   const isNew = (topic: string) => !said.has(topic) && Boolean(said.add(topic))
 
-  const { tracker, host, socket } = yield* makeHost(yield* inTrace(options), yield* findProbe(options.program, warn))
-  const control = yield* makeControl(socket)
-  const launcher = yield* makeLauncher(host, coldLauncher(host))
   const warnOnce = (topic: string, message: string) => void (isNew(topic) && fork(warn(topic, message)))
+  const queue =
+    options.runDir === undefined
+      ? undefined
+      : yield* openFolderQueue(options.runDir, (message) => fork(warn("disk", message)))
+  const logs = queue && makeLogs(queue, warnOnce)
+
+  const { tracker, host, socket, restore } = yield* makeHost(
+    yield* inTrace(options),
+    yield* findProbe(options.program, warn)
+  )
+  const control = yield* makeControl(host, socket)
+  const launcher = yield* makeLauncher(host, coldLauncher(host))
   const { grace = defaultSettings.shutdownTimeout, output = "inherit" } = options
   const lines =
     output === "inherit" || output === "discard"
       ? undefined
       : yield* makeLines(output, grace, (message) => warnOnce("output", message))
-  const job: Job = { options, host, tracker, control, launcher, shutdown: yield* Shutdown, warn, warnOnce, lines, fork }
+  const job: Job = {
+    options,
+    host,
+    tracker,
+    control,
+    launcher,
+    shutdown: yield* Shutdown,
+    warn,
+    warnOnce,
+    lines,
+    logs,
+    fork
+  }
 
   const wantsStore = wantsTorchStore(options, host.env)
   const refused = (reason: string) => warnOnce("store", `PyTorch's store closed a client's connection: ${reason}`)
@@ -94,10 +117,14 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
         yield* journal.record({ _tag: "Notice", level: "info", topic: "threads", message: threadsNotice })
       }
       // A rank may write its error file at once. If its folder cannot be made, opening its logs gives the warning.
-      for (const rank of attempt.ranks) {
-        const { folder } = rankFiles(options, host.folder, attempt.number, rank)
-        if (folder !== undefined) yield* Effect.ignore(Effect.try(() => mkdirSync(folder, { recursive: true })))
+      const folders = attempt.ranks.flatMap(
+        (rank) => rankFiles(options, host.folder, attempt.number, rank).folder ?? []
+      )
+      const makeAll = async () => {
+        for (const folder of folders) await makeFolders(folder)
       }
+      if (logs !== undefined) yield* logs.queue.briefly(folders[0] ?? "", makeAll)
+      yield* restore
       const store = yield* serveStore(attempt)
       return yield* startWorkers(job, attempt, yield* rankSpecs(options, host, attempt, placement, store))
     }),

@@ -1,6 +1,7 @@
 import { join } from "node:path"
 import type { WorkerMessage } from "../../../services/Protocol.js"
-import { type RankOutput, saveFile, type WarnOnce } from "../output/capture.js"
+import type { RankOutput } from "../output/capture.js"
+import type { Logs } from "../output/logs.js"
 import type { RankFiles } from "../spec/environment.js"
 import type { RankProcess } from "../spec/launcher.js"
 import type { PythonProcess } from "./pythonProcess.js"
@@ -26,6 +27,6 @@ export interface Rank {
   exited: boolean
 }
 
-export const saveStack = ({ files }: Rank, stack: string, warn: WarnOnce): void => {
-  if (files.folder !== undefined) saveFile(join(files.folder, "stack.txt"), `${stack.trimEnd()}\n`, warn)
+export const saveStack = ({ files }: Rank, stack: string, logs: Logs | undefined): void => {
+  if (files.folder !== undefined) logs?.save(join(files.folder, "stack.txt"), `${stack.trimEnd()}\n`)
 }

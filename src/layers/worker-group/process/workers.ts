@@ -14,10 +14,11 @@ import { outOfMemoryKills } from "../../platform/cgroup.js"
 import { isSignal, signal } from "../../platform/signals.js"
 import { describeSurvivors, tearDown } from "../cleanup/teardown.js"
 import type { Tracker } from "../cleanup/tracker.js"
-import { gatherEvidence } from "../diagnostics/evidence.js"
+import { gatherEvidence, readErrorFile } from "../diagnostics/evidence.js"
 import { answerStackRequests } from "../diagnostics/stackRequests.js"
-import { captureOutput, endOpenLine, type WarnOnce } from "../output/capture.js"
+import { captureOutput, endOpenLine } from "../output/capture.js"
 import type { OpenLines } from "../output/lines.js"
+import type { Logs, WarnOnce } from "../output/logs.js"
 import { isTelemetry, makeTelemetry } from "../output/telemetry.js"
 import { rankFiles } from "../spec/environment.js"
 import type { Launcher, ProcessHost, RankProcess, RankSpec } from "../spec/launcher.js"
@@ -40,6 +41,8 @@ export interface Job {
   readonly warn: (topic: string, message: string) => Effect.Effect<void>
   readonly warnOnce: WarnOnce
   readonly lines: OpenLines | undefined
+  /** Set if the job has a run folder. */
+  readonly logs: Logs | undefined
   /** Runs an effect from one of Node's callbacks, until the job ends at the latest. */
   readonly fork: (effect: Effect.Effect<void>) => void
 }
@@ -186,6 +189,8 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
       attempt: attempt.number,
       folder: files.folder,
       lines: job.lines,
+      logs: job.logs,
+      onHold: (held) => emit({ _tag: "HeldUp", rank, held }),
       warn: job.warnOnce,
       onOutput
     })
@@ -238,8 +243,10 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     rank.exited = true
     yield* connections.finish(rank.rank)
     telemetry?.end(rank.rank)
-    const evidence = gatherEvidence(status, rank.files, rank.output.drain())
-    if (evidence.stack !== undefined) saveStack(rank, evidence.stack, job.warnOnce)
+    const tails = rank.output.drain()
+    const errorFile = status.code === 0 ? "" : yield* readErrorFile(rank.files, job.logs?.queue)
+    const evidence = gatherEvidence(status, rank.files, tails, errorFile)
+    if (evidence.stack !== undefined) saveStack(rank, evidence.stack, job.logs)
     yield* Effect.ignore(Effect.try(() => rmSync(rank.files.fault, { force: true })))
     // A shell passes SIGKILL on as 137, and Python as -9, which is 247.
     const killed = status.signal === "SIGKILL" || status.code === 137 || status.code === 247
@@ -254,11 +261,11 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
   yield* aside(Stream.runForEach(job.shutdown.forwarded, (name) => Effect.sync(() => forward(name))))
 
   const look = (rank: Rank, last: boolean) =>
-    Effect.tap(inspect(rank, connections, last), ({ threads }) => threads && saveStack(rank, threads, job.warnOnce))
+    Effect.tap(inspect(rank, connections, last), ({ threads }) => threads && saveStack(rank, threads, job.logs))
   const report = (rank: Rank, last: boolean) => Effect.map(look(rank, last), ({ inspected }) => emit(inspected))
-  if (options.runDir !== undefined) {
+  if (options.runDir !== undefined && job.logs !== undefined) {
     const lookAtAll = Effect.forEach([...ranks.values()], (rank) => look(rank, false), { concurrency: "unbounded" })
-    yield* aside(Effect.scoped(answerStackRequests(options.runDir, attempt, lookAtAll)))
+    yield* aside(answerStackRequests(job.logs.queue, options.runDir, attempt, lookAtAll))
   }
 
   const send: Links["send"] = (to, message) => {

@@ -1,3 +1,4 @@
+import type { Server } from "node:net"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
@@ -62,6 +63,8 @@ export interface RankProcess extends HostedProcess {
 export interface ProcessHost {
   /** A private folder, removed with the job. */
   readonly folder: string
+  /** Listens on a socket in `folder` until the scope closes, and makes the socket again if it is deleted. */
+  readonly listen: (server: Server, path: string) => Effect.Effect<void, Error, Scope.Scope>
   /** What all the job's processes share. A process started with it cannot outlive the job. */
   readonly env: Environment
   readonly takePipes: (count: number) => Effect.Effect<ReadonlyArray<PipePair>, WorkerGroupStartupFailedError>

@@ -42,7 +42,7 @@ const survey = Effect.fnUntraced(function* (place: Place, depth: "sizes" | "hash
   const rowOf = (within: Place, name: string, metrics: Metrics) =>
     Effect.map(verify(within, name, depth), (checked): Row => {
       const where = { name, path: `${within.directory}/${name}`, step: stepOf(name) }
-      if (Either.isLeft(checked)) return { ...where, status: "damaged", damage: checked.left, metrics }
+      if (Either.isLeft(checked)) return { ...where, status: "damaged", damage: checked.left.message, metrics }
       const bytes = checked.right.files.reduce((sum, { size }) => sum + size, 0)
       return { ...where, status: within === place ? "intact" : "set-aside", bytes, metrics: checked.right.metrics }
     })

@@ -9,7 +9,7 @@ import type { Workers } from "../../job/workers.js"
 import type { Job } from "../../job.js"
 import type { CommandError } from "../exit.js"
 import type { Meeting } from "./cluster.js"
-import { chooseRunDir } from "./folder.js"
+import { awaitFolder, chooseRunDir } from "./folder.js"
 import type { Plan } from "./plan.js"
 import { countWorkers } from "./workerCount.js"
 
@@ -60,6 +60,7 @@ export const describeJob = Effect.fnUntraced(function* (plan: Plan, warn: (messa
   const worldSize = yield* countWorkers(plan, warn)
   const meeting = yield* meet(plan)
   const runDir = yield* chooseRunDir(plan, meeting.runName)
+  yield* awaitFolder(runDir, warn)
   const caller = process.env.REGROUP_CALLER
   // The ranks must not inherit it: a job that one of them starts has no such caller.
   delete process.env.REGROUP_CALLER

@@ -1,8 +1,9 @@
-import { mkdirSync, writeFileSync } from "node:fs"
+import { writeFile } from "node:fs/promises"
 import { constants } from "node:os"
 import { dirname } from "node:path"
 import * as Effect from "effect/Effect"
 import type { JobError } from "../../../errors/job.js"
+import { makeFolders, onDisk } from "../../../layers/platform/files.js"
 import { isSignal } from "../../../layers/platform/signals.js"
 
 /** As Python gives it: a signal is its number, negated. */
@@ -17,7 +18,7 @@ const exitCodeOf = (error: JobError): number => {
  * rank's file, so it needs no `@record` and is the same on every node.
  */
 export const writeErrorFile = (file: string, error: JobError, now: number): Effect.Effect<void, string> =>
-  Effect.try({
+  Effect.tryPromise({
     try: () => {
       const raised = error._tag === "UserExceptionWithTraceback"
       const message = {
@@ -25,8 +26,7 @@ export const writeErrorFile = (file: string, error: JobError, now: number): Effe
         extraInfo: { py_callstack: raised ? error.traceback : "", timestamp: `${Math.floor(now / 1000)}` },
         errorCode: exitCodeOf(error)
       }
-      mkdirSync(dirname(file), { recursive: true })
-      writeFileSync(file, JSON.stringify({ message }))
+      return onDisk(makeFolders(dirname(file)).then(() => writeFile(file, JSON.stringify({ message }))))
     },
     catch: (cause) => `TORCHELASTIC_ERROR_FILE was not written: ${cause}`
-  })
+  }).pipe(Effect.timeoutFail({ duration: "2 seconds", onTimeout: () => `the file system does not answer, at ${file}` }))

@@ -6,6 +6,7 @@ import * as Stream from "effect/Stream"
 import { formatDuration } from "../../../errors/format.js"
 import { isJobError, type JobError, JobInterruptedError } from "../../../errors/job.js"
 import type { Subscriber } from "../../../layers/journal/feed.js"
+import { consoleStreams, writeInBackground } from "../../../layers/platform/console.js"
 import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
 import type { JournalEntry } from "../../../services/Journal.js"
 import { Shutdown } from "../../../services/Shutdown.js"
@@ -25,7 +26,7 @@ const say = (lines: ReadonlyArray<string>) =>
   Effect.sync(() => {
     if (lines.length === 0) return
     endOpenLine()
-    process.stderr.write(`${lines.join("\n")}\n`)
+    consoleStreams().stderr.write(`${lines.join("\n")}\n`)
   })
 
 const warn = (message: string) => say([warning(message, paintFor(process.stderr))])
@@ -85,6 +86,7 @@ const runOnConsole = Effect.fnUntraced(function* (plan: Plan) {
 
 /** Runs the job to its verdict, which is printed once every worker and helper has gone. */
 export const execute = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<void, CommandError> {
+  writeInBackground()
   yield* Effect.forEach(plan.warnings, warn)
   const { error, view } = yield* runOnConsole(plan)
   const errorFile = process.env.TORCHELASTIC_ERROR_FILE

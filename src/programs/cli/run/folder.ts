@@ -1,8 +1,11 @@
+import { randomUUID } from "node:crypto"
 import { accessSync, constants, lstatSync, mkdirSync, mkdtempSync, writeFileSync } from "node:fs"
+import { rm, writeFile } from "node:fs/promises"
 import { tmpdir } from "node:os"
 import { join, resolve } from "node:path"
 import * as Effect from "effect/Effect"
 import { defaultRunsFolder } from "../../../layers/journal/runs.js"
+import { makeFolders, onDisk } from "../../../layers/platform/files.js"
 import { UsageError } from "../exit.js"
 import type { Plan } from "./plan.js"
 
@@ -37,4 +40,21 @@ export const chooseRunDir = (
   })
   const root = logDir === undefined ? Effect.orElse(Effect.try(localRoot), () => temporary) : temporary
   return Effect.map(root, (folder) => join(folder, name))
+}
+
+/**
+ * Waits until the folder's file system takes a write. Opening the folder holds the event loop, and so would keep a signal
+ * from being heard. Any error is left for that to name.
+ */
+export const awaitFolder = (runDir: string, warn: (message: string) => Effect.Effect<void>): Effect.Effect<void> => {
+  const file = join(runDir, `.probe-${randomUUID()}`)
+  const probe = async () => {
+    await makeFolders(runDir)
+    await writeFile(file, "\n").finally(() => rm(file, { force: true }))
+  }
+  const slow = warn(`the file system has not answered for 5 s, at ${runDir}. The job starts when it does.`)
+  return Effect.raceFirst(
+    Effect.promise(() => onDisk(probe()).catch(() => {})),
+    Effect.zipRight(Effect.delay(slow, "5 seconds"), Effect.never)
+  )
 }

@@ -1,5 +1,6 @@
 /** What stands in for the supervisor of a `TestWorker`: it notes what the worker says, and grants what it asks. */
 import type { JobError } from "../../../errors/job.js"
+import { memoryFolder } from "../../../layers/checkpoint-store/memoryStorage.js"
 import type { SupervisorMessage, WorkerMessage } from "../../../services/Protocol.js"
 import type { CheckpointInfo } from "../../../services/protocol/checkpoint.js"
 import type { Metrics } from "../../../services/protocol/lifecycle.js"
@@ -37,7 +38,7 @@ export const makeAnswers = () => {
       return { _tag: "CheckpointFound", id: message.id, checkpoint: heard.checkpoints.at(-1) ?? null }
     } else if (message._tag === "BeginSave") {
       const { id, metrics, step } = message
-      const path = `/(memory)/save-${id}`
+      const path = `${memoryFolder}/save-${id}`
       saves.set(id, { path, step, metrics })
       return { _tag: "SaveOpened", id, path }
     } else if (message._tag === "EndSave") {

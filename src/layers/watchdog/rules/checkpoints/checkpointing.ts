@@ -1,10 +1,15 @@
 import { resolve } from "node:path"
 import * as Effect from "effect/Effect"
+import * as Scope from "effect/Scope"
 import { CheckpointManagerInitializationError, type CheckpointWriteError } from "../../../../errors/checkpoint.js"
 import { CheckpointStorage } from "../../../checkpoint-store/CheckpointStorage.js"
-import type { CheckpointOptions } from "../../../checkpoint-store/settings.js"
+import { claimFiles } from "../../../checkpoint-store/claim.js"
+import { memoryFolder } from "../../../checkpoint-store/memoryStorage.js"
+import type { FolderOptions } from "../../../checkpoint-store/settings.js"
+import { type StorageError, withRetries } from "../../../checkpoint-store/storage.js"
+import { type Claimant, makeClaimant } from "../../../platform/claims.js"
 import type { RankState } from "../../engine/ranks.js"
-import { type JobRule, perAttempt, type Rule } from "../../engine/rule.js"
+import { type MakeRule, perAttempt, type Rule } from "../../engine/rule.js"
 import { makeFolder } from "./folder.js"
 import { resuming } from "./resuming.js"
 import { saving } from "./saving.js"
@@ -23,24 +28,31 @@ const withoutFolder = perAttempt((watch) => {
   return { said: { FindCheckpoint: refuse, BeginSave: refuse } }
 })
 
-/** The supervisor's side of checkpoints. */
-export const checkpointing = (options: CheckpointOptions = {}): JobRule => {
-  const { directory } = options
-  if (directory === undefined) return withoutFolder
-  const [unanswered, cutShort] = [new WeakMap<RankState, number>(), new WeakMap<RankState, CheckpointWriteError>()]
-  return Effect.succeed(
-    Effect.fnUntraced(function* (watch) {
-      const folder = yield* makeFolder(
-        watch,
-        { storage: yield* CheckpointStorage, directory: resolve(directory) },
-        options
-      )
+/** The supervisor's side of checkpoints. The job's claim on the folder lasts until the scope closes. */
+export const checkpointing = (options: FolderOptions = {}): Effect.Effect<MakeRule, never, Scope.Scope> =>
+  Effect.gen(function* () {
+    if (options.directory === undefined) return yield* withoutFolder
+    const directory = resolve(options.directory)
+    const job = yield* Effect.scope
+    const [unanswered, cutShort] = [new WeakMap<RankState, number>(), new WeakMap<RankState, CheckpointWriteError>()]
+    let claimant: Claimant<StorageError> | undefined
+    return Effect.fnUntraced(function* (watch) {
+      const { confirm, runId } = watch.attempt
+      const place = { storage: withRetries(yield* CheckpointStorage), directory }
+      // No other job can see a folder in memory.
+      if (directory !== memoryFolder) {
+        claimant ??= yield* Scope.extend(makeClaimant(claimFiles(place), options.job ?? (confirm && runId)), job)
+      }
+      const folder = yield* makeFolder(watch, place, options, claimant)
       const [resumes, saves] = [resuming(folder, unanswered), saving(folder, cutShort)]
       return {
         ...saves,
         said: { ...resumes.said, ...saves.said },
-        conclude: (outcome) => Effect.flatMap(saves.conclude(outcome), resumes.conclude)
+        on: { ...resumes.on, ...saves.on },
+        conclude: (outcome) => {
+          folder.outcome = outcome
+          return Effect.flatMap(saves.conclude(outcome), resumes.conclude)
+        }
       } satisfies Rule
     })
-  )
-}
+  })

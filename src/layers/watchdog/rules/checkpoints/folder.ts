@@ -1,14 +1,18 @@
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import type * as Scope from "effect/Scope"
 import type { CheckpointManagerInitializationError, CheckpointWriteError } from "../../../../errors/checkpoint.js"
+import type { Outcome } from "../../../../services/Attempt.js"
 import type { CheckpointInfo } from "../../../../services/protocol/checkpoint.js"
-import { inaccessible, type Place } from "../../../checkpoint-store/catalog.js"
+import { inaccessible, type Place, unusable } from "../../../checkpoint-store/catalog.js"
 import { type Entry, stepOf } from "../../../checkpoint-store/format.js"
 import type { CheckpointOptions } from "../../../checkpoint-store/settings.js"
 import type { StorageError } from "../../../checkpoint-store/storage.js"
 import { openWriter, type Writer, workFolder } from "../../../checkpoint-store/writer.js"
+import { type Agent, type Claimant, describeAgent } from "../../../platform/claims.js"
 import type { Watch } from "../../engine/rule.js"
+import { type Stalls, watchStalls } from "./stalls.js"
 
 /** One attempt's use of a checkpoint folder, which resuming and saving share. Nothing is touched until a rank asks. */
 export interface Folder {
@@ -25,6 +29,12 @@ export interface Folder {
   readonly witnessFor: (rank: number) => string | undefined
   /** One at a time: resuming, getting the writer, and freeing the space that the next save may need. */
   readonly exclusive: <A, E>(effect: Effect.Effect<A, E>) => Effect.Effect<A, E>
+  readonly committing: Stalls["committing"]
+  /** A live agent of another job that saves here. */
+  readonly rival: Effect.Effect<Agent | undefined>
+  /** Notes that the job has committed this checkpoint or resumed from it, on every node. */
+  readonly reached: (entry: Entry) => Effect.Effect<void>
+  outcome: Outcome | undefined
   /** Why each checkpoint that was skipped is damaged, by name. */
   readonly damaged: Map<string, string>
   /** The last commit of this attempt. */
@@ -39,13 +49,19 @@ export interface Folder {
   readonly warn: (message: string) => Effect.Effect<void>
 }
 
+/** How long an attempt's end waits for its work folder to be deleted. What is left, the next writer deletes. */
+const tidyingLimits = { minimum: "1 second", maximum: "1 minute" } as const
+
 export const makeFolder = (
   watch: Watch,
-  place: Place,
-  options: CheckpointOptions
+  unwatched: Place,
+  options: CheckpointOptions,
+  claimant: Claimant<StorageError> | undefined
 ): Effect.Effect<Folder, never, Scope.Scope> =>
   Effect.gen(function* () {
     const { attempt } = watch
+    const { committing, storage, watching } = watchStalls(watch, unwatched.storage)
+    const place = { ...unwatched, storage }
     const work = workFolder(place)
     const local = new Set(attempt.ranks)
     const exclusive = (yield* Effect.makeSemaphore(1)).withPermits(1)
@@ -55,9 +71,20 @@ export const makeFolder = (
 
     const warn = (message: string) => watch.warn("checkpoint", message)
 
+    const watched = <A>(effect: Effect.Effect<A, StorageError>) => watching(effect, place.directory)
+    const refuse = (rival: Agent) =>
+      unusable(
+        place,
+        `another job is saving there (${describeAgent(rival)})`,
+        "Stop it, or give each job a --checkpoint-dir of its own."
+      )
+    const claim =
+      claimant && Effect.flatMap(watched(claimant.claim), (claimed) => Effect.asVoid(Either.mapLeft(claimed, refuse)))
+
     const open = Effect.gen(function* () {
       touched = true
-      writer ??= yield* openWriter(place, work, { ...options, damaged, confirm: attempt.confirm, onTrouble: warn })
+      const given = { damaged, claim, confirm: attempt.confirm, onTrouble: warn, spared: () => folder.spared() }
+      writer ??= yield* openWriter(place, work, { ...options, ...given })
       return writer
     })
 
@@ -68,7 +95,19 @@ export const makeFolder = (
     })
 
     const folder: Folder = {
-      ...{ watch, place, options, work, exclusive, damaged, warn, makeWitness },
+      ...{ watch, place, options, work, exclusive, damaged, warn, makeWitness, committing },
+      rival: Effect.match(claimant ? watched(claimant.rivals) : Effect.succeed([]), {
+        onFailure: () => undefined,
+        onSuccess: ([first]) => first
+      }),
+      reached: (entry) => {
+        const { path, step } = folder.infoOf(entry)
+        return watch.send(
+          attempt.nodes.map(({ firstRank }) => firstRank),
+          { _tag: "CheckpointReached", path, step }
+        )
+      },
+      outcome: undefined,
       writer: exclusive(open),
       witnessFor: (rank) => (local.has(rank) ? undefined : work),
       latest: undefined,
@@ -79,19 +118,29 @@ export const makeFolder = (
       infoOf: ({ metrics, name }) => ({ path: `${place.directory}/${name}`, step: stepOf(name), metrics })
     }
     // An unfinished save can be slow to delete, and the restart should not wait for that: the next writer does it.
-    yield* Effect.addFinalizer(() =>
-      touched && folder.openSaves === 0 ? Effect.ignore(place.storage.remove(work)) : Effect.void
-    )
+    yield* Effect.addFinalizer(() => {
+      if (!touched || folder.openSaves > 0) return Effect.void
+      const ending = folder.outcome?._tag
+      const settle =
+        writer !== undefined && (ending === "Succeeded" || ending === "Interrupted") ? writer.settle : Effect.void
+      const limit =
+        ending === "Succeeded" ? Duration.clamp(watch.settings.shutdownTimeout, tidyingLimits) : tidyingLimits.minimum
+      return Effect.zipRight(settle, storage.remove(work)).pipe(
+        Effect.interruptible,
+        Effect.timeout(limit),
+        Effect.ignore
+      )
+    })
     return folder
   })
 
-/** Runs `work` in the background. A folder that cannot be used ends the job, whatever the worker would have done about it. */
+/** Runs `work`, for which a rank waits, in the background. A folder that cannot be used ends the job, whatever the worker would have done about it. */
 export const backgroundOrEnd = <A>(
   { watch }: Folder,
   work: Effect.Effect<A, CheckpointManagerInitializationError>,
   then: (result: A) => Effect.Effect<void>
 ): Effect.Effect<void> =>
   watch.background(
-    Effect.either(work),
+    watch.holdingUp(Effect.either(work)),
     Either.match({ onLeft: (error) => watch.fail(error, { retry: "never" }), onRight: then })
   )

@@ -1,15 +1,20 @@
+import { basename, dirname } from "node:path"
 import * as Effect from "effect/Effect"
 import { traitsOf } from "../../../../errors/traits.js"
 import type { Outcome } from "../../../../services/Attempt.js"
+import type { WorkerEvent } from "../../../../services/WorkerGroup.js"
 import { unusable } from "../../../checkpoint-store/catalog.js"
 import { asideFolder, type Entry, stepOf } from "../../../checkpoint-store/format.js"
 import { type Resumed, resume, writeStreak } from "../../../checkpoint-store/resume.js"
+import { describeAgent } from "../../../platform/claims.js"
 import type { RankState } from "../../engine/ranks.js"
 import type { Rule } from "../../engine/rule.js"
 import { backgroundOrEnd, type Folder } from "./folder.js"
 
 /** A folder that has stopped answering must not hold up the verdict. */
-const countingLimit = "5 seconds"
+const countingLimit = "2 seconds"
+
+type Known = Extract<WorkerEvent, { _tag: "CheckpointKnown" }>
 
 /**
  * Tells each rank where to resume, and counts the attempts that fail from there. `unanswered` holds the questions
@@ -23,6 +28,12 @@ export const resuming = (
   const attempt = watch.attempt.number
   const asked = new Set<number>()
   let waiting: Array<{ readonly from: RankState; readonly id: number }> | undefined
+  /** The nodes' last checkpoints, by path. */
+  const known = new Map<string, Known>()
+  /** The checkpoints of which the user has been told why they are passed over. */
+  const explained = new Set<string>()
+  /** Another job saves here, so this one changes nothing. */
+  let onlyReads = false
   let found: { readonly resumed: Resumed | undefined } | undefined
 
   // A lone writer can commit before a slow rank has learnt where to resume.
@@ -33,15 +44,49 @@ export const resuming = (
 
   const about = (name: string, parent = place.directory) => ({ attempt, step: stepOf(name), path: `${parent}/${name}` })
 
-  const look = resume(place, {
-    rollbackAfter: options.rollbackAfter,
-    onSkip: (name, reason) => {
-      folder.damaged.set(name, reason)
-      return watch.record({ _tag: "CheckpointSkipped", ...about(name), reason })
-    },
-    onSetAside: (name, failures) =>
-      watch.record({ _tag: "CheckpointSetAside", ...about(name, `${place.directory}/${asideFolder}`), failures })
+  const look = Effect.gen(function* () {
+    const rival = yield* folder.rival
+    if (rival !== undefined) {
+      onlyReads = true
+      yield* folder.warn(
+        `another job is saving in ${place.directory} (${describeAgent(rival)}). This one can read its checkpoints, and cannot save.`
+      )
+    }
+    return yield* resume(place, {
+      rollbackAfter: onlyReads ? undefined : options.rollbackAfter,
+      onSkip: (name, { message: reason, passing }) => {
+        explained.add(name)
+        if (!passing) folder.damaged.set(name, reason)
+        return watch.record({ _tag: "CheckpointSkipped", ...about(name), reason })
+      },
+      onSetAside: (name, failures) => {
+        explained.add(name)
+        return watch.record({
+          _tag: "CheckpointSetAside",
+          ...about(name, `${place.directory}/${asideFolder}`),
+          failures
+        })
+      }
+    })
   }).pipe(folder.exclusive, Effect.zipLeft(folder.makeWitness))
+
+  /** Compares what was found with what a node remembers. It gives false if the job cannot go on. */
+  const accountFor = ({ own, path, step }: Known, resumed: Resumed | undefined): Effect.Effect<boolean> => {
+    const name = basename(path)
+    const from = resumed && stepOf(resumed.entry.name)
+    if (dirname(path) !== place.directory || explained.has(name) || (from ?? -1) >= step) return Effect.succeed(true)
+    explained.add(name)
+    if (from === undefined && own) {
+      const reason = `this job had reached the checkpoint of step ${step} there, and the folder now holds none`
+      const remedy = "It has been moved, deleted or unmounted. Bring it back, and run the job again."
+      return Effect.as(watch.fail(unusable(place, reason, remedy), { retry: "never" }), false)
+    }
+    const start = from === undefined ? "starts from nothing" : `resumes from step ${from}`
+    return Effect.as(
+      folder.warn(`the checkpoint of step ${step} is gone from ${place.directory}, so the job ${start}`),
+      true
+    )
+  }
 
   const answer = (from: RankState, id: number) => {
     const { rank } = from
@@ -54,9 +99,11 @@ export const resuming = (
   }
 
   const begin = Effect.fnUntraced(function* (resumed: Resumed | undefined) {
+    if (!(yield* Effect.every(known.values(), (last) => accountFor(last, resumed)))) return
     found = { resumed }
     if (resumed !== undefined && folder.latest === undefined) {
       yield* watch.record({ _tag: "CheckpointResumed", ...about(resumed.entry.name) })
+      yield* folder.reached(resumed.entry)
     }
     for (const { from, id } of waiting ?? []) yield* answer(from, id)
   })
@@ -70,7 +117,7 @@ export const resuming = (
 
   const conclude = Effect.fnUntraced(function* (outcome: Outcome) {
     const resumed = found?.resumed
-    if (resumed === undefined) return outcome
+    if (resumed === undefined || onlyReads) return outcome
     const { name } = resumed.entry
     if (folder.latest !== undefined || outcome._tag === "Succeeded") {
       if (resumed.failures > 0) yield* count(name, 0)
@@ -111,6 +158,12 @@ export const resuming = (
         const reason = `the nodes do not share the folder: rank ${rank} on ${host} cannot see what ${leader} wrote there`
         const remedy = "Point --checkpoint-dir at a file system that every node mounts under the same path."
         return watch.fail(unusable(place, reason, remedy), { retry: "never" })
+      }
+    },
+    on: {
+      CheckpointKnown: (last) => {
+        if (!known.get(last.path)?.own) known.set(last.path, last)
+        return found === undefined ? Effect.void : Effect.asVoid(accountFor(last, found.resumed))
       }
     },
     conclude

@@ -50,7 +50,7 @@ export const saving = (
   folder: Folder,
   cutShort: WeakMap<RankState, CheckpointWriteError>
 ): Rule & Required<Pick<Rule, "conclude">> => {
-  const { options, watch } = folder
+  const { watch } = folder
   const attempt = watch.attempt.number
   const everyone = watch.ranks.map(({ rank }) => rank)
   const saves = new Map<string, Save>()
@@ -60,7 +60,6 @@ export const saving = (
   /** Failed saves whose other writers have not been told, and the writer that failed. */
   const untold = new Map<Save, number>()
   const releasedAt = new Map<number, number>()
-  let warnedOfScore = false
 
   const operationOf = (save: Save) => `the checkpoint of step ${save.step}`
 
@@ -98,7 +97,7 @@ export const saving = (
     forget(save)
     return staged === undefined
       ? refuse
-      : watch.background(folder.exclusive(staged.writer.discard(staged.path)), () => refuse)
+      : watch.background(watch.holdingUp(folder.exclusive(staged.writer.discard(staged.path))), () => refuse)
   }
 
   const carriedOn = (rank: number) =>
@@ -117,20 +116,16 @@ export const saving = (
   const commit = (save: Save, { path, writer }: NonNullable<Save["staged"]>) => {
     const metrics = metricsOf(save)
     const stored = Effect.gen(function* () {
-      const committed = yield* writer.commit(path, { step: save.step, attempt, metrics }, folder.spared)
+      const committed = yield* folder.committing(save.step)(writer.commit(path, { step: save.step, attempt, metrics }))
       const { bytes, entry } = committed
       // Here and not in the continuation: the commit stands even if the attempt has failed meanwhile.
       folder.latest = entry
+      yield* folder.reached(entry)
       const millis = Math.round(watch.now() - save.beganAt)
       yield* watch.record({ _tag: "CheckpointCommitted", attempt, ...folder.infoOf(entry), bytes, millis })
-      if (options.score !== undefined && !warnedOfScore && !Object.hasOwn(metrics, options.score)) {
-        warnedOfScore = true
-        const given = Object.keys(metrics).join(", ") || "none"
-        yield* folder.warn(`${entry.name} has no metric "${options.score}" (it has ${given}), so it ranks last`)
-      }
       return committed
     })
-    return watch.background(Effect.either(stored), (result) => {
+    return watch.background(watch.holdingUp(Effect.either(stored)), (result) => {
       if (Either.isLeft(result)) {
         markFailed(save, [], result.left.message)
         return reportFailure(save)
