@@ -83,7 +83,7 @@ const reconcile = Effect.fnUntraced(function* (place: Place, listed: Map<string,
   for (const name of yield* namesIn(place.storage, place.directory)) {
     if (listed.has(name)) continue
     const entry = yield* readManifest(place, name).pipe(
-      Effect.map(({ metrics }): Format.Entry => ({ name, metrics })),
+      Effect.map((found): Format.Entry => ({ name, metrics: found.metrics, empty: Format.emptiness(found) })),
       Effect.catchTag("StorageError", (error) =>
         error.passing ? error : Effect.succeed({ name, metrics: {}, damaged: error.message })
       )

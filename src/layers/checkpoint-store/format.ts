@@ -52,12 +52,22 @@ export const Manifest = Schema.Struct({
 })
 export type Manifest = typeof Manifest.Type
 
+/** Whether a checkpoint's files hold no byte, in the form of an entry's field. */
+export const emptiness = ({ files }: Pick<Manifest, "files">): true | undefined =>
+  files.every(({ size }) => size === 0) || undefined
+
 export const Streak = Schema.Struct({ version, checkpoint: Name, failures: Schema.NonNegativeInt })
 
 export const Ranking = Schema.Struct({ version, score: Schema.String, order: Schema.Literal("max", "min") })
 
 /** A damaged checkpoint is exempt from retention: it is not deleted, and takes no good one's place. */
-export const Entry = Schema.Struct({ name: Name, metrics: Metrics, damaged: Schema.optional(Schema.String) })
+export const Entry = Schema.Struct({
+  name: Name,
+  metrics: Metrics,
+  damaged: Schema.optional(Schema.String),
+  /** Its files hold no byte. */
+  empty: Schema.optional(Schema.Literal(true))
+})
 export type Entry = typeof Entry.Type
 
 const Change = Schema.Union(

@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import { check, type Place } from "./catalog.js"
 import type { Entry } from "./format.js"
-import { bestFirst, isGood, type Kept, newestFirst, type Retention, surplusOf } from "./retention.js"
+import { bestFirst, isGood, newestFirst, type Retention, surplusOf } from "./retention.js"
 
 /** So many of the newest that remain are checked, and the best, so that a commit's cost has a bound. */
 const checkedAtMost = 8
@@ -19,16 +19,16 @@ export interface Keeper {
    * Takes a new commit. Its own check would prove nothing, since its writer may have left a file open. So where no other
    * good one would remain, the one before it is held back.
    */
-  readonly add: (entry: Kept, spared: string | undefined) => Effect.Effect<Choice>
+  readonly add: (entry: Entry, spared: string | undefined) => Effect.Effect<Choice>
   /** Lets go of the one that was held back, if the last commit is still intact. */
   readonly settle: (spared: string | undefined) => Effect.Effect<Choice>
 }
 
-export const makeKeeper = (place: Place, retention: Retention, stored: ReadonlyArray<Kept>): Keeper => {
+export const makeKeeper = (place: Place, retention: Retention, stored: ReadonlyArray<Entry>): Keeper => {
   const kept = new Set(stored)
   let heldBack = false
 
-  const choose = Effect.fnUntraced(function* (fresh: Kept | undefined, spared: string | undefined) {
+  const choose = Effect.fnUntraced(function* (fresh: Entry | undefined, spared: string | undefined) {
     const damaged: Array<Entry> = []
     for (;;) {
       const all = [...kept].sort(newestFirst)

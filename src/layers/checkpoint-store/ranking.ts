@@ -4,7 +4,7 @@ import * as Either from "effect/Either"
 import * as Option from "effect/Option"
 import { type Place, unusable } from "./catalog.js"
 import * as Format from "./format.js"
-import { type Kept, type Ranking, type Retention, surplusOf } from "./retention.js"
+import { type Ranking, type Retention, surplusOf } from "./retention.js"
 import { replaceDurably } from "./storage.js"
 
 const describe = ({ order, score }: Ranking) => `the ${order === "min" ? "lowest" : "highest"} "${score}"`
@@ -25,7 +25,7 @@ const readRanking = Effect.fnUntraced(function* (place: Place) {
 export const settleRanking = Effect.fnUntraced(function* (
   place: Place,
   given: Retention,
-  kept: ReadonlyArray<Kept>,
+  kept: ReadonlyArray<Format.Entry>,
   warn: (message: string) => Effect.Effect<void>
 ) {
   const stored = yield* readRanking(place)

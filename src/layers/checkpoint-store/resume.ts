@@ -4,7 +4,7 @@ import * as Option from "effect/Option"
 import type { CheckpointManagerInitializationError } from "../../errors/checkpoint.js"
 import { inaccessible, type Place, readCatalog, startAfresh, unusable, verify } from "./catalog.js"
 import * as Format from "./format.js"
-import { replaceDurably, type StorageError } from "./storage.js"
+import { replaceDurably, StorageError } from "./storage.js"
 
 export interface Resumed {
   readonly entry: Format.Entry
@@ -14,6 +14,7 @@ export interface Resumed {
 
 export interface ResumeOptions {
   readonly rollbackAfter?: number | undefined
+  /** A `passing` reason leaves the checkpoint to retention, as if it were intact. */
   readonly onSkip: (name: string, damage: StorageError) => Effect.Effect<void>
   readonly onSetAside: (name: string, failures: number) => Effect.Effect<void>
 }
@@ -41,6 +42,12 @@ const moveAside = Effect.fnUntraced(function* (place: Place, name: string) {
   yield* writeStreak(place, name, 0)
 })
 
+/** Whether one of these is intact and holds something. */
+const hasContent = (place: Place, entries: ReadonlyArray<Format.Entry>) =>
+  Effect.exists(entries.filter(({ empty }) => !empty).reverse(), ({ name }) =>
+    Effect.map(verify(place, name, "sizes"), (it) => Either.isRight(it) && !Format.emptiness(it.right))
+  )
+
 /** The newest intact checkpoint that has not failed too often. It gives none only if the folder has none at all. */
 export const resume = (
   place: Place,
@@ -51,11 +58,17 @@ export const resume = (
     const streak = Option.getOrUndefined(yield* readStreak(place))
     const damage: Array<string> = []
     let suspect: Resumed | undefined
-    for (const { name } of entries.toReversed()) {
+    for (const [at, { name }] of [...entries.entries()].reverse()) {
       const checked = yield* verify(place, name, "hashes")
       if (Either.isLeft(checked)) {
         damage.push(`${name}: ${checked.left.message}`)
         yield* options.onSkip(name, checked.left)
+        continue
+      }
+      // Some jobs keep only a step and metrics. Among checkpoints with files, an empty one is a save that went wrong.
+      if (Format.emptiness(checked.right) && (yield* hasContent(place, entries.slice(0, at)))) {
+        damage.push(`${name}: it is empty`)
+        yield* options.onSkip(name, new StorageError({ message: "it is empty", passing: true }))
         continue
       }
       const failures = streak?.checkpoint === name ? streak.failures : 0

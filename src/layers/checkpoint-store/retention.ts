@@ -12,20 +12,14 @@ export interface Retention extends Ranking {
   readonly keep?: number | undefined
 }
 
-/** A checkpoint that retention counts. */
-export interface Kept extends Entry {
-  /** Its files hold no byte. */
-  readonly empty?: boolean | undefined
-}
-
 /** What is wrong with a checkpoint that is intact, but must not take a good one's place. */
-export const doubtOf = ({ empty, metrics }: Kept): string | undefined => {
+export const doubtOf = ({ empty, metrics }: Entry): string | undefined => {
   if (empty) return "it is empty"
   const [name, value] = Object.entries(metrics).find(([, value]) => !Number.isFinite(value)) ?? []
   return name === undefined ? undefined : `its metric "${name}" is ${value}`
 }
 
-export const isGood = (entry: Kept): boolean => doubtOf(entry) === undefined
+export const isGood = (entry: Entry): boolean => doubtOf(entry) === undefined
 
 /** NaN if the metric is missing. */
 const scoreOf = ({ metrics }: Entry, score: string | undefined): number =>
@@ -47,7 +41,11 @@ export const bestFirst =
  * The checkpoints that may go. It never names the latest, or `spared`. Good ones rank before all others, and while the
  * latest is not good, none of them goes.
  */
-export const surplusOf = (retention: Retention, stored: ReadonlyArray<Kept>, spared?: string): ReadonlyArray<Kept> => {
+export const surplusOf = (
+  retention: Retention,
+  stored: ReadonlyArray<Entry>,
+  spared?: string
+): ReadonlyArray<Entry> => {
   const [latest] = retention.keep === undefined ? [] : stored.toSorted(newestFirst)
   if (latest === undefined) return []
   const ranked = stored.toSorted(bestFirst(retention))

@@ -9,7 +9,7 @@ import { type Place, readCatalog, verify } from "./catalog.js"
 import * as Format from "./format.js"
 import { type Keeper, makeKeeper } from "./keeper.js"
 import { settleRanking } from "./ranking.js"
-import { doubtOf, type Kept, type Retention } from "./retention.js"
+import { doubtOf, type Retention } from "./retention.js"
 import { concurrency, replaceDurably, StorageError, syncTree } from "./storage.js"
 
 export interface WriterOptions extends Retention {
@@ -65,17 +65,15 @@ const evictWriters = Effect.fnUntraced(function* (place: Place, mine: string | u
   }
 })
 
-const isEmpty = (files: Format.Manifest["files"]) => files.every(({ size }) => size === 0)
-
 /** Gives each entry with its damage, and those that retention counts. */
 const survey = Effect.fnUntraced(function* (place: Place, listed: ReadonlyArray<Format.Entry>, options: WriterOptions) {
-  const kept: Array<Kept> = []
+  const kept: Array<Format.Entry> = []
   const entries = yield* Effect.forEach(listed, (entry) => {
     const damaged = options.damaged.get(entry.name) ?? entry.damaged
     if (damaged !== undefined || options.keep === undefined) return Effect.succeed({ ...entry, damaged })
     return Effect.map(verify(place, entry.name, "sizes"), (checked) => {
       if (Either.isLeft(checked)) return checked.left.passing ? entry : { ...entry, damaged: checked.left.message }
-      kept.push({ ...entry, empty: isEmpty(checked.right.files) })
+      kept.push({ ...entry, empty: Format.emptiness(checked.right) })
       return entry
     })
   })
@@ -179,7 +177,7 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
   const warnOnce = (kind: string, message: string) =>
     said.has(kind) ? Effect.void : Effect.suspend(() => options.onTrouble(said.add(kind) && message))
 
-  const warnOfDoubts = Effect.fnUntraced(function* (entry: Kept) {
+  const warnOfDoubts = Effect.fnUntraced(function* (entry: Format.Entry) {
     const { score } = retention
     const doubt = doubtOf(entry)
     if (doubt !== undefined) {
@@ -210,12 +208,11 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
   })
 
   const publish = Effect.fnUntraced(function* (...[staged, about, bytes]: [...Parameters<Writer["commit"]>, number]) {
-    const entry = { name: Format.nameOf(++serial, about.step), metrics: about.metrics }
+    const entry = { name: Format.nameOf(++serial, about.step), metrics: about.metrics, empty: bytes === 0 || undefined }
     yield* storage.rename(staged, `${directory}/${entry.name}`)
     yield* storage.sync(directory)
-    const counted = { ...entry, empty: bytes === 0 }
-    yield* warnOfDoubts(counted)
-    return { entry, bytes, ...(yield* carryOut((spared) => keeper.add(counted, spared), Format.printAdd(entry))) }
+    yield* warnOfDoubts(entry)
+    return { entry, bytes, ...(yield* carryOut((spared) => keeper.add(entry, spared), Format.printAdd(entry))) }
   })
 
   const settle = Effect.flatMap(oneAtATime.withPermits(1)(carryOut(keeper.settle, "")), ({ purge }) => purge)

@@ -44,7 +44,7 @@ export const watchStalls = (watch: Watch, base: Storage): Stalls => {
       warn: () => watch.warn("checkpoint-stall", `checkpoints are held up: ${stall()}`),
       expire: () => {
         const [commit] = commits
-        const reason = `${stall()}. ${formatLimit("collectiveTimeout", watch.settings.collectiveTimeout).replace(/\.$/, "")}`
+        const reason = `${stall()}. ${formatLimit("--collective-timeout (collectiveTimeout)", watch.settings.collectiveTimeout).replace(/\.$/, "")}`
         return watch.fail(new CheckpointWriteError({ ranks: [], step: commit?.step ?? 0, reason }))
       }
     })
