@@ -1,0 +1,19 @@
+import * as Duration3 from "effect/Duration"
+import * as Duration from "effect4/Duration"
+
+export const durationFromCore = (duration: Duration3.Duration): Duration.Duration =>
+  Duration.millis(Duration3.toMillis(duration))
+
+export const durationToCore = (input: Duration.Input): Duration3.Duration =>
+  Duration3.millis(Duration.toMillis(Duration.fromInputUnsafe(input)))
+
+/** The same options, with the named durations as the core's. The compiler finds any that a caller does not name. */
+export const withCoreDurations = <K extends string, T extends { readonly [Key in K]?: Duration.Input | undefined }>(
+  options: T,
+  ...keys: ReadonlyArray<K>
+) => {
+  const given = keys.flatMap((key) => (options[key] === undefined ? [] : [[key, durationToCore(options[key])]]))
+  return { ...options, ...Object.fromEntries(given) } as {
+    readonly [Key in keyof T]: Key extends K ? Duration3.Duration : T[Key]
+  }
+}

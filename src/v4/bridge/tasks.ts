@@ -1,0 +1,81 @@
+/**
+ * One queue for the tasks of a job's fibers, of both Effects, which runs as a task of the application's scheduler.
+ * `TestClock` waits for that scheduler's tasks, but only once it has woken a sleeper. Before that it waits two turns, so
+ * a job has to come to rest within one.
+ */
+import type * as Scheduler3 from "effect/Scheduler"
+import * as Clock from "effect4/Clock"
+import * as Context from "effect4/Context"
+import * as Scheduler from "effect4/Scheduler"
+
+/** A turn ends after this long on the application's clock, so that timers and signals are heard. */
+const turnMillis = 5
+/** `TestClock` stands still during a turn, and ranks that never rest must not keep it from being adjusted. */
+const turnTasks = 50_000
+const coreOpsBeforeYield = 2048
+
+export interface Tasks {
+  readonly core: Scheduler3.Scheduler
+  readonly native: Scheduler.Scheduler
+  /** Runs the waiting tasks now, unless that has been done since the last turn. */
+  readonly hurry: () => void
+}
+
+const makeTasks = (parent: Scheduler.Scheduler, clock: Clock.Clock): Tasks => {
+  const dispatcher = parent.makeDispatcher()
+  let waiting: Array<() => void> = []
+  /** The next task is the last. */
+  let due: Array<() => void> = []
+  let scheduled = false
+  let mayHurry = true
+
+  const run = () => {
+    mayHurry = false
+    const began = clock.currentTimeMillisUnsafe()
+    for (let count = 0; count < turnTasks && Math.abs(clock.currentTimeMillisUnsafe() - began) < turnMillis; count++) {
+      if (due.length === 0) [due, waiting] = [waiting.reverse(), due]
+      const task = due.pop()
+      if (task === undefined) return
+      task()
+    }
+  }
+  const turn = () => {
+    try {
+      run()
+    } finally {
+      mayHurry = true
+      scheduled = due.length + waiting.length > 0
+      if (scheduled) dispatcher.scheduleTask(turn, 0)
+    }
+  }
+  const scheduleTask = (task: () => void) => {
+    waiting.push(task)
+    if (scheduled) return
+    scheduled = true
+    dispatcher.scheduleTask(turn, 0)
+  }
+  const hurry = () => void (mayHurry && scheduled && run())
+  const own = { scheduleTask, flush: hurry }
+  return {
+    hurry,
+    core: { scheduleTask, shouldYield: (fiber) => fiber.currentOpCount > coreOpsBeforeYield && 0 },
+    native: {
+      executionMode: parent.executionMode,
+      shouldYield: (fiber) => parent.shouldYield(fiber),
+      makeDispatcher: () => own
+    }
+  }
+}
+
+const byScheduler = new WeakMap<Scheduler.Scheduler, WeakMap<Clock.Clock, Tasks>>()
+const owners = new WeakMap<Scheduler.Scheduler, Tasks>()
+
+export const tasksOf = (context: Context.Context<never>): Tasks => {
+  const [scheduler, clock] = [Context.get(context, Scheduler.Scheduler), Context.get(context, Clock.Clock)]
+  const found = owners.get(scheduler) ?? byScheduler.get(scheduler)?.get(clock)
+  if (found !== undefined) return found
+  const tasks = makeTasks(scheduler, clock)
+  owners.set(tasks.native, tasks)
+  byScheduler.set(scheduler, (byScheduler.get(scheduler) ?? new WeakMap()).set(clock, tasks))
+  return tasks
+}
