@@ -1,6 +1,6 @@
 import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
-import { Millis, Rank, Ranks } from "./fields.js"
+import { Millis, Rank, Ranks, Stacks } from "./fields.js"
 import { formatDuration, formatLimit, formatRanks, ranksThat } from "./format.js"
 
 const timeoutFields = {
@@ -14,7 +14,8 @@ const timeoutFields = {
   /** What is known beyond who is missing: where they are, or a chain of waits. */
   hint: Schema.optional(Schema.String),
   /** The limit that ran out, where it is not Regroup's. */
-  setting: Schema.optional(Schema.String)
+  setting: Schema.optional(Schema.String),
+  stacks: Stacks
 }
 
 export interface Lateness {
@@ -63,7 +64,8 @@ export class BroadcastCollectiveTimeoutError extends Schema.TaggedError<Broadcas
 export class CollectiveMismatchError extends Schema.TaggedError<CollectiveMismatchError>()("CollectiveMismatchError", {
   ranks: Ranks,
   round: Schema.NonNegativeInt,
-  operations: Schema.Array(Schema.Struct({ rank: Rank, operation: Schema.String }))
+  operations: Schema.Array(Schema.Struct({ rank: Rank, operation: Schema.String })),
+  stacks: Stacks
 }) {
   override get message(): string {
     const callers = new Map<string, Array<number>>()

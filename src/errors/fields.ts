@@ -6,6 +6,13 @@ export const Rank = Schema.NonNegativeInt
 /** The ranks to blame; empty if none. */
 export const Ranks = Schema.Array(Rank)
 
+/** One stack, and the ranks that share it. */
+export const SharedStack = Schema.Struct({ ranks: Ranks, stack: Schema.String })
+export type SharedStack = typeof SharedStack.Type
+
+/** Where the ranks were, the blamed ones first. The error that a job fails with has them; one in its events has not. */
+export const Stacks = Schema.optional(Schema.Array(SharedStack))
+
 /** A duration, stored as milliseconds. */
 export const Millis = Schema.DurationFromMillis
 

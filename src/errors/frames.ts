@@ -41,3 +41,9 @@ export const placeIn = (stack: string): string | undefined => {
     frame && `${frame.file.slice(frame.file.lastIndexOf("/") + 1)}:${frame.line}${frame.name ? `, ${frame.name}` : ""}`
   )
 }
+
+/** The frames of a JavaScript traceback, less the message before them. Any other traceback is kept whole. */
+export const framesOf = (traceback: string): string => traceback.slice(Math.max(0, traceback.search(/^ {4}at \S/m)))
+
+/** A `stack` with which loggers show a worker's frames under this error, in the place of those that made it. */
+export const stackOf = (error: Error, frames: string): string => `${error.name}: ${error.message}\n${frames}`.trimEnd()

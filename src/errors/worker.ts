@@ -1,6 +1,7 @@
 import * as Schema from "effect/Schema"
-import { AnyValue, Millis, Ranks } from "./fields.js"
+import { AnyValue, Millis, Ranks, Stacks } from "./fields.js"
 import { formatDuration, formatLimit, formatRanks, ranksThat } from "./format.js"
+import { framesOf, stackOf } from "./frames.js"
 
 const withHint = (text: string, hint: string | undefined) => (hint === undefined ? text : `${text} (${hint})`)
 
@@ -25,6 +26,8 @@ export class UserExceptionWithTraceback extends Schema.TaggedError<UserException
     place: Schema.optional(Schema.String)
   }
 ) {
+  override stack?: string = stackOf(this, framesOf(this.traceback))
+
   override get message(): string {
     const failed = `${formatRanks(this.ranks)} on ${this.host} failed with ${this.summary}`
     return withHint(withHint(failed, this.hint), this.place)
@@ -44,6 +47,8 @@ export class WorkerExitedError extends Schema.TaggedError<WorkerExitedError>()("
   /** What the evidence points to, such as memory, or the operation that needed the rank. */
   hint: Schema.optional(Schema.String)
 }) {
+  override stack?: string = stackOf(this, this.lastStack ?? "")
+
   override get message(): string {
     const who = `${formatRanks(this.ranks)} on ${this.host}`
     if (this.signal !== null) return withHint(`${who} died of ${this.signal}`, this.hint)
@@ -68,7 +73,8 @@ export class WorkerHealthCheckTimeoutError extends Schema.TaggedError<WorkerHeal
     elapsed: Millis,
     timeout: Millis,
     /** What is known of the silent rank: that it is stopped, or where it is. */
-    hint: Schema.optional(Schema.String)
+    hint: Schema.optional(Schema.String),
+    stacks: Stacks
   }
 ) {
   override get message(): string {
@@ -94,7 +100,8 @@ export class SectionTimeoutError extends Schema.TaggedError<SectionTimeoutError>
   ranks: Ranks,
   section: Schema.String,
   elapsed: Millis,
-  timeout: Millis
+  timeout: Millis,
+  stacks: Stacks
 }) {
   override get message(): string {
     const who = ranksThat(this.ranks, "has", "have")
@@ -118,7 +125,8 @@ export class WorkerGroupStartupTimeoutError extends Schema.TaggedError<WorkerGro
     likelyCauses: Schema.Array(Schema.String),
     timeout: Millis,
     /** The limit that ran out, where it is not Regroup's. */
-    setting: Schema.optional(Schema.String)
+    setting: Schema.optional(Schema.String),
+    stacks: Stacks
   }
 ) {
   override get message(): string {

@@ -4,16 +4,26 @@ import * as Random from "effect/Random"
 import * as Schedule from "effect/Schedule"
 import * as ScheduleDecision from "effect/ScheduleDecision"
 import * as ScheduleInterval from "effect/ScheduleInterval"
-import type { JobError } from "../errors/job.js"
+import { JobError } from "../errors/job.js"
+import { carriesOwnError, type LaunchError, tagOf, type UserFailure } from "../errors/own.js"
+
+/** A Schedule that takes any input. One that is piped from it in the `restart` option gets the job's errors, typed. */
+type ForAnyError<Out> = {
+  pipe<Next, In = unknown, R = never>(
+    next: (self: Schedule.Schedule<Out, In>) => Schedule.Schedule<Next, In, R>
+  ): Schedule.Schedule<Next, In, R>
+  /** Never called: see the last overload of `byTag`. */
+  pipe<In>(this: never): () => In
+} & Schedule.Schedule<Out>
 
 const continueAt = (time: number) => ScheduleDecision.continueWith(ScheduleInterval.after(time))
 
 /** Allows this many restarts in all; -1 allows any number. */
-export const budget = (restarts: number): Schedule.Schedule<number> =>
+export const budget = (restarts: number): ForAnyError<number> =>
   restarts < 0 ? Schedule.forever : Schedule.recurs(restarts)
 
 /** Allows this many restarts within any stretch of `duration`. Its output is how many came before in that stretch. */
-export const window = (restarts: number, duration: Duration.DurationInput): Schedule.Schedule<number> =>
+export const window = (restarts: number, duration: Duration.DurationInput): ForAnyError<number> =>
   restarts < 0
     ? Schedule.forever
     : Schedule.makeWithState<ReadonlyArray<number>, unknown, number>([], (now, _, times) => {
@@ -35,7 +45,7 @@ export interface BackoffOptions {
  * Restarts at once, unless attempts keep dying young: then it pauses, with jitter, so that jobs which share a broken
  * resource do not come back in step. It never gives up; intersect it with a budget. Its output is the pause.
  */
-export const backoff = (options: BackoffOptions = {}): Schedule.Schedule<Duration.Duration> => {
+export const backoff = (options: BackoffOptions = {}): ForAnyError<Duration.Duration> => {
   const base = Duration.toMillis(options.base ?? 100)
   const max = Duration.toMillis(options.max ?? 5000)
   const healthyAfter = Duration.toMillis(options.healthyAfter ?? 5000)
@@ -49,24 +59,69 @@ export const backoff = (options: BackoffOptions = {}): Schedule.Schedule<Duratio
   )
 }
 
-type Policy<R, In = JobError> = number | Schedule.Schedule<unknown, In, R>
+type Policy<R, In> = number | Schedule.Schedule<unknown, In, R>
+
+type Tagged<Tag> = { readonly _tag: Tag }
+
+type OwnTag<E> = Extract<E, Tagged<string>>["_tag"]
+
+type Policies<R, Errors, Tags extends string> = { readonly [Tag in Tags]?: Policy<R, Extract<Errors, Tagged<Tag>>> }
+
+type Cause<E> = LaunchError<[E] extends [never] ? unknown : E>
+
+const jobTags: ReadonlySet<string> = new Set(JobError.members.map(({ _tag }) => _tag))
+
+/** The tags under which an error may be listed, the most telling first, each with what its policy gets. */
+const entriesOf = (error: JobError): ReadonlyArray<readonly [tag: string, input: unknown]> => {
+  const own = carriesOwnError(error) ? error.error : undefined
+  const tag = tagOf(own)
+  return [...(tag === undefined || jobTags.has(tag) ? [] : [[tag, own] as const]), [error._tag, error]]
+}
 
 /**
  * Gives each listed error tag a budget or schedule of its own. All other errors share `otherwise`, which allows no
  * restart unless given.
+ *
+ * The worker's own tags may be listed too, and come before `UserExceptionWithTraceback`. Their types are known where
+ * the schedule's input is: in the `restart` option, or in a variable with the type `Schedule<unknown, LaunchError<E>>`.
+ *
+ * @example
+ * ```ts
+ * import { Data, Effect } from "effect"
+ * import { Collective, launch, Restart } from "effect-regroup"
+ *
+ * class Diverged extends Data.TaggedError("Diverged") {}
+ *
+ * const worker = Effect.flatMap(Collective, ({ attempt }) => (attempt < 2 ? new Diverged() : Effect.succeed(attempt)))
+ * const job = launch(worker, { restart: Restart.byTag({ Diverged: 2, WorkerExitedError: 20 }) })
+ * console.log(await Effect.runPromise(job)) // prints: [ 2 ]
+ * ```
  */
-export const byTag = <R = never>(
-  policies: { readonly [Tag in JobError["_tag"]]?: Policy<R, Extract<JobError, { readonly _tag: Tag }>> },
-  otherwise: Policy<R> = 0
-): Schedule.Schedule<unknown, JobError, R> =>
-  Schedule.makeWithState<ReadonlyMap<string, unknown>, JobError, unknown, R>(new Map(), (now, error, states) => {
-    // The policy is looked up by this very error's tag, so it takes this error.
-    const own = policies[error._tag] as Policy<R> | undefined
-    const key = own === undefined ? "otherwise" : error._tag
-    const policy = own ?? otherwise
-    const schedule: Schedule.Schedule<unknown, JobError, R> = typeof policy === "number" ? budget(policy) : policy
-    return Effect.map(
-      schedule.step(now, error, states.has(key) ? states.get(key) : schedule.initial),
-      ([state, output, decision]) => [new Map(states).set(key, state), output, decision]
-    )
+export function byTag<R = never, E = unknown, Own extends OwnTag<E> = OwnTag<E>>(
+  policies: Policies<R, Cause<E>, JobError["_tag"]> & Policies<R, Cause<E> | Extract<E, Tagged<string>>, Own>,
+  otherwise?: Policy<R, Cause<E>>
+): Schedule.Schedule<unknown, JobError | UserFailure<E>, R>
+/**
+ * Never called. For a function with such an overload, TypeScript looks at a call only after the options around it, so
+ * that the `error` Schema among them has given the worker's error type by then.
+ */
+export function byTag<E>(policies: never, otherwise: never, unused: never): () => E
+export function byTag<R>(policies: object, otherwise: Policy<R, never> = 0): unknown {
+  const listed = new Map<string, Policy<R, never> | undefined>(Object.entries(policies))
+  const initial: ReadonlyMap<string | undefined, unknown> = new Map()
+  return Schedule.makeWithState(initial, (now, error: JobError, states) => {
+    const step = (key: string | undefined, policy: Policy<R, never>, input: unknown) => {
+      // A policy is looked up by the tag of the very error that it is given, so it takes that error.
+      const schedule = (typeof policy === "number" ? budget(policy) : policy) as Schedule.Schedule<unknown, unknown, R>
+      return Effect.map(
+        schedule.step(now, input, states.has(key) ? states.get(key) : schedule.initial),
+        ([state, output, decision]) => [new Map(states).set(key, state), output, decision] as const
+      )
+    }
+    for (const [tag, input] of entriesOf(error)) {
+      const policy = listed.get(tag)
+      if (policy !== undefined) return step(tag, policy, input)
+    }
+    return step(undefined, otherwise, error)
   })
+}

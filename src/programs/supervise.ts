@@ -8,6 +8,7 @@ import * as Mailbox from "effect/Mailbox"
 import * as Option from "effect/Option"
 import * as Schedule from "effect/Schedule"
 import { type JobError, JobInterruptedError } from "../errors/job.js"
+import { withoutStacks, withStacks } from "../errors/stacks.js"
 import type { Verdict } from "../services/Attempt.js"
 import { Devices } from "../services/Devices.js"
 import { type JobEvent, Journal } from "../services/Journal.js"
@@ -46,7 +47,7 @@ export const supervise = <R = never>(
       const { outcome, restartAfter } = yield* apart(runAttempt(decide, stop, grace))
       if (outcome._tag === "Succeeded") return outcome.results
       if (outcome._tag === "Interrupted") return yield* new JobInterruptedError({ ranks: [], signal: outcome.signal })
-      if (outcome._tag === "Failed" && restartAfter === null) return yield* outcome.error
+      if (outcome._tag === "Failed" && restartAfter === null) return yield* withStacks(outcome)
       if (restartAfter !== null && !Duration.isZero(restartAfter))
         yield* unlessStopped(Effect.sleep(restartAfter), stop)
     }
@@ -136,5 +137,5 @@ const jobEnded = (exit: Exit.Exit<unknown, JobError>): JobEvent => {
   if (Exit.isSuccess(exit)) return { _tag: "JobEnded", status: "succeeded" }
   const error = Option.getOrUndefined(Cause.failureOption(exit.cause))
   const interrupted = error === undefined ? !Cause.isDie(exit.cause) : error._tag === "JobInterruptedError"
-  return { _tag: "JobEnded", status: interrupted ? "interrupted" : "failed", error }
+  return { _tag: "JobEnded", status: interrupted ? "interrupted" : "failed", error: error && withoutStacks(error) }
 }

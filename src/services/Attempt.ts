@@ -1,7 +1,7 @@
 import type * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
-import { Millis, Rank, Ranks } from "../errors/fields.js"
+import { Millis, Rank, Ranks, SharedStack } from "../errors/fields.js"
 import { JobError } from "../errors/job.js"
 
 /** A node's share of an attempt: `size` ranks from `firstRank` on. */
@@ -49,9 +49,7 @@ export interface Attempt {
 export const hostOf = (attempt: Pick<Attempt, "nodes">, rank: number): string =>
   attempt.nodes.findLast((node) => node.firstRank <= rank)?.host ?? "an unknown host"
 
-/** One stack, and the ranks that share it. */
-export const SharedStack = Schema.Struct({ ranks: Ranks, stack: Schema.String })
-export type SharedStack = typeof SharedStack.Type
+export { SharedStack }
 
 /** Every rank finished. `results` is in rank order; a rank that gives none has `undefined`. */
 const Succeeded = Schema.TaggedStruct("Succeeded", { results: Schema.Array(Schema.Unknown) })

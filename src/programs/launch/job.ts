@@ -43,7 +43,7 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
         layer: (settings) =>
           fiberGroup(withWorkerLayer(worker, workerLayer), { ...settings, readiness }, encoded ? options : undefined)
       }
-    : yield* processesOf(worker)
+    : yield* processesOf(worker, options.output)
   const program = workers._tag === "Processes" ? workers.program._tag : undefined
   // With no folder for them, fibers that are the whole job keep their checkpoints in memory while it lasts.
   const inMemory = oneProcess && chosen.checkpoints.directory === undefined && chosen.runDir === undefined

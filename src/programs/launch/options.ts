@@ -3,6 +3,7 @@ import type * as Layer from "effect/Layer"
 import type * as Schedule from "effect/Schedule"
 import type { Subscriber } from "../../layers/journal/feed.js"
 import type { Readiness, WorkerServices } from "../../layers/worker/session.js"
+import type { Output } from "../../layers/worker-group/spec/options.js"
 import type { Devices } from "../../services/Devices.js"
 import type { Journal } from "../../services/Journal.js"
 import type { Rendezvous } from "../../services/Rendezvous.js"
@@ -10,7 +11,10 @@ import type { checkpointRows, InputsOf, jobRows, OptionsOf, watchdogRows } from 
 import type { WorkerGroup } from "../../services/WorkerGroup.js"
 import type { LaunchError, Schemas } from "./outcomes.js"
 
-type Rows = Omit<typeof jobRows, "restart"> & typeof watchdogRows
+type Rows = Omit<typeof jobRows, "restart"> & Omit<typeof watchdogRows, "outputTimeout">
+
+/** What fibers print does not pass through the supervisor. */
+type ProcessRows = Pick<typeof watchdogRows, "outputTimeout">
 
 interface OtherOptions<E, RS, RO, EZ, RZ, Checkpoints> {
   /** A number of restarts, or a Schedule that gets each root cause. By default `REGROUP_MAX_RESTARTS`, or none. */
@@ -42,9 +46,11 @@ export interface FiberLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, 
   readonly readiness?: Readiness | undefined
 }
 
-export interface ProcessLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI> {
+export interface ProcessLaunchOptions<A, E, AI = A, EI = E> extends Schemas<A, E, AI, EI>, InputsOf<ProcessRows> {
   /** Whether a module's next processes are started ahead of a restart. Where it is given, it overrides `warm`. */
   readonly standby?: boolean | undefined
+  /** Where the processes' text goes. By default, to this process's own standard streams. */
+  readonly output?: Output | undefined
 }
 
 /** Layers of one's own. Each is given the services that it stands in for, so it may wrap them or replace them. */

@@ -4,25 +4,22 @@ import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { AnyValue } from "../../errors/fields.js"
+import { framesOf, stackOf } from "../../errors/frames.js"
 import type { JobError } from "../../errors/job.js"
 import { UserExceptionWithTraceback } from "../../errors/worker.js"
 import { summarize } from "../../layers/worker/failure.js"
 import { fromText, survivesJson, toText } from "../../layers/worker/payload.js"
 import { maxPayloadBytes } from "../../services/protocol/collective.js"
+import { toSchema, type ValueSchema } from "../../services/protocol/schema.js"
 import type { Link } from "../../services/WorkerLink.js"
 
 /** What a worker process and its `launch` share, so that its result and its failure arrive with their types. */
 export interface Schemas<A, E, AI = A, EI = E> {
-  readonly success?: Schema.Schema<A, AI> | undefined
-  readonly error?: Schema.Schema<E, EI> | undefined
+  readonly success?: ValueSchema<A, AI> | undefined
+  readonly error?: ValueSchema<E, EI> | undefined
 }
 
-/** A user's failure. `expected` tells a value from the worker's error channel from a defect or a signalled error. */
-export type UserFailure<E> = UserExceptionWithTraceback &
-  ({ readonly expected: true; readonly error: E } | { readonly expected?: false | undefined })
-
-/** What `launch` can fail with, for a worker that fails with `E`. */
-export type LaunchError<E> = Exclude<JobError, UserExceptionWithTraceback> | UserFailure<Exclude<E, JobError>>
+export type { LaunchError, UserFailure } from "../../errors/own.js"
 
 /** Results and failures are JSON, as other languages send them. One that JSON would change goes as text under this key. */
 const cloneKey = "$regroup/clone"
@@ -31,9 +28,9 @@ const pack = (encoded: unknown) => (survivesJson(encoded) ? encoded : { [cloneKe
 
 const unpack = (sent: unknown) => (Predicate.hasProperty(sent, cloneKey) ? fromText(String(sent[cloneKey])) : sent)
 
-export const encodeResult = <A, I>(value: A, schema: Schema.Schema<A, I> | undefined): Effect.Effect<unknown> =>
+export const encodeResult = <A, I>(value: A, schema: ValueSchema<A, I> | undefined): Effect.Effect<unknown> =>
   Effect.sync(() => {
-    const encoded = schema === undefined ? value : Schema.encodeSync(schema)(value)
+    const encoded = schema === undefined ? value : Schema.encodeSync(toSchema(schema))(value)
     if (encoded === undefined) return undefined
     const packed = pack(encoded)
     const bytes = Buffer.byteLength(JSON.stringify(packed))
@@ -45,13 +42,13 @@ export const encodeResult = <A, I>(value: A, schema: Schema.Schema<A, I> | undef
 
 export const decodeResult = <A, I>(
   result: unknown,
-  schema: Schema.Schema<A, I> | undefined,
+  schema: ValueSchema<A, I> | undefined,
   rank: number
 ): Effect.Effect<unknown, UserExceptionWithTraceback> =>
   Effect.try({
     try: () => {
       const encoded = unpack(result)
-      return schema === undefined ? encoded : Schema.decodeUnknownSync(schema)(encoded)
+      return schema === undefined ? encoded : Schema.decodeUnknownSync(toSchema(schema))(encoded)
     },
     catch: (error) => {
       const summary = `a result that does not fit the success Schema: ${summarize(error)}`
@@ -62,13 +59,13 @@ export const decodeResult = <A, I>(
   })
 
 /** Converts an expected failure's value. One that does not fit is kept as it is, and no longer claims the type. */
-const convert = (error: JobError, by: (value: unknown) => unknown): JobError =>
+const convert = (error: JobError, by: (value: unknown, traceback: string) => unknown): JobError =>
   error._tag !== "UserExceptionWithTraceback" || !error.expected
     ? error
     : new UserExceptionWithTraceback({
         ...error,
         ...Either.getOrElse(
-          Either.try(() => ({ error: by(error.error) })),
+          Either.try(() => ({ error: by(error.error, error.traceback) })),
           () => ({ expected: false })
         )
       })
@@ -82,14 +79,21 @@ const sendable = (error: JobError): JobError => {
 }
 
 /** The same link, but an expected failure's value goes over it encoded. */
-export const encodingFailures = <E, I>({ inbox, send }: Link, schema: Schema.Schema<E, I> | undefined): Link => {
+export const encodingFailures = <E, I>({ inbox, send }: Link, schema: ValueSchema<E, I> | undefined): Link => {
   const encode = (error: JobError) =>
-    sendable(schema === undefined ? error : convert(error, (value) => pack(Schema.encodeUnknownSync(schema)(value))))
+    sendable(
+      schema === undefined ? error : convert(error, (value) => pack(Schema.encodeUnknownSync(toSchema(schema))(value)))
+    )
   return {
     inbox,
     send: (message) => send(message._tag === "Fail" ? { ...message, error: encode(message.error) } : message)
   }
 }
 
-export const decodeFailure = <E, I>(error: JobError, schema: Schema.Schema<E, I> | undefined): JobError =>
-  convert(error, (sent) => (schema === undefined ? unpack(sent) : Schema.decodeUnknownSync(schema)(unpack(sent))))
+export const decodeFailure = <E, I>(error: JobError, schema: ValueSchema<E, I> | undefined): JobError =>
+  convert(error, (sent, traceback) => {
+    const own = schema === undefined ? unpack(sent) : Schema.decodeUnknownSync(toSchema(schema))(unpack(sent))
+    // Its own frames are the decoder's.
+    if (own instanceof Error) Reflect.set(own, "stack", stackOf(own, framesOf(traceback)))
+    return own
+  })

@@ -4,8 +4,9 @@ import { resolve } from "node:path"
 import { fileURLToPath } from "node:url"
 import * as Either from "effect/Either"
 import * as Predicate from "effect/Predicate"
+import * as Sink from "effect/Sink"
 import { InputError } from "../../errors/settings.js"
-import type { Program } from "../../layers/worker-group/spec/options.js"
+import type { Output, Program } from "../../layers/worker-group/spec/options.js"
 import { findInterpreter } from "../job/executables.js"
 import type { Workers } from "../job/workers.js"
 
@@ -33,6 +34,13 @@ const refuse = (message: string) => Either.left(new InputError({ message }))
 
 const notAWorker = "the worker must be an Effect, a module's path or URL, { module }, { python } or { command }"
 
+const notAnOutput = 'output must be "inherit", "discard", "logger", a function or a Sink'
+
+const isOutput = (output: unknown) =>
+  ["inherit", "discard", "logger"].some((name) => name === output) ||
+  Predicate.isFunction(output) ||
+  Predicate.hasProperty(output, Sink.SinkTypeId)
+
 const pathOf = (file: string | URL, cwd = ".") =>
   file instanceof URL || file.startsWith("file:") ? fileURLToPath(file) : resolve(cwd, file)
 
@@ -56,13 +64,14 @@ const findProgram = (target: Target): Either.Either<Program, InputError> => {
   }))
 }
 
-export const processesOf = (given: WorkerProgram): Either.Either<Workers, InputError> =>
+export const processesOf = (given: WorkerProgram, output?: Output): Either.Either<Workers, InputError> =>
   Either.gen(function* () {
+    if (output !== undefined && !isOutput(output)) return yield* refuse(notAnOutput)
     const target = typeof given === "string" || given instanceof URL ? { module: given } : given
     const program = yield* yield* Either.try({
       try: () => findProgram(target),
       catch: (error) => new InputError({ message: error instanceof Error ? error.message : String(error) })
     })
     const { args, cwd, env }: Invocation = target
-    return { _tag: "Processes", program, args, cwd, env, mustBeReady: program._tag === "Node" }
+    return { _tag: "Processes", program, args, cwd, env, output, mustBeReady: program._tag === "Node" }
   })

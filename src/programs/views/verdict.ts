@@ -3,6 +3,7 @@ import { join, relative } from "node:path"
 import { formatRanks } from "../../errors/format.js"
 import type { JobError } from "../../errors/job.js"
 import { shorten } from "../../errors/shorten.js"
+import { blamedFirst } from "../../errors/stacks.js"
 import type { SharedStack } from "../../services/Attempt.js"
 import { clip, type Paint, safeLine, safeText } from "./terminal.js"
 
@@ -18,14 +19,6 @@ const excerpt = (text: string, limit: number, summary?: string): ReadonlyArray<s
 }
 
 const titled = (title: string, lines: ReadonlyArray<string>) => (lines.length === 0 ? [] : [`  ${title}`, ...lines])
-
-export const blamedFirst = (
-  stacks: ReadonlyArray<SharedStack>,
-  blamed: ReadonlyArray<number>
-): ReadonlyArray<SharedStack> => {
-  const isBlamed = ({ ranks }: SharedStack) => Number(ranks.some((rank) => blamed.includes(rank)))
-  return stacks.toSorted((a, b) => isBlamed(b) - isBlamed(a))
-}
 
 /** Stacks that ranks share, the blamed ranks' first. */
 export const renderStacks = (

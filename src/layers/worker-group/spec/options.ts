@@ -1,4 +1,6 @@
 import type * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
+import type * as Sink from "effect/Sink"
 
 /** What each rank runs. Its arguments are `ProcessOptions.args`. */
 export type Program =
@@ -22,8 +24,40 @@ export type StreamsByRank = Streams | Readonly<Record<number, Streams>>
 
 export type NumaBinding = "node" | "socket" | "exclusive" | "core-complex"
 
+/** A line that a worker process wrote. */
+export interface OutputLine {
+  readonly rank: number
+  readonly attempt: number
+  readonly stream: "stdout" | "stderr"
+  /** Read as UTF-8, without its line ending. */
+  readonly line: string
+}
+
+/**
+ * Where the text of worker processes goes: to this process's own streams, nowhere, to Effect's logger, or line by line
+ * to a function or a Sink. The run folder gets every byte whatever is chosen.
+ *
+ * @example
+ * ```ts
+ * import { Console, Effect } from "effect"
+ * import { launch, type Output } from "effect-regroup"
+ *
+ * const output: Output = ({ line, rank }) => Console.log(`[${rank}] ${line}`)
+ * await Effect.runPromise(launch({ command: "echo", args: ["hello"] }, { output })) // prints: [0] hello
+ * ```
+ */
+export type Output =
+  | "inherit"
+  | "discard"
+  | "logger"
+  // biome-ignore lint/suspicious/noConfusingVoidType: a plain function may return nothing.
+  | ((line: OutputLine) => Effect.Effect<unknown> | void)
+  | Sink.Sink<unknown, OutputLine, unknown>
+
 /** What the console shows. The run folder gets every byte whatever is chosen here. */
 interface OutputOptions {
+  /** `inherit` unless given. With any other, the console shows nothing. */
+  readonly output?: Output | undefined
   /** Streams kept off the console. */
   readonly redirects?: StreamsByRank | undefined
   /** Streams shown with a prefix. It wins over `redirects`. */
@@ -58,6 +92,8 @@ export interface ProcessOptions extends OutputOptions {
   readonly numaBinding?: NumaBinding | undefined
   /** Whether ranks must say `Ready` within the startup timeout. Off unless given. */
   readonly mustBeReady?: boolean | undefined
+  /** Whether Effect workers log and trace through this process's logger and Tracer. On unless given. */
+  readonly telemetry?: boolean | undefined
   /** The grace period when a scope closes without `stop`, as on an interrupt. 30 seconds unless given. */
   readonly grace?: Duration.DurationInput | undefined
 }

@@ -26,6 +26,7 @@ const workersOf = ({ args, flags, program }: Plan, caller: string | undefined): 
   args,
   caller,
   rankMacro: true,
+  telemetry: false,
   role: flags.role,
   signalsToHandle: flags.signalsToHandle.join(","),
   virtualLocalRank: flags.virtualLocalRank,
