@@ -115,7 +115,10 @@ const alone = (effect: Effect.Effect<unknown, unknown, WorkerServices>, readines
  */
 <<<<<<< HEAD
 export const runWorker = <A, E, AI = A, DE = unknown, EI = DE, S = never, EW = never>(
-  worker: Effect.Effect<A, E, WorkerServices | NoInfer<S>> & (Exclude<E | EW, JobError> extends DE ? unknown : never),
+  worker: Effect.Effect<A, E, WorkerServices | NoInfer<S>> &
+    ([Exclude<E | EW, JobError>] extends [DE]
+      ? unknown
+      : { readonly "the error Schema must also cover": Exclude<E | EW, JobError | DE> }),
   { workerLayer, ...options }: RunWorkerOptions<A, DE, AI, EI, S, EW> = {}
 =======
 export const runWorker = <A, E, AI = A, DE = unknown, EI = DE>(

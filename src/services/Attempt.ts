@@ -49,6 +49,10 @@ export interface Attempt {
 export const hostOf = (attempt: Pick<Attempt, "nodes">, rank: number): string =>
   attempt.nodes.findLast((node) => node.firstRank <= rank)?.host ?? "an unknown host"
 
+/** This node's share. With one-for-one recovery, a `start` is for only one of its ranks. */
+export const localShare = (attempt: Attempt): Omit<NodeShare, "host"> =>
+  attempt.nodes[attempt.nodeRank] ?? { firstRank: attempt.ranks[0] ?? 0, size: attempt.ranks.length }
+
 export { SharedStack }
 
 /** Every rank finished. `results` is in rank order; a rank that gives none has `undefined`. */
