@@ -113,21 +113,12 @@ const alone = (effect: Effect.Effect<unknown, unknown, WorkerServices>, readines
  * runWorker(Effect.flatMap(Collective, (group) => group.allReduce(1)), { success: Schema.Number })
  * ```
  */
-<<<<<<< HEAD
 export const runWorker = <A, E, AI = A, DE = unknown, EI = DE, S = never, EW = never>(
   worker: Effect.Effect<A, E, WorkerServices | NoInfer<S>> &
     ([Exclude<E | EW, JobError>] extends [DE]
       ? unknown
       : { readonly "the error Schema must also cover": Exclude<E | EW, JobError | DE> }),
   { workerLayer, ...options }: RunWorkerOptions<A, DE, AI, EI, S, EW> = {}
-=======
-export const runWorker = <A, E, AI = A, DE = unknown, EI = DE>(
-  effect: Effect.Effect<A, E, WorkerServices> &
-    ([Exclude<E, JobError>] extends [DE]
-      ? unknown
-      : { readonly "the error Schema must also cover": Exclude<E, JobError | DE> }),
-  options: RunWorkerOptions<A, DE, AI, EI> = {}
->>>>>>> w-precise
 ): void => {
   const effect = withWorkerLayer(worker, workerLayer)
   const fiber = Effect.runFork(
