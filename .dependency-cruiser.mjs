@@ -2,7 +2,8 @@
 import { readFileSync } from "node:fs"
 
 const { dependencies, peerDependencies } = JSON.parse(readFileSync(new URL("package.json", import.meta.url), "utf8"))
-const installed = Object.keys({ ...dependencies, ...peerDependencies })
+// The build renames `effect4` to `effect`.
+const installed = [...Object.keys({ ...dependencies, ...peerDependencies }), "effect4"]
 
 /** Each of these may import only those before it. */
 const tiers = ["errors", "services", "layers", "programs"]
@@ -52,6 +53,7 @@ export default {
       { path: "^src/layers/" }
     ),
     forbid("only-the-command-imports-the-command", { pathNot: "^src/programs/cli/" }, { path: "^src/programs/cli/" }),
+    forbid("the-core-knows-nothing-of-effect-4", { pathNot: "^src/v4/" }, { path: "^src/v4/|node_modules/effect4/" }),
     // The command and the page are bundled with what they import. The rest finds only what a user has installed.
     forbid(
       "the-library-imports-no-dev-dependency",

@@ -23,7 +23,9 @@ export default defineConfig({
   resolve: {
     alias: [
       { find: /^effect-regroup$/, replacement: source("index.ts") },
-      { find: /^effect-regroup\/testing$/, replacement: source("testing.ts") }
+      { find: /^effect-regroup\/testing$/, replacement: source("testing.ts") },
+      { find: /^effect-regroup\/v4$/, replacement: source("v4/index.ts") },
+      { find: /^effect-regroup\/v4\/testing$/, replacement: source("v4/testing.ts") }
     ]
   },
   test: {

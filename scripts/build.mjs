@@ -5,6 +5,7 @@ import { chmodSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSyn
 import { tmpdir } from "node:os"
 import { join, resolve } from "node:path"
 import { build } from "esbuild"
+import { bundleV4, guardAgainst, renameEffect4 } from "./support/effects.mjs"
 import { buildInputs, buildStamp, root, step } from "./support/setup.mjs"
 
 process.chdir(root)
@@ -16,10 +17,10 @@ if (!step(process.execPath, [tsc])) process.exit(1)
 const forNode = { platform: "node", target: "node20", logLevel: "warning" }
 
 // Of what tsc wrote, the library keeps only the modules and the declarations that its entry points lead to.
-const exported = Object.values(JSON.parse(readFileSync("package.json", "utf8")).exports).filter(({ types }) => types)
+const entries = ["dist/index.js", "dist/testing.js"]
 const { metafile } = await build({
   ...forNode,
-  entryPoints: [...exported.map((entry) => entry.default), "dist/standby.js"],
+  entryPoints: [...entries, "dist/standby.js"],
   outdir: "dist/unwritten",
   write: false,
   bundle: true,
@@ -27,13 +28,49 @@ const { metafile } = await build({
   packages: "external",
   metafile: true
 })
-const listFiles = ["--ignoreConfig", "--listFilesOnly", "--module", "nodenext", ...exported.map(({ types }) => types)]
-const declarations = execFileSync(process.execPath, [tsc, ...listFiles], { encoding: "utf8" }).split("\n")
-const reached = new Set([...Object.keys(metafile.inputs), ...declarations].map((file) => resolve(file)))
+const declarationsOf = (folder) => {
+  const args = [
+    "--ignoreConfig",
+    "--listFilesOnly",
+    "--module",
+    "nodenext",
+    `${folder}/index.d.ts`,
+    `${folder}/testing.d.ts`
+  ]
+  const listed = execFileSync(process.execPath, [tsc, ...args], { encoding: "utf8" }).split("\n")
+  return listed.map((file) => resolve(file))
+}
+const [modules, v4Declarations] = [Object.keys(metafile.inputs), declarationsOf("dist/v4")]
+const reached = new Set([...modules.map((file) => resolve(file)), ...declarationsOf("dist"), ...v4Declarations])
 for (const entry of readdirSync("dist", { recursive: true, withFileTypes: true })) {
   const file = resolve(entry.parentPath, entry.name)
   if (entry.isFile() && !reached.has(file)) rmSync(file)
 }
+guardAgainst({
+  other: "effect4",
+  files: modules,
+  entries,
+  guard: "dist/effect.js",
+  message:
+    'effect-regroup is for Effect 3, and Effect 4 is installed. Import "effect-regroup/v4" and "effect-regroup/v4/testing".'
+})
+
+for (const file of v4Declarations.filter((file) => file.startsWith(resolve("dist")))) {
+  const text = readFileSync(file, "utf8")
+  if (!file.startsWith(resolve("dist/v4")) || /(^import .* from |import\()"effect\//m.test(text)) {
+    throw new Error(`The types of effect-regroup/v4 lead to ${file}, which is of Effect 3. See src/v4/shapes.ts.`)
+  }
+  writeFileSync(file, renameEffect4(text))
+}
+const v4Modules = await bundleV4(forNode)
+guardAgainst({
+  other: "effect",
+  files: v4Modules,
+  entries: ["dist/v4/index.js", "dist/v4/testing.js"],
+  guard: "dist/v4/effect.js",
+  message:
+    'effect-regroup/v4 is for Effect 4, and Effect 3 is installed. Import "effect-regroup" and "effect-regroup/testing".'
+})
 
 await build({
   ...forNode,

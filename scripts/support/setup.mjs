@@ -30,7 +30,9 @@ export const buildInputs = () => {
   const sources = readdirSync(join(root, "src"), { recursive: true, withFileTypes: true })
     .filter((entry) => entry.isFile())
     .map((entry) => join(entry.parentPath, entry.name))
-  const settings = ["package.json", "tsconfig.json", "scripts/build.mjs"].map((file) => join(root, file))
+  const settings = ["package.json", "tsconfig.json", "scripts/build.mjs", "scripts/support/effects.mjs"].map((file) =>
+    join(root, file)
+  )
   const hash = createHash("sha256").update(process.version)
   for (const file of [...sources.sort(), ...settings]) hash.update(file).update(readFileSync(file))
   return hash.digest("hex")

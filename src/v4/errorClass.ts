@@ -1,5 +1,4 @@
 import type * as Cause from "effect4/Cause"
-import type * as Duration from "effect4/Duration"
 import * as Schema from "effect4/Schema"
 import { coreClass, coreClassOf, errorToCore } from "./bridge/coreErrors.js"
 import { structOf, translateFields } from "./bridge/translateSchema.js"
@@ -11,22 +10,28 @@ type Field<A, I> = undefined extends A ? Schema.optional<Schema.Codec<A, I>> : S
 
 type Fields<A, I> = { readonly [K in keyof A]-?: Field<A[K], I[K & keyof I]> }
 
-type FieldsOf<T extends Tag> = Fields<Omit<ErrorFields<Duration.Duration>[T], "_tag">, EncodedErrors[T]>
+type FieldsOf<T extends Tag> = Fields<Omit<ErrorFields[T], "_tag">, EncodedErrors[T]>
 
-export type ErrorClass<Self, T extends Tag> = Schema.Class<Self, Schema.TaggedStruct<T, FieldsOf<T>>, Cause.YieldableError>
+export type ErrorClass<Self, T extends Tag> = Schema.Class<
+  Self,
+  Schema.TaggedStruct<T, FieldsOf<T>>,
+  Cause.YieldableError
+>
 
 /** A `Schema.TaggedError` with the fields and the message of the core's error of this tag. */
-export const errorClass = <Self>() => <T extends Tag>(tag: T): ErrorClass<Self, T> => {
-  const core = coreClassOf(tag)
-  const { _tag, ...fields } = translateFields(structOf(core.ast))
-  class Base extends Schema.TaggedError<Base>()(tag, fields) {
-    get [coreClass]() {
-      return core
+export const errorClass =
+  <Self>() =>
+  <T extends Tag>(tag: T): ErrorClass<Self, T> => {
+    const core = coreClassOf(tag)
+    const { _tag, ...fields } = translateFields(structOf(core.ast))
+    class Base extends Schema.TaggedError<Base>()(tag, fields) {
+      get [coreClass]() {
+        return core
+      }
+      override get message(): string {
+        return errorToCore(this).message
+      }
     }
-    override get message(): string {
-      return errorToCore(this).message
-    }
+    // The fields' types and their Schemas come from the same definition, the one by the compiler and the other here.
+    return Base as unknown as ErrorClass<Self, T>
   }
-  // The fields' types and their Schemas come from the same definition, the one by the compiler and the other here.
-  return Base as unknown as ErrorClass<Self, T>
-}

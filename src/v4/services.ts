@@ -15,12 +15,11 @@ import type {
   StreamError,
   StreamSyncFailedError
 } from "./errors.js"
+import type { Inbox } from "./Inbox.js"
 import type { CheckpointInfo, Metrics, NumericArray, ReduceOp, SaveOptions } from "./shapes.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
-export type WorkerServices = Checkpoints | Collective | DeviceStream | Monitor | Recovery | Scope.Scope
-
-
+export type WorkerServices = Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Scope.Scope
 
 /** What the members of a group do together. All must make the same calls in the same order. */
 export interface Group {
@@ -166,7 +165,6 @@ export interface CheckpointFolder {
   /** `name` is relative to the folder, and may have folders of its own. */
   readonly write: (name: string, content: string | Uint8Array) => Effect.Effect<void, CheckpointWriteError>
 }
-
 
 /** Saves and finds checkpoints, and says when to stop for one. */
 export class Checkpoints extends Context.Service<

@@ -2,19 +2,18 @@ import * as Effect from "effect/Effect"
 import * as FiberRef from "effect/FiberRef"
 import * as Metric from "effect/Metric"
 import * as MetricBoundaries from "effect/MetricBoundaries"
+import * as MetricKey from "effect/MetricKey"
 import type { JournalEntry } from "../../services/Journal.js"
 import { goodputOf } from "./goodput.js"
+import { mirrored } from "./metricMirror.js"
 import { phases, Timeline } from "./timeline.js"
 
 const counter = (name: string, description: string) =>
-  Metric.counter(`regroup_${name}_total`, { description, incremental: true })
-const gauge = (name: string, description: string) => Metric.gauge(`regroup_${name}`, { description })
+  mirrored(MetricKey.counter(`regroup_${name}_total`, { description, incremental: true }))
+const gauge = (name: string, description: string) => mirrored(MetricKey.gauge(`regroup_${name}`, { description }))
+const seconds = MetricBoundaries.fromIterable([0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900])
 const histogram = (name: string, description: string) =>
-  Metric.histogram(
-    `regroup_${name}_seconds`,
-    MetricBoundaries.fromIterable([0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900]),
-    description
-  )
+  mirrored(MetricKey.histogram(`regroup_${name}_seconds`, seconds, description))
 
 const metrics = {
   attempts: counter("attempts", "Attempts started."),

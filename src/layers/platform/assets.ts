@@ -71,7 +71,9 @@ export const demoWorker = (): Found => inPackage("the demo's worker", "dist/cli/
  * The URL of src/standby.ts in this very copy of the built library. A worker that has Regroup bundled into it has
  * none, and needs none: it would not use the modules that a standby loads in advance.
  */
-export const standbyModule = (): string | undefined =>
-  import.meta.url?.endsWith("/dist/layers/platform/assets.js")
-    ? new URL("../../standby.js", import.meta.url).href
-    : undefined
+export const standbyModule = (): string | undefined => {
+  const url = import.meta.url ?? ""
+  if (url.endsWith("/dist/layers/platform/assets.js")) return new URL("../../standby.js", url).href
+  // `effect-regroup/v4` is a bundle with a standby of its own.
+  return /\/dist\/v4\/regroup-\w+\.js$/.test(url) ? new URL("standby.js", url).href : undefined
+}

@@ -6,14 +6,17 @@ import type * as AST3 from "effect/SchemaAST"
 import type * as Effect from "effect4/Effect"
 import * as Exit from "effect4/Exit"
 import * as Schema from "effect4/Schema"
+import { errorFromCore } from "./nativeErrors.js"
 import { toCore } from "./toCore.js"
+
+const isExit = <A, E, R>(effect: Effect.Effect<A, E, R>): effect is Exit.Exit<A, E> => Exit.isExit(effect)
 
 const forCore =
   <A, R>(parse: (input: unknown) => Effect.Effect<A, Schema.SchemaError, R>) =>
   (input: unknown, _options: unknown, ast: AST3.AST): Effect3.Effect<A, ParseResult3.ParseIssue, R> => {
-    const parsed = parse(input)
+    const parsed = parse(errorFromCore(input))
     // Most Schemas have their answer at once, and need no fiber.
-    if (Exit.isExit(parsed) && Exit.isSuccess(parsed)) return Either3.right(parsed.value as A)
+    if (isExit(parsed) && parsed._tag === "Success") return Either3.right(parsed.value)
     return Effect3.mapError(toCore(parsed), ({ message }) => new ParseResult3.Type(ast, input, message))
   }
 
@@ -33,7 +36,10 @@ export function schemaToCore<A, RD, RE>(schema: Schema.Codec<A, unknown, RD, RE>
 export function schemaToCore(schema: Schema.Codec<unknown, unknown, unknown, unknown>): unknown {
   if (!made.has(schema)) {
     const codec = Schema.toCodecIso(Schema.toEncoded(schema)).pipe(Schema.decodeTo(schema))
-    const steps = { decode: forCore(Schema.decodeUnknownEffect(codec)), encode: forCore(Schema.encodeUnknownEffect(codec)) }
+    const steps = {
+      decode: forCore(Schema.decodeUnknownEffect(codec)),
+      encode: forCore(Schema.encodeUnknownEffect(codec))
+    }
     made.set(schema, Schema3.transformOrFail(Schema3.Unknown, Schema3.Unknown, steps).annotations({ message }))
   }
   return made.get(schema)

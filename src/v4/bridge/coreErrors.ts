@@ -1,10 +1,10 @@
 /** The core's errors, and the way to them from those of `effect-regroup/v4`. */
+import * as Duration3 from "effect/Duration"
 import * as Duration from "effect4/Duration"
 import * as Predicate from "effect4/Predicate"
 import * as Core from "../../index.js"
-import { durationToCore } from "./durations.js"
 
-const classes = [...Core.JobError.members, Core.RunFolderError]
+const classes = [...Core.JobError.members, Core.RunFolderError, Core.RequestError, Core.ResizeError]
 
 export type CoreError = InstanceType<(typeof classes)[number]>
 
@@ -44,8 +44,8 @@ export const pair = <E extends Error>(error: Error, twin: E): E => {
   return Object.defineProperty(twin, "stack", { value: error.stack, writable: true, configurable: true })
 }
 
-const dataToCore = (value: unknown): unknown => {
-  if (Duration.isDuration(value)) return durationToCore(value)
+export const dataToCore = (value: unknown): unknown => {
+  if (Duration.isDuration(value)) return Duration3.millis(Duration.toMillis(value))
   return isPlain(value) ? mapParts(value, dataToCore) : errorToCore(value)
 }
 

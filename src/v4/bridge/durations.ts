@@ -4,8 +4,8 @@ import * as Duration from "effect4/Duration"
 export const durationFromCore = (duration: Duration3.Duration): Duration.Duration =>
   Duration.millis(Duration3.toMillis(duration))
 
-export const durationToCore = (input: Duration.Input): Duration3.Duration =>
-  Duration3.millis(Duration.toMillis(Duration.fromInputUnsafe(input)))
+/** In milliseconds, which keep the sign that the core's own Duration would lose. */
+export const durationToCore = (input: Duration.Input): number => Duration.toMillis(Duration.fromInputUnsafe(input))
 
 /** The same options, with the named durations as the core's. The compiler finds any that a caller does not name. */
 export const withCoreDurations = <K extends string, T extends { readonly [Key in K]?: Duration.Input | undefined }>(
@@ -14,6 +14,6 @@ export const withCoreDurations = <K extends string, T extends { readonly [Key in
 ) => {
   const given = keys.flatMap((key) => (options[key] === undefined ? [] : [[key, durationToCore(options[key])]]))
   return { ...options, ...Object.fromEntries(given) } as {
-    readonly [Key in keyof T]: Key extends K ? Duration3.Duration : T[Key]
+    readonly [Key in keyof T]: Key extends K ? number : T[Key]
   }
 }

@@ -7,7 +7,11 @@ import { durationFromCore } from "./durations.js"
 /** The type of an error once it has crossed. */
 export type FromCore<E> = E extends CoreError ? InstanceType<(typeof Errors)[E["_tag"]]> : E
 
-export type ToCore<E> = E extends FromCore<CoreError> ? Extract<CoreError, { readonly _tag: E["_tag"] }> : E
+export type ToCore<E> = E extends FromCore<CoreError> & { readonly _tag: infer Tag }
+  ? Extract<CoreError, { readonly _tag: Tag }>
+  : E
+
+const classes = { ...Errors }
 
 export const dataFromCore = (value: unknown): unknown => {
   if (Duration3.isDuration(value)) return durationFromCore(value)
@@ -18,6 +22,6 @@ export const dataFromCore = (value: unknown): unknown => {
 export function errorFromCore<E>(error: E): FromCore<E>
 export function errorFromCore(error: unknown): unknown {
   if (!isCoreError(error)) return error
-  const make = () => Reflect.construct(Errors[error._tag], [mapParts(error, dataFromCore), { disableChecks: true }])
+  const make = () => Reflect.construct(classes[error._tag], [mapParts(error, dataFromCore), { disableChecks: true }])
   return twins.get(error) ?? pair(error, make())
 }

@@ -32,35 +32,48 @@ export const scheduleFromCore = <Out, R>(
     })
   )
 
+interface Input {
+  readonly now: number
+  readonly error: unknown
+  readonly before: Input | undefined
+}
+
 /** The inputs so far, and the step function that has seen just those, until it is used. */
 interface State<R> {
-  readonly inputs: ReadonlyArray<readonly [now: number, input: unknown]>
-  step?: ((now: number, input: unknown) => Effect.Effect<Duration.Duration | undefined, never, R>) | undefined
+  readonly last: Input | undefined
+  step?: ((now: number, error: unknown) => Effect.Effect<Duration.Duration | undefined, never, R>) | undefined
 }
 
 /**
  * A step of Effect 4's changes its own state, but the core goes back to an earlier one when another node's verdict has
- * won. The inputs are then replayed.
+ * won. With `rewinds`, the inputs are kept, and replayed then.
  */
 export const scheduleToCore = <R>(
-  schedule: Schedule.Schedule<unknown, unknown, never, R>
+  schedule: Schedule.Schedule<unknown, never, never, R>,
+  { rewinds }: { readonly rewinds: boolean }
 ): Schedule3.Schedule<unknown, unknown, R> => {
-  const replay = Effect.fnUntraced(function* (inputs: State<R>["inputs"]) {
+  const replay = Effect.fnUntraced(function* (last: Input | undefined) {
     const next = yield* Schedule.toStep(schedule)
-    const step = (now: number, input: unknown) =>
-      Effect.match(next(now, errorFromCore(input)), { onSuccess: ([, pause]) => pause, onFailure: () => undefined })
-    for (const [now, input] of inputs) yield* step(now, input)
+    // The core gives a schedule only the errors that it was written for.
+    const step = (now: number, error: unknown) =>
+      Effect.match(next(now, errorFromCore(error) as never), {
+        onSuccess: ([, pause]) => pause,
+        onFailure: () => undefined
+      })
+    const inputs: Array<Input> = []
+    for (let input = last; input !== undefined; input = input.before) inputs.push(input)
+    for (const { error, now } of inputs.reverse()) yield* step(now, error)
     return step
   })
-  const advance = Effect.fnUntraced(function* (now: number, input: unknown, state: State<R>) {
-    const step = state.step ?? (yield* replay(state.inputs))
-    state.step = undefined
-    const pause = yield* step(now, input)
+  const advance = Effect.fnUntraced(function* (now: number, error: unknown, state: State<R>) {
+    const step = state.step ?? (yield* replay(state.last))
+    if (rewinds) state.step = undefined
+    const pause = yield* step(now, error)
     const decision =
       pause === undefined ? Decision3.done : Decision3.continueWith(Interval3.after(now + Duration.toMillis(pause)))
-    return [{ inputs: [...state.inputs, [now, input]], step }, undefined, decision] as const
+    return [{ last: rewinds ? { now, error, before: state.last } : undefined, step }, undefined, decision] as const
   })
-  return Schedule3.makeWithState<State<R>, unknown, unknown, R>({ inputs: [] }, (now, input, state) =>
-    toCore(advance(now, input, state))
+  return Schedule3.makeWithState<State<R>, unknown, unknown, R>({ last: undefined }, (now, error, state) =>
+    toCore(advance(now, error, state))
   )
 }

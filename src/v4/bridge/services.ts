@@ -1,4 +1,4 @@
-/** The application's clock, Config, tracer and logger, as the core's default services. */
+/** The application's clock, Config, tracer, logger and metrics, as the core's. */
 import * as Clock3 from "effect/Clock"
 import * as ConfigError3 from "effect/ConfigError"
 import * as ConfigProvider3 from "effect/ConfigProvider"
@@ -6,11 +6,16 @@ import * as PathPatch3 from "effect/ConfigProviderPathPatch"
 import * as Effect3 from "effect/Effect"
 import * as HashSet3 from "effect/HashSet"
 import * as Logger3 from "effect/Logger"
+import * as MetricKeyType3 from "effect/MetricKeyType"
+import * as Option3 from "effect/Option"
 import * as Tracer3 from "effect/Tracer"
-import type * as Clock from "effect4/Clock"
+import * as Clock from "effect4/Clock"
 import * as ConfigProvider from "effect4/ConfigProvider"
-import type * as Context from "effect4/Context"
+import * as Context from "effect4/Context"
 import * as Effect from "effect4/Effect"
+import * as Metric from "effect4/Metric"
+import * as References from "effect4/References"
+import type { MetricMirror } from "../../layers/journal/metricMirror.js"
 import { causeFromCore } from "./causes.js"
 import { durationFromCore } from "./durations.js"
 import { levelFromCore } from "./logLevels.js"
@@ -42,18 +47,45 @@ export const configForCore = ConfigProvider3.fromFlat(
   })
 )
 
+/** The core says when a span began, which for one of another process is not now. */
+const stoppedAt = (clock: Clock.Clock, nanos: bigint): Clock.Clock =>
+  Object.create(clock, { currentTimeNanosUnsafe: { value: () => nanos } })
+
 export const tracerForCore = (context: Context.Context<never>): Tracer3.Tracer =>
   Tracer3.make({
-    span: (name, parent, _context, links, _startTime, kind) => {
+    span: (name, parent, _context, links, startTime, kind) => {
       const place = parent._tag === "Some" ? { parent: spanFromCore(parent.value) } : { root: true }
-      const span = Effect.runSyncWith(context)(Effect.makeSpan(name, { ...place, kind, links: linksFromCore(links) }))
-      return viewForCore(() => span)
+      const then = Context.add(context, Clock.Clock, stoppedAt(Context.get(context, Clock.Clock), startTime))
+      return viewForCore(
+        Effect.runSyncWith(then)(Effect.makeSpan(name, { ...place, kind, links: linksFromCore(links) }))
+      )
     },
     context: (run) => run()
   })
 
-export const loggerForCore = Logger3.make(({ cause, context, logLevel, message }) => {
+export const loggerForCore = Logger3.make(({ cause, context, logLevel, message, spans }) => {
   const level = levelFromCore(logLevel)
   if (level === "All" || level === "None") return
-  forkNative(context, Effect.logWithLevel(level)(...[message].flat(), causeFromCore(cause)))
+  const timed = [...spans].map(({ label, startTime }): [string, number] => [label, startTime])
+  const log = Effect.logWithLevel(level)(...[message].flat(), causeFromCore(cause)).pipe(
+    Effect.updateService(References.CurrentLogSpans, (outer) => [...timed, ...outer]),
+    // The core has applied the application's level, or the one that a worker process chose.
+    Effect.provideService(References.MinimumLogLevel, "All")
+  )
+  forkNative(context, log)
 })
+
+export const metricsForCore =
+  (context: Context.Context<never>): MetricMirror =>
+  ({ description, keyType, name }, labels, value) => {
+    const options = {
+      description: Option3.getOrUndefined(description),
+      attributes: Object.fromEntries(labels.map(({ key, value }) => [key, value]))
+    }
+    const metric = MetricKeyType3.isHistogramKey(keyType)
+      ? Metric.histogram(name, { ...options, boundaries: keyType.boundaries.values })
+      : MetricKeyType3.isCounterKey(keyType)
+        ? Metric.counter(name, { ...options, incremental: keyType.incremental })
+        : Metric.gauge(name, options)
+    metric.updateUnsafe(value, context)
+  }

@@ -7,8 +7,8 @@ import * as Option from "effect4/Option"
 import * as Tracer from "effect4/Tracer"
 import { exitFromCore, exitToCore } from "./causes.js"
 
-const natives = new WeakMap<Tracer3.AnySpan, () => Tracer.AnySpan>()
-const cores = new WeakMap<Tracer.AnySpan, Tracer3.AnySpan>()
+const natives = new WeakMap<Tracer3.AnySpan, Tracer.AnySpan>()
+const cores = new WeakMap<Tracer.Span, Tracer3.Span>()
 
 const identityOf = ({ sampled, spanId, traceId }: Tracer.AnySpan | Tracer3.AnySpan) => ({ sampled, spanId, traceId })
 
@@ -18,32 +18,42 @@ export const linksFromCore = (links: ReadonlyArray<Tracer3.SpanLink>): Array<Tra
 export const linksToCore = (links: ReadonlyArray<Tracer.SpanLink>): Array<Tracer3.SpanLink> =>
   links.map(({ attributes, span }) => ({ _tag: "SpanLink", attributes, span: spanToCore(span) }))
 
-/** The view follows `current`, which may give another span each time. */
-export const viewForCore = (current: () => Tracer.Span): Tracer3.Span => {
+export const viewForCore = (span: Tracer.Span): Tracer3.Span => {
+  const known = cores.get(span)
+  if (known !== undefined) return known
   const view: Tracer3.Span = {
     _tag: "Span",
     context: Context3.empty(),
-    get name() { return current().name },
-    get spanId() { return current().spanId },
-    get traceId() { return current().traceId },
-    get sampled() { return current().sampled },
-    get kind() { return current().kind },
-    get attributes() { return current().attributes },
-    get links() { return linksToCore(current().links) },
+    name: span.name,
+    kind: span.kind,
+    // Effect 4 makes these only when they are read.
+    get spanId() {
+      return span.spanId
+    },
+    get traceId() {
+      return span.traceId
+    },
+    get attributes() {
+      return span.attributes
+    },
+    sampled: span.sampled,
+    get links() {
+      return linksToCore(span.links)
+    },
     get parent() {
-      const { parent } = current()
-      return parent._tag === "Some" ? Option3.some(spanToCore(parent.value)) : Option3.none()
+      return span.parent._tag === "Some" ? Option3.some(spanToCore(span.parent.value)) : Option3.none()
     },
     get status() {
-      const { status } = current()
+      const { status } = span
       return status._tag === "Ended" ? { ...status, exit: exitToCore(status.exit) } : status
     },
-    end: (time, exit) => current().end(time, exitFromCore(exit)),
-    attribute: (key, value) => current().attribute(key, value),
-    event: (name, time, attributes) => current().event(name, time, attributes),
-    addLinks: (links) => current().addLinks(linksFromCore(links))
+    end: (time, exit) => span.end(time, exitFromCore(exit)),
+    attribute: (key, value) => span.attribute(key, value),
+    event: (name, time, attributes) => span.event(name, time, attributes),
+    addLinks: (links) => span.addLinks(linksFromCore(links))
   }
-  natives.set(view, current)
+  natives.set(view, span)
+  cores.set(span, view)
   return view
 }
 
@@ -56,7 +66,9 @@ export const viewOfCore = (span: Tracer3.Span): Tracer.Span => {
     attributes: span.attributes,
     annotations: Context.empty(),
     parent: span.parent._tag === "Some" ? Option.some(spanFromCore(span.parent.value)) : Option.none(),
-    get links() { return linksFromCore(span.links) },
+    get links() {
+      return linksFromCore(span.links)
+    },
     get status() {
       const { status } = span
       return status._tag === "Ended" ? { ...status, exit: exitFromCore(status.exit) } : status
@@ -66,17 +78,17 @@ export const viewOfCore = (span: Tracer3.Span): Tracer.Span => {
     event: (name, time, attributes) => span.event(name, time, attributes),
     addLinks: (links) => span.addLinks(linksToCore(links))
   }
-  natives.set(span, () => view)
+  natives.set(span, view)
   cores.set(view, span)
   return view
 }
 
 export const spanToCore = (span: Tracer.AnySpan): Tracer3.AnySpan => {
-  if (span._tag === "Span") return cores.get(span) ?? viewForCore(() => span)
+  if (span._tag === "Span") return viewForCore(span)
   const external = Tracer3.externalSpan(identityOf(span))
-  natives.set(external, () => span)
+  natives.set(external, span)
   return external
 }
 
 export const spanFromCore = (span: Tracer3.AnySpan): Tracer.AnySpan =>
-  natives.get(span)?.() ?? (span._tag === "Span" ? viewOfCore(span) : Tracer.externalSpan(identityOf(span)))
+  natives.get(span) ?? (span._tag === "Span" ? viewOfCore(span) : Tracer.externalSpan(identityOf(span)))

@@ -2,7 +2,6 @@
 import * as Cause3 from "effect/Cause"
 import * as Context3 from "effect/Context"
 import * as Effect3 from "effect/Effect"
-import type * as Fiber3 from "effect/Fiber"
 import * as FiberRef3 from "effect/FiberRef"
 import * as FiberRefs3 from "effect/FiberRefs"
 import * as HashMap3 from "effect/HashMap"
@@ -17,39 +16,24 @@ import * as Tracer from "effect4/Tracer"
 import { causeToCore, exitFromCore, exitToCore } from "./causes.js"
 import { CoreContext, NativeContext } from "./contexts.js"
 import type { ToCore } from "./nativeErrors.js"
-import { spanFromCore, viewForCore } from "./spans.js"
+import { showingPlace } from "./place.js"
+import { spanFromCore } from "./spans.js"
 import { tasksOf } from "./tasks.js"
 
 /** Starts an effect where a fiber of the core is: with its span and its log annotations, and the application's services. */
-export const forkNative = <A, E>(refs: FiberRefs3.FiberRefs, effect: Effect.Effect<A, E>): Fiber.Fiber<A, E> => {
+export const forkNative = <A, E>(
+  refs: FiberRefs3.FiberRefs,
+  effect: Effect.Effect<A, E, unknown>
+): Fiber.Fiber<A, E> => {
   const core = FiberRefs3.getOrDefault(refs, FiberRef3.currentContext)
   const given = Context3.get(core, NativeContext)
   const span = Context3.getOption(core, Tracer3.ParentSpan)
   const annotations = FiberRefs3.getOrDefault(refs, FiberRef3.currentLogAnnotations)
   const context = given.pipe(Context.add(CoreContext, core), Context.add(Scheduler.Scheduler, tasksOf(given).native))
-  return Effect.runForkWith(
-    span._tag === "Some" ? Context.add(context, Tracer.ParentSpan, spanFromCore(span.value)) : context
-  )(HashMap3.isEmpty(annotations) ? effect : Effect.annotateLogs(effect, Object.fromEntries(annotations)))
-}
-
-/** The fiber of the core that one of Effect 4's is waiting for. */
-export const awaited = new WeakMap<Fiber.Fiber<unknown, unknown>, Fiber3.RuntimeFiber<unknown, unknown>>()
-
-const innermostSpan = (fiber: Fiber.Fiber<unknown, unknown>) => {
-  const inner = awaited.get(fiber)
-  const span = inner?.unsafePoll() === null ? inner.currentSpan : undefined
-  return span === undefined ? Context.getOrUndefined(fiber.context, Tracer.ParentSpan) : spanFromCore(span)
-}
-
-/** A hang report reads a rank's place from the span of the core's fiber, so that span follows the other fiber's. */
-const showingPlace = <A, E>(wait: Effect3.Effect<A, E>, fiber: Fiber.Fiber<unknown, unknown>, own: Tracer3.AnySpan | undefined) => {
-  const outer = own && spanFromCore(own)
-  if (outer?._tag !== "Span") return wait
-  const current = () => {
-    const span = innermostSpan(fiber)
-    return span?._tag === "Span" ? span : outer
-  }
-  return Effect3.withParentSpan(wait, viewForCore(current))
+  const placed = span._tag === "Some" ? Context.add(context, Tracer.ParentSpan, spanFromCore(span.value)) : context
+  // It has whatever an effect needs whose type has crossed, but nothing records that.
+  const run = Effect.runForkWith(placed as Context.Context<unknown>)
+  return run(HashMap3.isEmpty(annotations) ? effect : Effect.annotateLogs(effect, Object.fromEntries(annotations)))
 }
 
 const join = <A>(fiber: Fiber.Fiber<A, unknown>) =>
@@ -67,14 +51,14 @@ const interrupt = (fiber: Fiber.Fiber<unknown, unknown>) =>
 
 /** What the effect needs stays in its type, and is found in the context that travels with the core's. */
 export function toCore<A, E, R>(effect: Effect.Effect<A, E, R>): Effect3.Effect<A, ToCore<E>, R>
-export function toCore<A>(effect: Effect.Effect<A, unknown>): Effect3.Effect<A, unknown> {
+export function toCore<A>(effect: Effect.Effect<A, unknown, unknown>): unknown {
   return Effect3.uninterruptibleMask((restore) =>
-    Effect3.withFiberRuntime((caller) => {
+    Effect3.withFiberRuntime<A, unknown>((caller) => {
       const fiber = forkNative(caller.getFiberRefs(), effect)
       const exit = fiber.pollUnsafe()
       if (exit !== undefined) return exitToCore(exit)
       const wait = Effect3.onInterrupt(restore(join(fiber)), () => interrupt(fiber))
-      return showingPlace(wait, fiber, caller.currentSpan)
+      return showingPlace(wait, fiber)
     })
   )
 }

@@ -22,28 +22,24 @@ const leaves = new Map<AST3.AST, Codec>([
   ]
 ])
 
-/** Gives the Schema of an error that stands inside another. */
-type ErrorSchemas = (ast: AST3.AST) => Codec | undefined
-
 /** The fields of a class. */
 export const structOf = (ast: AST3.AST): AST3.TypeLiteral => {
   if (ast._tag === "Transformation" && ast.from._tag === "TypeLiteral") return ast.from
   throw new Error(`${ast} is not a class`)
 }
 
-export const translateFields = (ast: AST3.TypeLiteral, errors?: ErrorSchemas): Record<string, Codec> =>
+export const translateFields = (ast: AST3.TypeLiteral): Record<string, Codec> =>
   Object.fromEntries(
     ast.propertySignatures.map(({ isOptional, name, type }) => {
-      const field = translateSchema(type, errors)
+      const field = translateSchema(type)
       return [name, isOptional ? Schema.optionalKey(field) : field]
     })
   )
 
 /** One of the core's own Schemas as Effect 4's. It knows only what those use, and throws at anything else. */
-export const translateSchema = (ast: AST3.AST, errors?: ErrorSchemas): Codec => {
-  const known = leaves.get(ast) ?? errors?.(ast)
+const translateSchema = (ast: AST3.AST): Codec => {
+  const known = leaves.get(ast)
   if (known !== undefined) return known
-  const translate = (part: AST3.AST) => translateSchema(part, errors)
   switch (ast._tag) {
     case "StringKeyword":
       return Schema.String
@@ -58,18 +54,18 @@ export const translateSchema = (ast: AST3.AST, errors?: ErrorSchemas): Codec => 
     case "Literal":
       return ast.literal === null ? Schema.Null : Schema.Literal(ast.literal)
     case "Union":
-      return Schema.Union(ast.types.map(translate))
+      return Schema.Union(ast.types.map(translateSchema))
     case "Refinement":
-      return translate(ast.from).check(Schema.makeFilter((value) => Option3.isNone(ast.filter(value, {}, ast))))
+      return translateSchema(ast.from).check(Schema.makeFilter((value) => Option3.isNone(ast.filter(value, {}, ast))))
     case "TupleType": {
       const [item] = ast.rest
-      if (item !== undefined && ast.elements.length === 0) return Schema.Array(translate(item.type))
+      if (item !== undefined && ast.elements.length === 0) return Schema.Array(translateSchema(item.type))
       break
     }
     case "TypeLiteral": {
       const [entry] = ast.indexSignatures
-      if (entry === undefined) return Schema.Struct(translateFields(ast, errors))
-      if (ast.propertySignatures.length === 0) return Schema.Record(Schema.String, translate(entry.type))
+      if (entry === undefined) return Schema.Struct(translateFields(ast))
+      if (ast.propertySignatures.length === 0) return Schema.Record(Schema.String, translateSchema(entry.type))
     }
   }
   throw new Error(`effect-regroup/v4 cannot translate the Schema ${ast}`)

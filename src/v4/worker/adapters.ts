@@ -3,50 +3,36 @@ import * as Context3 from "effect/Context"
 import * as Deferred3 from "effect/Deferred"
 import * as Effect3 from "effect/Effect"
 import * as Fiber3 from "effect/Fiber"
-import type * as Scope3 from "effect/Scope"
 import * as Layer3 from "effect/Layer"
 import type * as Option3 from "effect/Option"
+import * as Schema3 from "effect/Schema"
+import type * as Scope3 from "effect/Scope"
 import * as Context from "effect4/Context"
 import * as Effect from "effect4/Effect"
 import * as Layer from "effect4/Layer"
 import * as Option from "effect4/Option"
 import * as Core from "../../index.js"
-import { schemaToCore } from "../bridge/codecs.js"
 import { errorToCore } from "../bridge/coreErrors.js"
 import { durationFromCore, withCoreDurations } from "../bridge/durations.js"
 import { fromCore, scopedFromCore } from "../bridge/fromCore.js"
+import { requestClassOf } from "../bridge/requests.js"
 import { scopedToCore, toCore } from "../bridge/toCore.js"
-import type { CheckpointWriteError, CollectiveError } from "../errors.js"
-import { type Checkpoint, type CheckpointFolder, Checkpoints, Collective, DeviceStream, type Group, Monitor, Recovery } from "../services.js"
-import type { NumericArray, ReduceOp, SaveOptions } from "../shapes.js"
+import type { CheckpointWriteError } from "../errors.js"
+import { Inbox, type Procedure, type Procedures } from "../Inbox.js"
+import {
+  type Checkpoint,
+  type CheckpointFolder,
+  Checkpoints,
+  Collective,
+  DeviceStream,
+  Monitor,
+  Recovery
+} from "../services.js"
+import type { SaveOptions } from "../shapes.js"
+import { collective, withCallersGroup } from "./collective.js"
 
-const optionFromCore = <A>(option: Option3.Option<A>) => (option._tag === "Some" ? Option.some(option.value) : Option.none())
-
-
-const group = (core: Core.Group): Group => {
-  function allReduce(value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>
-  function allReduce<T extends NumericArray>(values: T, op?: ReduceOp): Effect.Effect<T, CollectiveError>
-  function allReduce(value: number | NumericArray, op?: ReduceOp): Effect.Effect<unknown, CollectiveError> {
-    return typeof value === "number" ? fromCore(core.allReduce(value, op)) : fromCore(core.allReduce(value, op))
-  }
-  return {
-    barrier: fromCore(core.barrier),
-    broadcast: (schema, value, options) => fromCore(core.broadcast(schemaToCore(schema), value, options)),
-    allGather: (schema, value) => fromCore(core.allGather(schemaToCore(schema), value)),
-    allReduce
-  }
-}
-
-const collective = (core: Core.Collective["Type"]): Collective["Service"] => ({
-  ...group(core),
-  rank: core.rank,
-  worldSize: core.worldSize,
-  attempt: core.attempt,
-  subgroup: (name, ranks) =>
-    Effect.map(fromCore(core.subgroup(name, ranks)), (sub) => ({ ...sub, ...group(sub), destroy: fromCore(sub.destroy) })),
-  abort: (cause) => fromCore(core.abort(errorToCore(cause))),
-  needsReinit: fromCore(core.needsReinit)
-})
+const optionFromCore = <A>(option: Option3.Option<A>) =>
+  option._tag === "Some" ? Option.some(option.value) : Option.none()
 
 const monitor = (core: Core.Monitor["Type"]): Monitor["Service"] => ({
   signal: (error, options) => fromCore(core.signal(errorToCore(error), options)),
@@ -54,27 +40,29 @@ const monitor = (core: Core.Monitor["Type"]): Monitor["Service"] => ({
   progress: fromCore(core.progress),
   report: (metrics, options) => fromCore(core.report(metrics, options)),
   // The core only holds the section open. `self` stays in its own fiber, so that what it forks outlives the section.
-  section: (name, options = {}) => (self) => {
-    const open = Effect3.gen(function* () {
-      const entered = yield* Deferred3.make<void>()
-      const stay = Effect3.zipRight(Deferred3.succeed(entered, undefined), Effect3.never)
-      const fiber = yield* Effect3.forkDaemon(core.section(name, withCoreDurations(options, "timeout"))(stay))
-      yield* entered
-      return fiber
-    }).pipe(Effect3.withTracerEnabled(false))
-    return Effect.acquireUseRelease(
-      fromCore(open),
-      () => Effect.withSpan(self, name, { captureStackTrace: false }),
-      (fiber) => fromCore(Effect3.asVoid(Fiber3.interrupt(fiber)))
-    )
-  },
+  section:
+    (name, options = {}) =>
+    (self) => {
+      const open = Effect3.gen(function* () {
+        const entered = yield* Deferred3.make<void>()
+        const stay = Effect3.zipRight(Deferred3.succeed(entered, undefined), Effect3.never)
+        const fiber = yield* Effect3.forkDaemon(core.section(name, withCoreDurations(options, "timeout"))(stay))
+        yield* entered
+        return fiber
+      }).pipe(Effect3.withTracerEnabled(false))
+      return Effect.acquireUseRelease(
+        fromCore(open),
+        () => Effect.withSpan(self, name, { captureStackTrace: false }),
+        (fiber) => fromCore(Effect3.asVoid(Fiber3.interrupt(fiber)))
+      )
+    },
   healthCheck: (name, check) => scopedFromCore(core.healthCheck(name, toCore(check)))
 })
 
 export const deviceStream = (core: Core.DeviceStream["Type"]): DeviceStream["Service"] => ({
   enqueue: (kernel, ...args) =>
-    Effect.map(fromCore(core.enqueue(kernel, ...args)), ({ result }) => ({ result: fromCore(result) })),
-  synchronize: fromCore(core.synchronize),
+    Effect.map(withCallersGroup(core.enqueue(kernel, ...args)), ({ result }) => ({ result: withCallersGroup(result) })),
+  synchronize: withCallersGroup(core.synchronize),
   deadline: Effect.map(fromCore(core.deadline), durationFromCore),
   close: fromCore(core.close)
 })
@@ -96,7 +84,7 @@ const recovery = (core: Core.Recovery["Type"]): Recovery["Service"] => ({
   survived: core.survived,
   // The wrapper's key is the layer that made these services.
   build: <A, E, R>(layer: Layer.Layer<A, E, R>) => retain(core, layer) as Effect.Effect<Context.Context<A>, E, R>,
-  agree: (steps) => Effect.map(fromCore(core.agree(steps)), optionFromCore)
+  agree: (steps) => Effect.map(withCallersGroup(core.agree(steps)), optionFromCore)
 })
 
 const checkpoint = (core: Core.Checkpoint): Checkpoint => ({
@@ -117,11 +105,40 @@ const checkpoints = (core: Core.Checkpoints["Type"]): Checkpoints["Service"] => 
   shouldStop: fromCore(core.shouldStop)
 })
 
+type AnyHandler = (payload: unknown) => Effect.Effect<unknown, unknown, unknown>
+
+const inbox = (core: Core.Inbox["Type"]): Inbox["Service"] => {
+  const serve = (
+    procedures: Procedures<Procedure>,
+    handlers: Readonly<Record<string, AnyHandler>>,
+    options?: { readonly concurrency?: number | undefined }
+  ) =>
+    Effect.suspend(() => {
+      const all = "requests" in procedures ? [...procedures.requests.values()] : [procedures]
+      const answering = all.map(({ _tag }) => {
+        const handler = handlers[_tag]
+        if (handler === undefined) throw new TypeError(`serve was given no handler for the Rpc ${_tag}`)
+        return [
+          _tag,
+          ({ payload }: { readonly payload: unknown }) => toCore(Effect.suspend(() => handler(payload)))
+        ] as const
+      })
+      return fromCore(core.serve(Schema3.Union(...all.map(requestClassOf)), Object.fromEntries(answering), options))
+    })
+  return {
+    // The service's type says that each handler takes its own tag's payload, and adds up what the handlers need.
+    serve: serve as Inbox["Service"]["serve"],
+    stopping: fromCore(core.stopping),
+    isStopping: fromCore(core.isStopping)
+  }
+}
+
 export const servicesFromCore = (core: Context3.Context<Exclude<Core.WorkerServices, Scope3.Scope>>) =>
   Context.empty().pipe(
     Context.add(Collective, collective(Context3.get(core, Core.Collective))),
     Context.add(Monitor, monitor(Context3.get(core, Core.Monitor))),
     Context.add(DeviceStream, deviceStream(Context3.get(core, Core.DeviceStream))),
+    Context.add(Inbox, inbox(Context3.get(core, Core.Inbox))),
     Context.add(Recovery, recovery(Context3.get(core, Core.Recovery))),
     Context.add(Checkpoints, checkpoints(Context3.get(core, Core.Checkpoints)))
   )

@@ -1,0 +1,3 @@
+export * as Conformance from "./testing/Conformance.js"
+export * as Faults from "./testing/Faults.js"
+export { type Simulation, simulate } from "./testing/simulate.js"
