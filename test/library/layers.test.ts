@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Context, Effect, Layer, Option, Stream } from "effect"
+import { Context, Effect, Layer, Logger, Option, Stream } from "effect"
 import {
   Collective,
   CustomDeviceStream,
@@ -26,6 +26,19 @@ describe("devices", () => {
     })
   )
 
+  it.effect("that are provided, and not given, are warned of", () =>
+    Effect.gen(function* () {
+      const warnings = []
+      const logger = Logger.replace(
+        Logger.defaultLogger,
+        Logger.make(({ message }) => warnings.push(...message))
+      )
+      const devices = Layer.succeed(Devices, { place, check: Effect.void })
+      expect(yield* Effect.provide(launch(launch(worldSize)), [devices, logger])).toEqual([[1]])
+      expect(warnings).toEqual([expect.stringContaining("give the layer as the option devices")])
+    })
+  )
+
   it.effect("may wrap the default, and a failed check spends a restart", () =>
     Effect.gen(function* () {
       let checks = 0
@@ -36,7 +49,7 @@ describe("devices", () => {
         Effect.map(Devices, (base) => ({ ...base, check }))
       )
       expect(yield* launch(worldSize, { worldSize: 2, devices, restart: 1 })).toEqual([2, 2])
-      expect(yield* Effect.flip(launch(worldSize, { devices }))).toBe(error)
+      expect((yield* Effect.flip(launch(worldSize, { devices }))).message).toBe(error.message)
     })
   )
 })

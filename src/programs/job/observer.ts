@@ -6,6 +6,7 @@ import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { Feed, follow, type Subscriber } from "../../layers/journal/feed.js"
 import type { JournalEntry } from "../../services/Journal.js"
+import { apart } from "../apart.js"
 
 const isFinal = (entry: JournalEntry) =>
   entry._tag === "JobEnded" || (entry._tag === "AttemptDecided" && entry.verdict.restartAfter === null)
@@ -39,5 +40,6 @@ export const observed =
               report
             )
           )
-          return yield* Effect.raceFirst(job, defect)
+          // A race that is interrupted does not itself wait for its sides, and the job must end before its scope closes.
+          return yield* apart(Effect.raceFirst(job, defect))
         })
