@@ -1,5 +1,6 @@
 import * as Effect3 from "effect/Effect"
 import * as Effect from "effect4/Effect"
+import * as Schema from "effect4/Schema"
 import type * as Scope from "effect4/Scope"
 import type * as Stream from "effect4/Stream"
 import { describeJob } from "../programs/launch/job.js"
@@ -97,7 +98,12 @@ export function start(
       const Request = requestClassOf(procedure)
       const payload = yield* Effect.mapError(
         procedure.payloadSchema.makeEffect(given),
-        (issue) => new RequestError({ request: procedure._tag, reason: "Encoding", detail: String(issue) })
+        (issue) =>
+          new RequestError({
+            request: procedure._tag,
+            reason: "Encoding",
+            detail: new Schema.SchemaError(issue).message
+          })
       )
       return yield* hurried(core.call(new Request({ payload }, { disableValidation: true })))
     })

@@ -7,6 +7,7 @@ import type * as Effect from "effect4/Effect"
 import * as Exit from "effect4/Exit"
 import * as Schema from "effect4/Schema"
 import { errorFromCore } from "./nativeErrors.js"
+import { inPlainForm } from "./plainForm.js"
 import { toCore } from "./toCore.js"
 
 const isExit = <A, E, R>(effect: Effect.Effect<A, E, R>): effect is Exit.Exit<A, E> => Exit.isExit(effect)
@@ -28,14 +29,11 @@ const message = (issue: ParseResult3.ParseIssue) => ({
 
 const made = new WeakMap<Schema.Top, unknown>()
 
-/**
- * A user's Schema as one of the core's. Effect 4 encodes an Option or a Duration as itself, which `structuredClone`
- * would strip of its class, so these travel in their plain form.
- */
+/** A user's Schema as one of the core's. */
 export function schemaToCore<A, RD, RE>(schema: Schema.Codec<A, unknown, RD, RE>): Schema3.Schema<A, unknown, RD | RE>
 export function schemaToCore(schema: Schema.Codec<unknown, unknown, unknown, unknown>): unknown {
   if (!made.has(schema)) {
-    const codec = Schema.toCodecIso(Schema.toEncoded(schema)).pipe(Schema.decodeTo(schema))
+    const codec = inPlainForm(schema)
     const steps = {
       decode: forCore(Schema.decodeUnknownEffect(codec)),
       encode: forCore(Schema.encodeUnknownEffect(codec))

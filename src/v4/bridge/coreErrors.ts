@@ -30,7 +30,11 @@ export const isNativeError = (value: unknown): value is NativeError => Predicate
 export const mapParts = (value: object, convert: (part: unknown) => unknown): object => {
   if (Array.isArray(value)) return value.map(convert)
   const kept = Predicate.isTagged(value, "UserExceptionWithTraceback") ? "error" : undefined
-  return Object.fromEntries(Object.entries(value).map(([key, part]) => [key, key === kept ? part : convert(part)]))
+  // `Error` makes a field of this name one that is not listed.
+  const parts = Object.entries(
+    value instanceof Error && Object.hasOwn(value, "cause") ? { ...value, cause: value.cause } : value
+  )
+  return Object.fromEntries(parts.map(([key, part]) => [key, key === kept ? part : convert(part)]))
 }
 
 export const isPlain = (value: unknown): value is object =>

@@ -35,7 +35,9 @@ export function fromCore<A>(effect: Effect3.Effect<A, unknown, unknown>, options
     Effect.callback<A, unknown>((resume) => {
       const fiber = Runtime3.runFork(runtimeOf(caller), effect)
       awaited.set(caller, fiber)
-      fiber.addObserver((exit) => resume(exitFromCore(exit)))
+      fiber.addObserver((exit) =>
+        resume(exit._tag === "Success" ? exitFromCore(exit) : Effect.suspend(() => exitFromCore(exit)))
+      )
       if (options?.hurry) tasksOf(caller.context).hurry()
       return interrupt(fiber)
     })

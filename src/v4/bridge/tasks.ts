@@ -17,7 +17,7 @@ const coreOpsBeforeYield = 2048
 export interface Tasks {
   readonly core: Scheduler3.Scheduler
   readonly native: Scheduler.Scheduler
-  /** Runs the waiting tasks now, unless that has been done since the last turn. */
+  /** Runs the waiting tasks now, as far as the turn allows. */
   readonly hurry: () => void
 }
 
@@ -27,23 +27,33 @@ const makeTasks = (parent: Scheduler.Scheduler, clock: Clock.Clock): Tasks => {
   /** The next task is the last. */
   let due: Array<() => void> = []
   let scheduled = false
-  let mayHurry = true
+  let running = false
+  /** What is left of this turn's allowance, which hurrying spends too. */
+  let left = { since: 0, tasks: 0 }
 
+  const renew = () => {
+    left = { since: clock.currentTimeMillisUnsafe(), tasks: turnTasks }
+  }
   const run = () => {
-    mayHurry = false
-    const began = clock.currentTimeMillisUnsafe()
-    for (let count = 0; count < turnTasks && Math.abs(clock.currentTimeMillisUnsafe() - began) < turnMillis; count++) {
-      if (due.length === 0) [due, waiting] = [waiting.reverse(), due]
-      const task = due.pop()
-      if (task === undefined) return
-      task()
+    if (running) return
+    running = true
+    try {
+      while (left.tasks > 0 && Math.abs(clock.currentTimeMillisUnsafe() - left.since) < turnMillis) {
+        if (due.length === 0) [due, waiting] = [waiting.reverse(), due]
+        const task = due.pop()
+        if (task === undefined) return
+        left.tasks--
+        task()
+      }
+    } finally {
+      running = false
     }
   }
   const turn = () => {
+    renew()
     try {
       run()
     } finally {
-      mayHurry = true
       scheduled = due.length + waiting.length > 0
       if (scheduled) dispatcher.scheduleTask(turn, 0)
     }
@@ -52,12 +62,12 @@ const makeTasks = (parent: Scheduler.Scheduler, clock: Clock.Clock): Tasks => {
     waiting.push(task)
     if (scheduled) return
     scheduled = true
+    renew()
     dispatcher.scheduleTask(turn, 0)
   }
-  const hurry = () => void (mayHurry && scheduled && run())
-  const own = { scheduleTask, flush: hurry }
+  const own = { scheduleTask, flush: run }
   return {
-    hurry,
+    hurry: run,
     core: { scheduleTask, shouldYield: (fiber) => fiber.currentOpCount > coreOpsBeforeYield && 0 },
     native: {
       executionMode: parent.executionMode,
