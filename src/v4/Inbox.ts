@@ -1,6 +1,7 @@
 import * as Context from "effect4/Context"
 import type * as Effect from "effect4/Effect"
 import type * as Schema from "effect4/Schema"
+import type { RequestError } from "./errors.js"
 
 /**
  * An `Rpc` of `effect/rpc` that has one answer and no middleware. Effect may still change that module, so this names
@@ -23,6 +24,18 @@ export type Handlers<P extends Procedure> = {
     payload: Each["payloadSchema"]["Type"]
   ) => Effect.Effect<Each["successSchema"]["Type"], Each["errorSchema"]["Type"], unknown>
 }
+
+type Payload<P extends Procedure> = P["payloadSchema"]["~type.make.in"]
+
+/** Sends a request. It may fail with `E`, which says how the rank was lost, and needs `R`. */
+export type Call<E, R = never> = <P extends Procedure>(
+  procedure: P,
+  ...payload: undefined extends Payload<P> ? [payload?: Payload<P>] : [payload: Payload<P>]
+) => Effect.Effect<
+  P["successSchema"]["Type"],
+  P["errorSchema"]["Type"] | RequestError | E,
+  P["payloadSchema"]["EncodingServices"] | P["successSchema" | "errorSchema"]["DecodingServices"] | R
+>
 
 type NeedsOf<H> = {
   [Tag in keyof H]: H[Tag] extends (payload: never) => Effect.Effect<unknown, unknown, infer R> ? R : never

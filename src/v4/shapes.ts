@@ -65,6 +65,9 @@ const shapes = {
   when: typed<Options<CoreTesting.Faults.When>>(),
   fault: typed<Options<CoreTesting.Faults.Fault>>(),
   simulation: typed<Data<CoreTesting.Simulation>>(),
+  heard: <JobError>() => typed<Data<CoreTesting.TestWorker.Heard, JobError>>(),
+  peerCall: typed<Data<Parameters<CoreTesting.TestWorker.Peers>[0]>>(),
+  testWorkerOptions: typed<Options<CoreTesting.TestWorker.Options, "peers">>(),
   conformanceOptions: typed<Options<CoreTesting.Conformance.Options>>(),
   conformanceJob: typed<Options<CoreTesting.Conformance.JobOptions, "restart" | "observe">>()
 }
@@ -99,3 +102,6 @@ export type Fault = typeof shapes.fault
 export type Simulation = typeof shapes.simulation
 export type ConformanceOptions = typeof shapes.conformanceOptions
 export type ConformanceJob = typeof shapes.conformanceJob
+export type Heard<JobError> = ReturnType<typeof shapes.heard<JobError>>
+export type PeerCall = typeof shapes.peerCall
+export type TestWorkerOptions = typeof shapes.testWorkerOptions

@@ -1,16 +1,15 @@
 import * as Effect3 from "effect/Effect"
 import * as Effect from "effect4/Effect"
-import * as Schema from "effect4/Schema"
 import type * as Scope from "effect4/Scope"
 import type * as Stream from "effect4/Stream"
 import { describeJob } from "../programs/launch/job.js"
 import { makeHandle } from "../programs/start/handle.js"
 import { eventsFromCore } from "./bridge/events.js"
 import { fromCore, scopedFromCore } from "./bridge/fromCore.js"
-import { requestClassOf } from "./bridge/requests.js"
-import { type JobError, RequestError, type ResizeError, type WorkerGroupStartupFailedError } from "./errors.js"
+import { callFromCore } from "./bridge/requests.js"
+import type { JobError, ResizeError, WorkerGroupStartupFailedError } from "./errors.js"
 import type { JournalEntry } from "./events.js"
-import type { Procedure } from "./Inbox.js"
+import type { Call } from "./Inbox.js"
 import { argumentsToCore } from "./launch/arguments.js"
 import type {
   AnyOptions,
@@ -44,14 +43,7 @@ export interface Job<A, E = never, EL = never> {
    * Has a rank's `Inbox` answer an `Rpc`, and waits while none has room. If that rank is lost, it fails with the root
    * cause, and a retry goes to another. Interrupting it interrupts the handler.
    */
-  readonly call: <P extends Procedure>(
-    procedure: P,
-    payload: P["payloadSchema"]["~type.make.in"]
-  ) => Effect.Effect<
-    P["successSchema"]["Type"],
-    P["errorSchema"]["Type"] | LaunchError<E> | RequestError,
-    P["payloadSchema"]["EncodingServices"] | P["successSchema" | "errorSchema"]["DecodingServices"]
-  >
+  readonly call: Call<LaunchError<E>>
 }
 
 const hurried = <A, E, R>(effect: Effect3.Effect<A, E, R>) => fromCore(effect, { hurry: true })
@@ -94,18 +86,6 @@ export function start(
     events: eventsFromCore(core.events),
     stop: hurried(core.stop),
     resize: (worldSize: number) => hurried(core.resize(worldSize)),
-    call: Effect.fnUntraced(function* (procedure: Procedure, given: unknown) {
-      const Request = requestClassOf(procedure)
-      const payload = yield* Effect.mapError(
-        procedure.payloadSchema.makeEffect(given),
-        (issue) =>
-          new RequestError({
-            request: procedure._tag,
-            reason: "Encoding",
-            detail: new Schema.SchemaError(issue).message
-          })
-      )
-      return yield* hurried(core.call(new Request({ payload }, { disableValidation: true })))
-    })
+    call: callFromCore(core.call)
   }))
 }

@@ -15,7 +15,9 @@ const examples = readExamples(
 
 it("every example compiles against the built package, and the types refuse what they should", async () => {
   expect(examples.length).toBeGreaterThan(10)
-  await expectToCompile(examples, { "types.ts": read("test/package/types.ts") })
+  const on = (effect: 3 | 4) => examples.filter(({ onEffect4 }) => onEffect4 === (effect === 4))
+  await expectToCompile(on(3), { "types.ts": read("test/package/types.ts") })
+  await expectToCompile(on(4))
 })
 
 it.for(examples.filter(({ runs }) => runs))("the example at $where runs", (example) => expectToRun(example, examples))

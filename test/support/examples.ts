@@ -4,6 +4,7 @@
  * - A first line such as `// worker.ts` saves the block under that name for the page's other blocks, and is not run.
  * - `// prints: text` must appear in the block's output.
  * - A block marked `ts no-run` is only compiled.
+ * - A block that imports `effect-regroup/v4`, and every block of docs/effect-4.md, has Effect 4 installed.
  * - A block that imports vitest is run by vitest.
  */
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs"
@@ -11,7 +12,7 @@ import { dirname, join } from "node:path"
 import { transformSync } from "esbuild"
 import { expect } from "vitest"
 import { root, start } from "./job.js"
-import { project } from "./project.js"
+import { project, projectOnEffect4 } from "./project.js"
 
 export interface Example {
   /** The page and the line. */
@@ -21,6 +22,7 @@ export interface Example {
   readonly file: string
   readonly isTest: boolean
   readonly runs: boolean
+  readonly onEffect4: boolean
 }
 
 /** The examples of these pages, whose paths start from `folder`. */
@@ -33,12 +35,13 @@ export const readExamples = (folder: string, pages: ReadonlyArray<string>): Read
       const name = /^\/\/ (\S+\.ts)\n/.exec(code)?.[1]
       const isTest = /from "(@effect\/)?vitest"/.test(code)
       const file = join(page.replace(/\.(md|ts)$/, ""), name ?? `line-${line}${isTest ? ".test" : ""}.ts`)
-      return { where: `${page}:${line}`, code, file, isTest, runs: !noRun && (isTest || name === undefined) }
+      const onEffect4 = page === "docs/effect-4.md" || code.includes('from "effect-regroup/v4')
+      return { where: `${page}:${line}`, code, file, isTest, onEffect4, runs: !noRun && (isTest || name === undefined) }
     })
   })
 
 const projectOf = (examples: ReadonlyArray<Example>, files: Record<string, string> = {}) => {
-  const folder = project(files)
+  const folder = examples.some(({ onEffect4 }) => onEffect4) ? projectOnEffect4(files) : project(files)
   for (const { code, file } of examples) {
     mkdirSync(dirname(join(folder, file)), { recursive: true })
     writeFileSync(join(folder, file), code)
@@ -48,7 +51,7 @@ const projectOf = (examples: ReadonlyArray<Example>, files: Record<string, strin
 
 const node = (cwd: string, ...args: Array<string>) => start(process.execPath, args, { cwd }).finished
 
-/** Checks the types of the examples, and of any other `files`, against the built package. */
+/** Checks the types of the examples, and of any other `files`, against the built package. All are for one Effect. */
 export const expectToCompile = async (examples: ReadonlyArray<Example>, files: Record<string, string> = {}) => {
   const compilerOptions = { strict: true, target: "ES2023", module: "NodeNext", types: ["node"], skipLibCheck: true }
   const folder = projectOf(examples, { "tsconfig.json": JSON.stringify({ compilerOptions }), ...files })
@@ -57,7 +60,8 @@ export const expectToCompile = async (examples: ReadonlyArray<Example>, files: R
 }
 
 /** Runs one of the examples, beside those that it may import. */
-export const expectToRun = async ({ code, file, isTest }: Example, examples: ReadonlyArray<Example>) => {
+export const expectToRun = async ({ code, file, isTest, onEffect4 }: Example, all: ReadonlyArray<Example>) => {
+  const examples = all.filter((other) => other.onEffect4 === onEffect4)
   const folder = projectOf(examples)
   // Under a TypeScript loader, importing Effect would cost much more.
   const compiled = (source: string) => join(folder, source.replace(/\.ts$/, ".js"))

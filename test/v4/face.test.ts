@@ -7,6 +7,7 @@ import {
   CollectiveTimeoutError,
   CustomDeviceStream,
   DeviceStream,
+  HostedRendezvous,
   Inbox,
   isJobError,
   JobError,
@@ -20,7 +21,7 @@ import {
   unwrapErrors,
   WorkerExitedError
 } from "effect-regroup/v4"
-import { Faults, simulate } from "effect-regroup/v4/testing"
+import { Faults, simulate, TestWorker } from "effect-regroup/v4/testing"
 import {
   Cause,
   Clock,
@@ -151,6 +152,13 @@ describe("the application's services", () => {
     ])
     yield* after("2 minutes", Effect.provideService(job, References.MinimumLogLevel, "Error"))
     expect(logs).toHaveLength(2)
+  })
+
+  live("get a warning of a rendezvous that is provided, and so not used", function* () {
+    const { layer, logs } = collectLogs()
+    const rendezvous = HostedRendezvous.layer({ jobId: "a", nodes: 2, endpoint: { host: "127.0.0.1", port: 1 } })
+    yield* Effect.provide(launch(Effect.void), [layer, rendezvous])
+    expect(logs).toMatchObject([{ message: [expect.stringContaining("give the layer as the option rendezvous")] }])
   })
 
   live("get one trace, from the caller's span to the worker's", function* () {
@@ -375,7 +383,7 @@ describe("a started job", () => {
     const unfit = yield* Effect.flip(job.call(Work, { seconds: 0.5 }))
     expect(unfit).toBeInstanceOf(RequestError)
     expect(unfit).toMatchObject({ reason: "Encoding", detail: expect.stringContaining("Expected an integer") })
-    expect(yield* Effect.flip(job.call(Rpc.make("Other"), undefined))).toMatchObject({ reason: "Unknown" })
+    expect(yield* Effect.flip(job.call(Rpc.make("Other")))).toMatchObject({ reason: "Unknown" })
     expect(yield* after("1 second", Effect.timeoutOption(job.call(Work, { seconds: 9 }), "1 second"))).toEqual(
       Option.none()
     )
@@ -423,7 +431,7 @@ describe("a started job", () => {
       Effect.addFinalizer((exit) => Effect.sync(() => exits.push(Exit.hasInterrupts(exit)))),
       server
     )
-    yield* Effect.scoped(Effect.flatMap(start(worker), (job) => job.call(Size, undefined)))
+    yield* Effect.scoped(Effect.flatMap(start(worker), (job) => job.call(Size)))
     expect(exits).toEqual([true])
   })
 })
@@ -437,6 +445,35 @@ describe("the test kit", () => {
     )
     const job = Effect.provide(launch(worker, { worldSize: 2, restart: 1 }), faults)
     expect(yield* after("1 hour", Effect.all([job, minutes]))).toEqual([[1, 1], 2])
+  })
+
+  timed("gives one worker its services", function* () {
+    const Rank = Rpc.make("Rank", { success: Schema.Number })
+    const log: Array<string> = []
+    const worker = Effect.gen(function* () {
+      const [group, monitor, inbox] = yield* Effect.all([Collective, Monitor, Inbox])
+      yield* Effect.addFinalizer(() => Effect.sync(() => log.push("finalized")))
+      yield* monitor.healthCheck(
+        "disk",
+        Effect.map(minutes, (now) => now < 1)
+      )
+      yield* monitor.report({ sum: yield* group.allReduce(1) }, { step: 1 })
+      yield* inbox.serve(Rank, { Rank: () => Effect.succeed(group.rank) })
+      return yield* group.allGather(Schema.Number, 5)
+    })
+    const test = Effect.gen(function* () {
+      const fiber = yield* Effect.forkChild(worker)
+      expect(yield* TestWorker.call(Rank)).toBe(1)
+      yield* TestWorker.stop
+      expect(yield* Fiber.join(fiber)).toEqual([0, 5, 20])
+      yield* TestClock.adjust("1 minute")
+      const { failures, reports } = yield* TestWorker.heard
+      expect(reports).toEqual([{ step: 1, metrics: { sum: 21 } }])
+      expect(failures.map((error) => [isJobError(error), error.check])).toEqual([[true, "disk"]])
+      expect(log).toEqual([])
+    })
+    yield* Effect.provide(test, TestWorker.layer({ rank: 1, worldSize: 3, peers: ({ rank }) => 10 * rank }))
+    expect(log).toEqual(["finalized"])
   })
 
   live("simulates a seed", function* () {

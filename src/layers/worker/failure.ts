@@ -31,7 +31,9 @@ export const summarize = (error: unknown): string => {
   return clip(text.split("\n", 1)[0] ?? "", maxSummary)
 }
 
-const isNoise = /^\s+at (regroup\.\w+$|.*node_modules[\\/]effect[\\/])/
+/** The last two are the core as `effect-regroup/v4` bundles it, and how Effect 4 resumes a fiber. */
+const isNoise =
+  /^\s+at (regroup\.\w+$|.*node_modules[\\/]effect[\\/]|.*[\\/]v4[\\/]regroup-\w+\.js:|AsyncResource\.runInAsyncScope )/
 
 /** Effect's own rendering, less its run loop and Regroup's spans, and with the function names that it drops. */
 const tracebackOf = (cause: Cause.Cause<unknown>, error: unknown): string => {

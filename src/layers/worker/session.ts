@@ -127,7 +127,7 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
       Effect.gen(function* () {
         yield* Deferred.succeed(over, "stopped")
         // Waiters are interrupted first. Only those that cannot be, such as finalizers, see their group aborted.
-        yield* Fiber.interruptFork(fiber)
+        yield* Fiber.interruptAsFork(fiber, yield* Effect.fiberId)
         yield* route({ _tag: "Teardown", reason })
         yield* Fiber.await(fiber)
       })

@@ -1,8 +1,14 @@
 /** Effect 4's procedures as the core's requests. */
+
+import type * as Effect3 from "effect/Effect"
 import * as Predicate3 from "effect/Predicate"
 import * as Schema3 from "effect/Schema"
+import * as Effect from "effect4/Effect"
+import * as Schema from "effect4/Schema"
+import { RequestError } from "../errors.js"
 import type { Procedure } from "../Inbox.js"
 import { schemaToCore } from "./codecs.js"
+import { fromCore } from "./fromCore.js"
 
 type Request = Schema3.TaggedRequest.Any & { readonly payload: unknown }
 
@@ -32,3 +38,18 @@ export const requestClassOf = (procedure: Procedure): RequestClass => {
   classes.set(procedure, made)
   return made
 }
+
+export const callFromCore = (
+  call: (request: Request) => Effect3.Effect<unknown, unknown, unknown>
+): ((procedure: Procedure, payload: unknown) => Effect.Effect<unknown, unknown, unknown>) =>
+  Effect.fnUntraced(function* (procedure: Procedure, given: unknown) {
+    const Request = requestClassOf(procedure)
+    const payload = yield* Effect.mapError(procedure.payloadSchema.makeEffect(given), (issue) => {
+      return new RequestError({
+        request: procedure._tag,
+        reason: "Encoding",
+        detail: new Schema.SchemaError(issue).message
+      })
+    })
+    return yield* fromCore(call(new Request({ payload }, { disableValidation: true })), { hurry: true })
+  })

@@ -1,5 +1,6 @@
 /** The arguments of `launch` and `start`, as the core takes them. */
 import * as Effect3 from "effect/Effect"
+import * as Context from "effect4/Context"
 import * as Duration from "effect4/Duration"
 import * as Effect from "effect4/Effect"
 import * as Option from "effect4/Option"
@@ -12,10 +13,13 @@ import type * as CoreLaunch from "../../programs/launch/options.js"
 import { allSettings } from "../../services/Settings.js"
 import { Time } from "../../services/settings/forms.js"
 import { schemaToCore } from "../bridge/codecs.js"
+import { NativeContext } from "../bridge/contexts.js"
 import { eventsFromCore } from "../bridge/events.js"
 import { scheduleToCore } from "../bridge/schedules.js"
 import { toCore } from "../bridge/toCore.js"
 import { rendezvousToCore } from "../rendezvous/coreLayers.js"
+import { Rendezvous } from "../rendezvous/Rendezvous.js"
+import { Collective } from "../services.js"
 import type { OutputLine, WorkerProgram } from "../shapes.js"
 import { workerToCore } from "../worker/workerToCore.js"
 import type { AnyOptions, Output, Schemas } from "./options.js"
@@ -43,6 +47,15 @@ export const schemasToCore = ({ error, success }: Schemas<unknown, unknown>) => 
 
 const refuse = (cause: string) => Effect3.fail(new WorkerGroupStartupFailedError({ ranks: [], cause }))
 
+/** The layer compiles when it is provided to `launch`, as any layer does, but only the option is read. */
+const warnIfUnread = Effect3.flatMap(NativeContext, (context) =>
+  Option.isSome(Context.getOption(context, Rendezvous)) && Option.isNone(Context.getOption(context, Collective))
+    ? Effect3.logWarning(
+        `the job does not use the ${Rendezvous.key} in its context: give the layer as the option rendezvous`
+      )
+    : Effect3.void
+)
+
 export const argumentsToCore = (
   worker: Effect.Effect<unknown, unknown, unknown> | WorkerProgram,
   { observe, output, rendezvous, restart, workerLayer, ...options }: AnyOptions
@@ -66,5 +79,6 @@ export const argumentsToCore = (
     observe: observe && ((events) => toCore(observe(eventsFromCore(events)))),
     output: outputToCore(output)
   }
-  return Effect3.succeed([inFibers ? workerToCore(worker, workerLayer) : worker, converted])
+  const given = [inFibers ? workerToCore(worker, workerLayer) : worker, converted] as const
+  return rendezvous === undefined ? Effect3.as(warnIfUnread, given) : Effect3.succeed(given)
 }

@@ -81,8 +81,8 @@ export const definitions: ReadonlyArray<Definition> = [
   }),
 
   check("keeps the user's frames of a defect", function* ({ job }) {
-    // Vitest's source maps rename the frames of its own process.
-    const traceback = /at (loadBatch \(|\S*workers\.[jt]s:\d+)/
+    // Vitest's source maps rename the frames of its own process, and a bundler may number a name.
+    const traceback = /at (loadBatch\d* \(|\S*workers\.[jt]s:\d+)/
     const { failure } = yield* job("defect", { worldSize: 2 })
     assertMatches(yield* failure, { ranks: [1], summary: "RangeError: no such batch", expected: false, traceback })
   }),
