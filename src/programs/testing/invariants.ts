@@ -5,8 +5,8 @@ import type { JobError } from "../../errors/job.js"
 import type { Failed } from "../../services/Attempt.js"
 import type { JournalEntry } from "../../services/Journal.js"
 import type { Fault } from "./inject.js"
-import { deadlines, type Scenario } from "./scenario.js"
-import { expectedResult } from "./simulatedWorker.js"
+import { deadlines, type Move, type Scenario } from "./scenario.js"
+import { expectedResult, type Seen } from "./simulatedWorker.js"
 import type { VirtualRun } from "./virtualTime.js"
 
 /* What must hold of every simulated run, whatever its faults. */
@@ -14,6 +14,7 @@ import type { VirtualRun } from "./virtualTime.js"
 /** An entry of a simulation's trace: the journal's entries, and what the simulator itself did and saw. */
 export type Observation =
   | JournalEntry
+  | (Seen & { readonly at: number })
   | { readonly _tag: "Struck"; readonly at: number; readonly attempt: number; readonly fault: Fault }
   | { readonly _tag: "RankBegan" | "RankEnded"; readonly at: number; readonly attempt: number; readonly rank: number }
 
@@ -60,10 +61,30 @@ const expectedErrors: { readonly [Tag in Fault["_tag"]]: ReadonlyArray<JobError[
   SlowStop: []
 }
 
-const misblamed = ({ casualties, error }: Failed, struck: ReadonlyArray<Fault>): string | undefined => {
+/** The errors that each move may rightly end in. A retry must simply work. */
+const refusals: { readonly [How in Move["how"]]: ReadonlyArray<JobError["_tag"]> } = {
+  retry: [],
+  remake: ["CollectiveUsageError"],
+  skip: ["CollectiveUsageError"],
+  together: ["CollectiveMismatchError"],
+  apart: ["CollectiveUsageError"]
+}
+
+/** A rank, and the errors for which it may be blamed. */
+interface Suspect {
+  readonly rank: number
+  readonly errors: ReadonlyArray<JobError["_tag"]>
+}
+
+const suspectIn = (entry: Observation): ReadonlyArray<Suspect> => {
+  if (entry._tag === "Struck") return [{ rank: entry.fault.rank, errors: expectedErrors[entry.fault._tag] }]
+  return entry._tag === "Moved" ? [{ rank: entry.rank, errors: refusals[entry.how] }] : []
+}
+
+const misblamed = ({ casualties, error }: Failed, suspects: ReadonlyArray<Suspect>): string | undefined => {
   if (error.ranks.length === 0) return "blames no rank"
   const innocent = error.ranks.find(
-    (rank) => !struck.some((fault) => fault.rank === rank && expectedErrors[fault._tag].includes(error._tag))
+    (rank) => !suspects.some((suspect) => suspect.rank === rank && suspect.errors.includes(error._tag))
   )
   if (innocent !== undefined) return `blames rank ${innocent}, to which no such fault happened`
   return error.ranks.some((rank) => casualties.includes(rank)) ? "lists the culprit among the casualties" : undefined
@@ -71,22 +92,23 @@ const misblamed = ({ casualties, error }: Failed, struck: ReadonlyArray<Fault>):
 
 function* blameIsTrue({ scenario, trace }: SimulatedRun): Generator<string, void, void> {
   for (const { at, attempt, index, outcome } of failures(trace)) {
-    const strikes = trace
-      .slice(0, index)
-      .flatMap((entry) => (entry._tag === "Struck" && entry.attempt === attempt ? [entry] : []))
+    const before = trace.slice(0, index).filter((entry) => "attempt" in entry && entry.attempt === attempt)
     const verdict = `attempt ${attempt} failed with ${outcome.error._tag}`
     if (scenario.failedChecks.includes(attempt)) {
       if (outcome.error._tag !== "WorkerHealthCheckFailedError")
         yield `${verdict}, but it was its device check that failed`
       continue
     }
-    const wrong = misblamed(
-      outcome,
-      strikes.map(({ fault }) => fault)
-    )
+    const wrong = misblamed(outcome, before.flatMap(suspectIn))
     if (wrong !== undefined) yield `${verdict}, and ${wrong}`
-    const crash = strikes.find(({ fault }) => fault._tag === "Crash")
+    const crash = before.find((entry) => entry._tag === "Struck" && entry.fault._tag === "Crash")
     if (crash !== undefined && crash.at < at) yield `${verdict} only ${at - crash.at} ms after a crash`
+  }
+}
+
+function* valuesAreRight({ trace }: SimulatedRun): Generator<string, void, void> {
+  for (const entry of trace) {
+    if (entry._tag === "WrongValue") yield `in attempt ${entry.attempt}, rank ${entry.rank} ${entry.message}`
   }
 }
 
@@ -134,7 +156,14 @@ function* jobFinishes({ run: { elapsed, exit }, scenario, trace }: SimulatedRun)
     yield "the job failed, but not with its last verdict"
 }
 
-const invariants: ReadonlyArray<Invariant> = [oneLiveAttempt, blameIsTrue, budgetHolds, nothingIsLeft, jobFinishes]
+const invariants: ReadonlyArray<Invariant> = [
+  oneLiveAttempt,
+  blameIsTrue,
+  valuesAreRight,
+  budgetHolds,
+  nothingIsLeft,
+  jobFinishes
+]
 
 export const violationsIn = (record: SimulatedRun): ReadonlyArray<string> =>
   invariants.flatMap((check) => [...check(record)])

@@ -3,6 +3,25 @@ import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import type { Fault, When } from "./inject.js"
 
+/**
+ * How a rank makes one step's sums, if not one after the other.
+ * - `retry`: it times the first out, and runs that Effect again.
+ * - `remake`: the same, but each try is a new Effect.
+ * - `skip`: it races the first against a timer, and goes on without it if it loses.
+ * - `together`: it runs both at once, in an order of its own.
+ * - `apart`: it runs the second while another fiber may be in the first.
+ */
+export interface Move {
+  readonly how: "retry" | "remake" | "skip" | "together" | "apart"
+  readonly attempt: number
+  readonly rank: number | "every"
+  readonly step: number
+  /** Its timeout, or its longest delay. */
+  readonly millis: number
+  /** It ignores a `CollectiveUsageError`, and goes on. */
+  readonly swallows: boolean
+}
+
 /** A job, and all that will go wrong with it. Times are in milliseconds. */
 export interface Scenario {
   readonly worldSize: number
@@ -11,7 +30,10 @@ export interface Scenario {
   readonly maxRestarts: number
   /** The period in which restarts count against `maxRestarts`. */
   readonly restartWindow: number
+  /** The length of the arrays that the ranks sum. */
+  readonly elements: number
   readonly faults: ReadonlyArray<Fault>
+  readonly moves: ReadonlyArray<Move>
   /** The attempts whose device check fails, so that no worker starts. */
   readonly failedChecks: ReadonlyArray<number>
   /** When the job is asked to stop, or its fiber is interrupted, if ever. */
@@ -28,7 +50,7 @@ export const deadlines = {
 }
 
 export const maxStepMillis = 2000
-const collectivesPerStep = 3
+const collectivesPerStep = 4
 
 export const between = (least: number, most: number) => Random.nextIntBetween(least, most + 1)
 export const oneOf = <const A>(...choices: readonly [A, ...Array<A>]) => Random.choice(choices)
@@ -57,13 +79,29 @@ const drawFault = Effect.fnUntraced(function* (attempt: number, worldSize: numbe
   )
 })
 
+const drawMove = Effect.fnUntraced(function* (attempt: number, worldSize: number, steps: number) {
+  return {
+    how: yield* oneOf("retry", "remake", "skip", "together", "apart"),
+    attempt,
+    rank: (yield* chance(0.3)) ? "every" : yield* between(0, worldSize - 1),
+    step: yield* between(1, steps),
+    millis: yield* between(maxStepMillis / 20, maxStepMillis / 2),
+    swallows: yield* chance(0.3)
+  } satisfies Move
+})
+
 /** Draws a scenario from `Random`. Its faults stop after a few attempts. */
 export const drawScenario: Effect.Effect<Scenario> = Effect.gen(function* () {
   const worldSize = yield* between(1, 6)
   const steps = yield* between(2, 6)
   const faults: Array<Fault> = []
   const failedChecks: Array<number> = []
-  for (let attempt = 0, troubled = yield* between(0, 6); attempt < troubled; attempt++) {
+  const moves: Array<Move> = []
+  const troubled = yield* between(0, 6)
+  for (let attempt = 0; attempt <= troubled; attempt++) {
+    if (yield* chance(0.5)) moves.push(yield* drawMove(attempt, worldSize, steps))
+  }
+  for (let attempt = 0; attempt < troubled; attempt++) {
     if (yield* chance(0.1)) failedChecks.push(attempt)
     for (let count = yield* between(1, 3); count > 0; count--) faults.push(yield* drawFault(attempt, worldSize, steps))
   }
@@ -71,7 +109,9 @@ export const drawScenario: Effect.Effect<Scenario> = Effect.gen(function* () {
   return {
     worldSize,
     steps,
+    elements: (yield* chance(0.03)) ? yield* between(10_000, 100_000) : 1,
     faults,
+    moves,
     failedChecks,
     recovery: yield* oneOf("restart", "in-place"),
     maxRestarts: yield* oneOf(0, 1, 2, 3, 10, 10, 10),

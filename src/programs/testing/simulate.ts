@@ -64,7 +64,8 @@ const runScenario = (scenario: Scenario, trace: Array<Observation>) =>
     const budget = Number.isFinite(restartWindow)
       ? Restart.window(maxRestarts, restartWindow)
       : Restart.budget(maxRestarts)
-    const group = FiberWorkerGroup.layer(simulatedWorker(scenario), { recovery, shutdownTimeout })
+    const worker = simulatedWorker(scenario, (seen) => trace.push({ ...seen, at: now() }))
+    const group = FiberWorkerGroup.layer(worker, { recovery, shutdownTimeout })
     return yield* supervise({ restart: Schedule.intersect(budget, Restart.backoff()), shutdownTimeout }).pipe(
       Effect.provide(
         Layer.mergeAll(group, devices, LocalRendezvous.layer(), RuleWatchdog.layer(deadlines)).pipe(
@@ -89,15 +90,17 @@ export const describe = (entry: Observation): string => {
   const detail =
     entry._tag === "Struck"
       ? `${entry.fault._tag} on rank ${entry.fault.rank}`
-      : outcome?._tag === "Failed"
-        ? `${outcome.error._tag}: ${outcome.error.message}`
-        : (outcome?._tag ?? ("message" in entry && entry.message))
+      : entry._tag === "Moved"
+        ? entry.how
+        : outcome?._tag === "Failed"
+          ? `${outcome.error._tag}: ${outcome.error.message}`
+          : (outcome?._tag ?? ("message" in entry && entry.message))
   return `${(entry.at / 1000).toFixed(3).padStart(9)} s  ${[entry._tag, ...about, detail].filter(Boolean).join(", ")}`
 }
 
 /**
  * Drives the real supervisor through the job and the faults that the seed draws, in virtual time, and checks that one
- * attempt is live at a time, blame is true, budgets hold, nothing is left running and the job finishes.
+ * attempt is live at a time, blame is true, no collective gives a wrong value, budgets hold, nothing is left running and the job finishes.
  */
 export const simulate = (seed: number): Effect.Effect<Simulation> =>
   Effect.gen(function* () {

@@ -1,6 +1,6 @@
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import { CollectiveError } from "../../errors/collective.js"
+import { CollectiveError, CollectiveUsageError } from "../../errors/collective.js"
 import { Rank, Ranks } from "../../errors/fields.js"
 
 /* Messages of Regroup's own collectives. A round is one collective call that all members of a group make. */
@@ -34,7 +34,11 @@ export const worldGroup = "world"
 const OpenGroup = Schema.TaggedStruct("OpenGroup", { group: Schema.String, ranks: Ranks })
 
 /** This rank is done with the group. Rounds that still need it are aborted. */
-const CloseGroup = Schema.TaggedStruct("CloseGroup", { group: Schema.String })
+const CloseGroup = Schema.TaggedStruct("CloseGroup", {
+  group: Schema.String,
+  /** It has lost its place in the order of calls. This is the cause, if other ranks fail for want of it. */
+  error: Schema.optional(CollectiveUsageError)
+})
 
 /**
  * Enters a group's round; each rank counts its rounds from 1. The payload is text that only the ranks read, except
@@ -44,7 +48,9 @@ export const Join = Schema.TaggedStruct("Join", {
   group: Schema.String,
   round: Schema.Int,
   operation: Operation,
-  payload: Schema.optional(Schema.String)
+  payload: Schema.optional(Schema.String),
+  /** Which one it is, from 1, of several calls that the rank runs at once. All members must give the same. */
+  position: Schema.optional(Schema.Int)
 })
 
 /** Every member has joined. No payload for a barrier, one for each member for `allGather`, else one. */
@@ -73,6 +79,7 @@ const inRound = (frame: unknown, tag: string): frame is Record<string, unknown> 
 export const isPlainJoin = (frame: unknown): frame is typeof Join.Type =>
   inRound(frame, "Join") &&
   (frame.payload === undefined || typeof frame.payload === "string") &&
+  frame.position === undefined &&
   (Predicate.isTagged(frame.operation, "barrier") || isOperation(frame.operation))
 
 export const isPlainRelease = (frame: unknown): frame is typeof Release.Type =>

@@ -11,7 +11,16 @@ import type { RankState } from "../../engine/ranks.js"
 import { perAttempt } from "../../engine/rule.js"
 import { deserted } from "../blame/evidence.js"
 import { watchLateRanks } from "./lateRanks.js"
-import { describeRound, destroyedBy, holdingUp, makeRounds, minorityOf, missingFrom, type Round } from "./rounds.js"
+import {
+  describeRound,
+  destroyedBy,
+  type Group,
+  holdingUp,
+  makeRounds,
+  minorityOf,
+  missingFrom,
+  type Round
+} from "./rounds.js"
 
 /** Two calls that differ do not show which is the odd one, so ranks that are about to arrive get this long. */
 const mismatchMillis = 250
@@ -32,6 +41,8 @@ export const collectives = perAttempt((watch) => {
   const waits = watch.ranks.map(() => ({ open: 0, releasedAt: 0 }))
   const finished = new Set<RankState>()
   const mismatched = new Set<Round>()
+  /** For a rank whose round was aborted because a peer lost its place in the order of calls: that peer's error. */
+  const abortedFor = new Map<number, CollectiveUsageError>()
 
   const keyOf = (round: Round) => `round ${round.group.id} ${round.number}`
 
@@ -99,12 +110,11 @@ export const collectives = perAttempt((watch) => {
   const failMismatched = (round: Round, from: number) => {
     const fail = Effect.suspend(() => {
       const calls = [...round.arrivals].map(([rank, { call }]) => ({ rank, operation: call }))
-      return watch.fail(
-        mismatch(
-          round.number,
-          calls.sort((a, b) => a.rank - b.rank)
-        )
-      )
+      const operations = calls.sort((a, b) => a.rank - b.rank)
+      // A rank that makes its calls one by one has kept to the order, even if it is in the minority.
+      const concurrent = operations.flatMap(({ rank }) => (round.arrivals.get(rank)?.concurrent ? [rank] : []))
+      const ranks = concurrent.length > 0 && concurrent.length < calls.length ? concurrent : minorityOf(operations)
+      return watch.fail(new CollectiveMismatchError({ ranks, round: round.number, operations }))
     })
     if (round.arrivals.size === round.group.members.length) return fail
     if (watch.ranks[from]?.started?.pid === undefined) {
@@ -115,8 +125,12 @@ export const collectives = perAttempt((watch) => {
     return Effect.sync(() => watch.alarm(keyOf(round), watch.now() + mismatchMillis, fail))
   }
 
-  const abort = (ranks: ReadonlyArray<number>, group: string, round: number, reason: string) =>
-    watch.send(ranks, { _tag: "Refuse", group, round, error: new CollectiveAbortedError({ ranks: [], reason }) })
+  const abort = (ranks: ReadonlyArray<number>, group: Group, round: number) => {
+    const { fault } = group
+    if (fault !== undefined) for (const rank of ranks) abortedFor.set(rank, fault)
+    const error = new CollectiveAbortedError({ ranks: fault?.ranks ?? [], reason: destroyedBy(group) })
+    return watch.send(ranks, { _tag: "Refuse", group: group.name, round, error })
+  }
 
   return {
     said: {
@@ -127,19 +141,19 @@ export const collectives = perAttempt((watch) => {
         const theirs = [...other.joined.keys()].map((rank) => ({ rank, operation: call(other.members) }))
         return watch.fail(mismatch(0, [...theirs, { rank, operation: call(ranks) }]))
       },
-      CloseGroup: ({ group }, { rank }) =>
+      CloseGroup: ({ error, group }, { rank }) =>
         Effect.forEach(
-          rounds.close(rank, group),
+          rounds.close(rank, group, error),
           (round) => {
             release(round)
-            return abort([...round.arrivals.keys()], group, round.number, destroyedBy(round.group))
+            return abort([...round.arrivals.keys()], round.group, round.number)
           },
           { discard: true }
         ),
       Join: (message, { rank }) => {
         const { group, round: number } = message
         const step = rounds.join(rank, message, watch.now())
-        if (step._tag === "Aborted") return abort([rank], group, number, step.reason)
+        if (step._tag === "Aborted") return abort([rank], step.group, number)
         if (step._tag === "Misused") {
           const error = new CollectiveUsageError({
             ranks: [rank],
@@ -164,6 +178,10 @@ export const collectives = perAttempt((watch) => {
       Done: (_, from) => finish(from)
     },
     on: { Exited: ({ code, rank }) => (code === 0 ? finish(watch.ranks[rank]) : Effect.void) },
+    explain: ({ ranks }) => {
+      const [error] = ranks.flatMap((rank) => abortedFor.get(rank) ?? [])
+      return error && { error }
+    },
     served: () =>
       rounds.pending().map((round) => ({
         operation: `Regroup's ${describeRound(round)}`,

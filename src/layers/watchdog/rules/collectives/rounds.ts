@@ -1,3 +1,4 @@
+import type { CollectiveUsageError } from "../../../../errors/collective.js"
 import { formatRanks } from "../../../../errors/format.js"
 import { type Join, type Operation, payloadLimit, worldGroup } from "../../../../services/protocol/collective.js"
 import { payloadFits, reduce } from "../../../../services/protocol/reduce.js"
@@ -11,7 +12,16 @@ export interface Group {
   /** The last round that each member who has opened the group joined. */
   readonly joined: Map<number, number>
   readonly closedBy: Set<number>
+  /** Why a member closed it, if that member lost its place in the order of calls. */
+  fault?: CollectiveUsageError | undefined
   readonly rounds: Map<number, Round>
+}
+
+interface Arrival {
+  /** Two calls match if they read the same. */
+  readonly call: string
+  readonly payload: string
+  readonly concurrent: boolean
 }
 
 export interface Round {
@@ -19,8 +29,9 @@ export interface Round {
   readonly number: number
   /** The first arrival's. */
   readonly operation: Operation
+  readonly call: string
   readonly openedAt: number
-  readonly arrivals: Map<number, { readonly call: string; readonly payload: string }>
+  readonly arrivals: Map<number, Arrival>
   mismatched: boolean
 }
 
@@ -28,18 +39,20 @@ type Step =
   | { readonly _tag: "Waiting"; readonly round: Round }
   | { readonly _tag: "Complete"; readonly round: Round; readonly payloads: ReadonlyArray<string> }
   | { readonly _tag: "Mismatched"; readonly round: Round }
-  | { readonly _tag: "Aborted"; readonly reason: string }
+  | { readonly _tag: "Aborted"; readonly group: Group }
   | { readonly _tag: "Misused"; readonly reason: string }
 
 /** A rank may run this many rounds of one group ahead of the slowest member. */
 const maxOpenRounds = 1024
 
-/** Two calls match if they read the same. */
-const describeCall = (operation: Operation): string => {
+const describeOperation = (operation: Operation): string => {
   if (operation._tag === "broadcast") return `broadcast from rank ${operation.root}`
   if (operation._tag === "allReduce") return `allReduce (${operation.op} of ${operation.length} ${operation.type})`
   return operation._tag
 }
+
+const describeCall = ({ operation, position }: typeof Join.Type): string =>
+  describeOperation(operation) + (position === undefined ? "" : ` as number ${position} of its concurrent calls`)
 
 export const describeRound = ({ group, number, operation }: Round): string =>
   `${operation._tag} #${number}${group.name === worldGroup ? "" : ` of the group "${group.name}"`}`
@@ -81,13 +94,13 @@ const resultOf = ({ arrivals, group, operation }: Round): ReadonlyArray<string> 
 }
 
 export const destroyedBy = (group: Group): string =>
-  `${formatRanks([...group.closedBy])} destroyed the group "${group.name}"`
+  group.fault?.message ?? `${formatRanks([...group.closedBy])} destroyed the group "${group.name}"`
 
 export interface Rounds {
   /** Gives the members that others have named, if they differ from `ranks`. */
   readonly open: (rank: number, name: string, ranks: ReadonlyArray<number>) => Group | undefined
   /** Gives the rounds that can no longer finish, and forgets them. */
-  readonly close: (rank: number, name: string) => ReadonlyArray<Round>
+  readonly close: (rank: number, name: string, fault?: CollectiveUsageError) => ReadonlyArray<Round>
   readonly join: (rank: number, message: typeof Join.Type, now: number) => Step
   readonly pending: () => ReadonlyArray<Round>
 }
@@ -128,11 +141,12 @@ export const makeRounds = (worldSize: number): Rounds => {
 
   return {
     open,
-    close: (rank, name) => {
+    close: (rank, name, fault) => {
       const group = current[rank]?.get(name)
       if (group === undefined) return []
       current[rank]?.delete(name)
       group.closedBy.add(rank)
+      group.fault ??= fault
       const aborted = [...group.rounds.values()]
       group.rounds.clear()
       if (group.closedBy.size === group.members.length) {
@@ -145,24 +159,25 @@ export const makeRounds = (worldSize: number): Rounds => {
     join: (rank, message, now) => {
       const group = current[rank]?.get(message.group)
       if (group === undefined) return { _tag: "Misused", reason: `it is not in an open group "${message.group}"` }
-      if (group.closedBy.size > 0) return { _tag: "Aborted", reason: destroyedBy(group) }
+      if (group.closedBy.size > 0) return { _tag: "Aborted", group }
       const reason = misuse(group, rank, message)
       if (reason !== undefined) return { _tag: "Misused", reason }
 
       const { operation, payload = "", round: number } = message
+      const call = describeCall(message)
       const round = group.rounds.get(number) ?? {
         group,
         number,
         operation,
+        call,
         openedAt: now,
         arrivals: new Map(),
         mismatched: false
       }
-      const call = describeCall(operation)
       group.rounds.set(number, round)
       group.joined.set(rank, number)
-      round.arrivals.set(rank, { call, payload })
-      round.mismatched ||= call !== describeCall(round.operation)
+      round.arrivals.set(rank, { call, payload, concurrent: message.position !== undefined })
+      round.mismatched ||= call !== round.call
       if (round.mismatched) return { _tag: "Mismatched", round }
       if (round.arrivals.size < group.members.length) return { _tag: "Waiting", round }
       group.rounds.delete(number)
