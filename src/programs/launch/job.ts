@@ -11,8 +11,9 @@ import { CheckpointStorage } from "../../layers/checkpoint-store/CheckpointStora
 import { makeMemoryStorage } from "../../layers/checkpoint-store/memoryStorage.js"
 import type { Subscriber } from "../../layers/journal/feed.js"
 import * as LocalRendezvous from "../../layers/rendezvous/LocalRendezvous.js"
+import { withWorkerLayer } from "../../layers/worker/workerLayer.js"
 import type { Workers } from "../job/workers.js"
-import { runJob } from "../job.js"
+import { type Job, runJob } from "../job.js"
 import { fiberGroup } from "./fibers.js"
 import type { AnyOptions } from "./options.js"
 import { decodeFailure, decodeResult, type LaunchError } from "./outcomes.js"
@@ -31,6 +32,11 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
   if (!inFibers && workerLayer !== undefined) {
     return yield* new InputError({ message: "a workerLayer cannot reach another process: give it to runWorker" })
   }
+  if (chosen.recovery === "one-for-one" && options.rendezvous !== undefined) {
+    const message =
+      'recovery: "one-for-one" is for one node, and cannot be used with a rendezvous. Across nodes, use "in-place"'
+    return yield* new InputError({ message })
+  }
   const oneProcess = inFibers && options.rendezvous === undefined
   // A group of one's own may run the ranks anywhere.
   const encoded = !oneProcess || (workerGroup !== undefined && (options.success ?? options.error) !== undefined)
@@ -41,12 +47,12 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
         _tag: "Fibers",
         layer: (settings) =>
           fiberGroup(
-            workerLayer === undefined ? worker : Effect.provide(worker, workerLayer),
-            { ...settings, readiness },
+            withWorkerLayer(worker, workerLayer),
+            { ...settings, readiness, recovery: settings.recovery === "in-place" ? "in-place" : "restart" },
             encoded ? options : undefined
           )
       }
-    : yield* processesOf(worker)
+    : yield* processesOf(worker, options.output)
   const program = workers._tag === "Processes" ? workers.program._tag : undefined
   // With no folder for them, fibers that are the whole job keep their checkpoints in memory while it lasts.
   const inMemory = oneProcess && chosen.checkpoints.directory === undefined && chosen.runDir === undefined
@@ -67,12 +73,13 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
       ? Effect.forEach(results, (result, rank) => decodeResult(result, options.success, rank))
       : Effect.succeed(results)
 
-  const run = (): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> =>
+  const run = (live?: Pick<Job, "controls" | "onEntry">): Effect.Effect<ReadonlyArray<unknown>, unknown, unknown> =>
     runJob<unknown, unknown>({
-      ...{ settings, workers, devices, workerGroup },
+      ...{ settings, workers, devices, workerGroup, ...live },
       rendezvous: options.rendezvous ?? LocalRendezvous.layer(inFibers ? {} : { master: { address: "127.0.0.1" } }),
       schedule: schedule && Schedule.mapInput(schedule, typed),
-      subscribers: [...(observe ? [observe] : []), ...(chosen.runDir === undefined ? [] : [logWarnings])]
+      observe,
+      subscribers: chosen.runDir === undefined ? [] : [logWarnings]
     }).pipe(
       Effect.provideService(CheckpointStorage, storage),
       Effect.mapError((error) => (isJobError(error) ? typed(error) : asStartupFailure(error))),
@@ -80,6 +87,8 @@ export const describeJob = Effect.fnUntraced(function* (worker: AnyWorker, optio
     )
   return { settings, typed, run }
 }, Effect.mapError(asStartupFailure))
+
+export type DescribedJob = Effect.Effect.Success<ReturnType<typeof describeJob>>
 
 /** A journal in memory logs its warnings itself. A run folder's only stores them. */
 const logWarnings: Subscriber = Stream.runForEach((entry) =>
