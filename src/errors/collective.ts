@@ -91,7 +91,9 @@ export class CollectiveAbortedError extends Schema.TaggedError<CollectiveAborted
 export class CollectiveUsageError extends Schema.TaggedError<CollectiveUsageError>()("CollectiveUsageError", {
   ranks: Ranks,
   operation: Schema.String,
-  reason: Schema.String
+  reason: Schema.String,
+  /** The limit in bytes, if the value was too large. A worker that fails of that is not restarted. */
+  limit: Schema.optional(Schema.Int)
 }) {
   override get message(): string {
     return `${formatRanks(this.ranks)} cannot call ${this.operation}: ${this.reason}`

@@ -15,6 +15,7 @@ import { type JobEvent, Journal } from "../services/Journal.js"
 import { type Judge, Rendezvous } from "../services/Rendezvous.js"
 import { defaultSettings } from "../services/Settings.js"
 import { Shutdown } from "../services/Shutdown.js"
+import { withTurns } from "../services/turns.js"
 import { Watchdog } from "../services/Watchdog.js"
 import { type LocalWorkers, type WorkerEvent, WorkerGroup } from "../services/WorkerGroup.js"
 import { apart } from "./apart.js"
@@ -61,7 +62,8 @@ export const runAttempts = <R>(
   }).pipe(
     Effect.scoped,
     Effect.onExit((exit) => Effect.flatMap(Journal, (journal) => journal.record(jobEnded(exit)))),
-    span("supervise")
+    span("supervise"),
+    withTurns
   )
 
 const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duration) =>

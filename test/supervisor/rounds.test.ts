@@ -1,6 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { FastCheck as fc } from "effect"
-import { holdingUp, makeRounds, minorityOf, type Rounds } from "../../src/layers/watchdog/rules/collectives/rounds.js"
+import { minorityOf } from "../../src/layers/watchdog/rules/collectives/calls.js"
+import { holdingUp, makeRounds, type Rounds } from "../../src/layers/watchdog/rules/collectives/rounds.js"
 import { fromPayload, toPayload } from "../../src/services/protocol/reduce.js"
 
 const barrier = (rounds: Rounds, rank: number, group = "world", round = 1) =>
@@ -29,7 +30,7 @@ describe("round matching", () => {
       })
       const last = steps.pop()
       expect(steps.filter(({ _tag }) => _tag !== "Waiting")).toEqual([])
-      const sum = last?._tag === "Complete" ? fromPayload("f64", last.payloads[0] ?? "")[0] : undefined
+      const sum = last?._tag === "Complete" ? fromPayload("f64", last.release.payloads[0] ?? "")[0] : undefined
       expect(sum).toBe(given.map(([value]) => value).reduce((a, b) => a + b))
       expect(rounds.pending()).toEqual([])
     })

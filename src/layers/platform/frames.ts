@@ -1,15 +1,34 @@
 import type { Socket } from "node:net"
+import * as Predicate from "effect/Predicate"
 import { maxFrameBytes } from "../../services/Protocol.js"
 
 /*
  * Frames are lines of JSON. This is the hot path of every collective, so it is plain synchronous code for Node's
- * callbacks.
+ * callbacks. A frame's field `bytes` travels raw, after a line that gives its length as `bytesFollow`.
  */
 
 /** How deeply arrays and objects may nest in a frame. */
 export const maxFrameDepth = 128
 
 const newline = 0x0a
+
+/** A frame as it is written. */
+export type Written = string | readonly [line: string, bytes: Uint8Array]
+
+export const toWritten = (frame: unknown): Written => {
+  if (!Predicate.hasProperty(frame, "bytes") || !(frame.bytes instanceof Uint8Array))
+    return `${JSON.stringify(frame)}\n`
+  return [`${JSON.stringify({ ...frame, bytes: undefined, bytesFollow: frame.bytes.length })}\n`, frame.bytes]
+}
+
+/** The bytes are not copied, so they must not change until they have been sent. */
+export const writeFrame = (socket: Socket, frame: Written): void => {
+  if (!socket.writable) return
+  if (typeof frame === "string") return void socket.write(frame)
+  socket.cork()
+  for (const part of frame) socket.write(part)
+  socket.uncork()
+}
 
 const isTooDeep = (text: string): boolean => {
   if (text.length <= 2 * maxFrameDepth) return false
@@ -46,6 +65,7 @@ export const frameParser = (
   let held = Buffer.alloc(0)
   let size = 0
   let fault: string | undefined
+  let unfilled: { readonly frame: object; readonly bytes: Buffer; filled: number } | undefined
 
   const hold = (part: Buffer) => {
     if (size + part.length > held.length) {
@@ -64,11 +84,34 @@ export const frameParser = (
     } catch {
       return text.trim() === "" ? undefined : "a frame is not JSON"
     }
-    return onFrame(frame)
+    if (!Predicate.hasProperty(frame, "bytesFollow")) return onFrame(frame)
+    const length = frame.bytesFollow
+    if (typeof length !== "number" || !Number.isInteger(length) || length < 0) return "a frame has a bad bytesFollow"
+    if (length > maxBytes) return tooLong
+    const bytes = Buffer.allocUnsafe(length)
+    if (length === 0) return onFrame({ ...frame, bytes })
+    unfilled = { frame, bytes, filled: 0 }
+    return undefined
+  }
+
+  /** Gives how many bytes it took. */
+  const fill = (target: NonNullable<typeof unfilled>, chunk: Buffer, start: number) => {
+    const { bytes, frame } = target
+    const taken = chunk.copy(bytes, target.filled, start)
+    target.filled += taken
+    if (target.filled === bytes.length) {
+      unfilled = undefined
+      fault = onFrame({ ...frame, bytes })
+    }
+    return taken
   }
 
   return (chunk) => {
     for (let start = 0; fault === undefined && start < chunk.length; ) {
+      if (unfilled !== undefined) {
+        start += fill(unfilled, chunk, start)
+        continue
+      }
       const found = chunk.indexOf(newline, start)
       const end = found === -1 ? chunk.length : found
       if (size + end - start > maxBytes) fault = tooLong

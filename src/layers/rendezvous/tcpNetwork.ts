@@ -4,7 +4,7 @@ import * as Exit from "effect/Exit"
 import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import { maxFrameBytes } from "../../services/Protocol.js"
-import { frameParser } from "../platform/frames.js"
+import { frameParser, toWritten, writeFrame } from "../platform/frames.js"
 import { listen } from "../platform/listen.js"
 import { connectTcp, ignoreErrors, untilClosed } from "../platform/sockets.js"
 import { routeOf } from "./network/address.js"
@@ -36,7 +36,7 @@ const wrap = Effect.fnUntraced(function* (socket: Socket) {
   const link: Link = {
     route: routeOf(socket),
     incoming,
-    send: (frame) => void (socket.writable && socket.write(`${JSON.stringify(frame)}\n`)),
+    send: (frame) => writeFrame(socket, toWritten(frame)),
     close: () => {
       incoming.unsafeDone(Exit.void)
       if (socket.writable) socket.end().setTimeout(flushMillis, () => socket.destroy())

@@ -12,6 +12,7 @@ import { formatLimit, ranksThat } from "../../errors/format.js"
 import { type Attempt, hostOf, type Verdict } from "../../services/Attempt.js"
 import { defaultSettings } from "../../services/Settings.js"
 import { type RecoveryMode, survives } from "../../services/survivors.js"
+import { giveWayIfDue } from "../../services/turns.js"
 import type { LocalWorkers, WorkerCommand, WorkerEvent, WorkerGroup } from "../../services/WorkerGroup.js"
 import type { Link } from "../../services/WorkerLink.js"
 import { makeInbox, type OpenInbox } from "../worker/inbox.js"
@@ -103,7 +104,12 @@ export const makeFiberGroup = <A, E, R>(
           survivors.delete(rank)
           const life = kept ?? (yield* newLife)
           const inbox = yield* makeInbox
-          const link: Link = { inbox, send: (message) => events.offer({ _tag: "Said", rank, message }) }
+          const send: Link["send"] = (message) => {
+            const offer = events.offer({ _tag: "Said", rank, message })
+            // A rank that only works and reports never has to wait.
+            return message._tag === "Report" ? Effect.zipRight(offer, giveWayIfDue) : offer
+          }
+          const link: Link = { inbox, send }
           const session: Session = {
             ...{ rank, attempt: attempt.number, host: hostOf(attempt, rank), link, worker },
             ...{ memory: life.memory, readiness, monitorInterval, onStart: (where) => whereabouts.set(rank, where) }

@@ -5,53 +5,60 @@ import * as Fiber from "effect/Fiber"
 import * as FiberRef from "effect/FiberRef"
 import * as Option from "effect/Option"
 import type { CollectiveError } from "../../errors/collective.js"
+import type { Join, Operation } from "../../services/protocol/collective.js"
+import { type AnyFiber, branchOf, forksOf } from "./branches.js"
 
 /*
  * Rounds are matched by their order alone, so one call too many or too few would shift all later ones. This decides
  * whether running a call takes a new round, waits again for its old one, or leaves the order in doubt.
  */
 
-type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
+type Name = Operation["_tag"]
 
-/** A call whose value has been checked and encoded. */
-export interface Prepared<A, R> {
-  readonly payload: string | undefined
-  /** Takes a round, and in the same step gives `joined` an Effect of its result, which may be run any number of times. */
-  readonly join: (
-    position: number | undefined,
-    joined: (result: Effect.Effect<A, CollectiveError, R>) => void
-  ) => Effect.Effect<void, CollectiveError>
+/** What tells a call from the others that its rank runs at the same time. */
+export type Place = Pick<typeof Join.Type, "overtakes" | "branch">
+
+/** A round that a call has taken. It outlives an interruption. */
+export interface Taken<A, R> {
+  /** It may be run again, and goes on where it was interrupted. */
+  readonly result: Effect.Effect<A, CollectiveError, R>
+  /** Whether the call would still give the value that it gave then. */
+  readonly isUnchanged: Effect.Effect<boolean, CollectiveError, R>
+  /** Whether the round needs nothing more of this rank, and has no error for it. */
+  readonly canBeLeft: () => boolean
 }
 
-/** Calls that were created in one step of a fiber, as the arguments of `Effect.all` are. Their order is known. */
+/** Checks the call's value and takes a round. It gives the round to `took` in the very step in which it takes it. */
+export type Take<A, R> = (place: Place, took: (round: Taken<A, R>) => void) => Effect.Effect<void, CollectiveError, R>
+
+/** Makes a call's Effect. Two calls of one `kind` would match, if two ranks ran them in opposite orders. */
+export type MakeCall = <A, R>(name: Name, kind: string, take: Take<A, R>) => Effect.Effect<A, CollectiveError, R>
+
+/** A call's Effect, and how many fibers its creator had forked when it made it. */
+interface Call {
+  readonly kind: string
+  readonly forks: number
+  runs: number
+}
+
+/** Calls that one fiber made before any of them ran, such as the arguments of `Effect.all`. Their order is known. */
 interface Batch {
   readonly creator: AnyFiber | undefined
-  readonly step: number | undefined
-  readonly calls: Array<{ readonly kind: string; runs: number }>
+  readonly calls: Array<Call>
 }
 
-/** One round's worth of a call. It outlives an interruption. */
-interface Run {
-  readonly name: string
-  /** Set if it was forked, and so may run beside the others of that batch. */
-  readonly batch: Batch | undefined
-  readonly position: number | undefined
+/** One round's worth of a call. */
+interface Run<A = unknown, R = unknown> {
+  readonly name: Name
+  readonly place: Place
+  round: Taken<A, R> | undefined
   joining: boolean
   /** Made only if a later run has to wait until this one has joined. */
   joined: Effect.Latch | undefined
 }
 
-interface Unfinished<A, R> extends Run {
-  payload: string | undefined
-  result: Effect.Effect<A, CollectiveError, R> | undefined
-}
-
-/** Makes a call's Effect. Two calls of one `kind` would match, if two ranks ran them in opposite orders. */
-export type MakeCall = <A, R>(
-  name: string,
-  kind: string,
-  prepare: Effect.Effect<Prepared<A, R>, CollectiveError, R>
-) => Effect.Effect<A, CollectiveError, R>
+/** How far back in its batch a call looks for those that it overtakes, so that a huge batch stays cheap. */
+const lookBack = 64
 
 const wasInterrupted = (fiber: AnyFiber) => !Cause.isEmpty(fiber.getFiberRef(FiberRef.interruptedCause))
 
@@ -60,76 +67,78 @@ const stopJoining = (run: Run) => {
   run.joined?.unsafeOpen()
 }
 
+/** A call that has not run may only have been dropped. It counts if it could be waiting in another fiber. */
+const countOvertaken = ({ calls, creator }: Batch, index: number, call: Call, fiber: AnyFiber) => {
+  if (index === 0) return undefined
+  const forks = fiber === creator ? forksOf(fiber) : Number.POSITIVE_INFINITY
+  const earlier = calls.slice(Math.max(0, index - lookBack), index)
+  const count = earlier.filter((other) => other.kind === call.kind && other.runs <= call.runs && other.forks < forks)
+  return count.length === 0 ? undefined : count.length
+}
+
 /** For one rank's calls on one group. `outOfStep` must close the group. */
 export const makeCallOrder = (
-  outOfStep: (name: string, reason: string) => Effect.Effect<never, CollectiveError>
+  outOfStep: (name: Name, reason: string) => Effect.Effect<never, CollectiveError>
 ): MakeCall => {
   const running: Array<Run> = []
   const interrupted = new Set<Run>()
+  const used = new Set<Name>()
   let newest: Batch | undefined
   let started = 0
 
-  const currentBatch = (): Batch => {
+  return <A, R>(name: Name, kind: string, take: Take<A, R>) => {
     const creator = Option.getOrUndefined(Fiber.getCurrentFiber())
-    const step = creator?.currentOpCount
-    if (newest === undefined || newest.creator !== creator || newest.step !== step) {
-      newest = { creator, step, calls: [] }
-    }
-    return newest
-  }
-
-  return <A, R>(name: string, kind: string, prepare: Effect.Effect<Prepared<A, R>, CollectiveError, R>) => {
-    const batch = currentBatch()
-    const call = { kind, runs: 0 }
-    const index = batch.calls.push(call) - 1
-    const toRetry: Array<Unfinished<A, R>> = []
+    if (newest === undefined || newest.creator !== creator) newest = { creator, calls: [] }
+    const batch = newest
+    const call = { kind, forks: forksOf(creator), runs: 0 }
+    // A barrier has no value to mix up.
+    const hasValue = name !== "barrier"
+    const index = hasValue ? batch.calls.push(call) - 1 : 0
+    const toRetry: Array<Run<A, R>> = []
     let last: { readonly fiber: AnyFiber; readonly started: number } | undefined
 
     /** Gives the run, or why this rank's place in the order is in doubt. */
-    const start = (fiber: AnyFiber): Unfinished<A, R> | string => {
+    const start = (fiber: AnyFiber): Run<A, R> | string => {
       newest = undefined
       const retried = toRetry.shift()
-      if (retried !== undefined) {
-        interrupted.delete(retried)
-        return retried
-      }
+      if (retried !== undefined && interrupted.delete(retried)) return retried
       for (const other of interrupted) {
-        return `its last ${other.name} was interrupted, and only running that same Effect again can finish it`
+        // A retry begins with a call that has been made before. Any other shows that the worker has moved on.
+        if (!used.has(name) && other.round?.canBeLeft()) interrupted.delete(other)
+        else return `its last ${other.name} was interrupted, and only running that same Effect again can finish it`
       }
-      // A race may discard a value that had just arrived. A barrier has none, and is often run again on purpose.
-      if (name !== "barrier" && last?.started === started && last.fiber !== fiber && wasInterrupted(last.fiber)) {
+      if (hasValue && last?.started === started && last.fiber !== fiber && wasInterrupted(last.fiber)) {
         return "it is run again after an interruption, but it had already finished"
       }
-      const forked = fiber === batch.creator ? undefined : batch
-      const beside = running.find((other) => forked === undefined || other.batch !== forked)
-      if (beside !== undefined) return `its last ${beside.name} is still running, in another fiber`
-      const overtakes = (other: typeof call, at: number) => at < index && other.kind === kind && other.runs <= call.runs
-      const concurrent = running.length > 0 || forked?.calls.some(overtakes)
-      const position = concurrent ? index + 1 : undefined
+      const place = hasValue ? { overtakes: countOvertaken(batch, index, call, fiber), branch: branchOf(fiber) } : {}
+      used.add(name)
       call.runs++
       last = { fiber, started: ++started }
-      return { name, batch: forked, position, joining: true, joined: undefined, payload: undefined, result: undefined }
+      return { name, place, round: undefined, joining: true, joined: undefined }
     }
 
-    const finish = (run: Unfinished<A, R>) =>
-      Effect.flatMap(prepare, ({ join, payload }): Effect.Effect<A, CollectiveError, R> => {
-        if (run.result !== undefined) {
-          return payload === run.payload ? run.result : outOfStep(name, "it is retried with another value")
-        }
-        const joining = join(run.position, (result) => {
-          run.payload = payload
-          run.result = result
-          stopJoining(run)
-        })
-        return Effect.flatMap(joining, () => run.result ?? Effect.dieMessage("a call took no round"))
+    const finish = (run: Run<A, R>): Effect.Effect<A, CollectiveError, R> => {
+      const { round } = run
+      if (round !== undefined) {
+        const changed = () => outOfStep(name, "it is retried with another value")
+        return Effect.flatMap(round.isUnchanged, (same) => (same ? round.result : changed()))
+      }
+      const taking = take(run.place, (round) => {
+        run.round = round
+        stopJoining(run)
       })
+      return Effect.flatMap(taking, () => run.round?.result ?? Effect.dieMessage("a call took no round"))
+    }
 
     return Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<A, CollectiveError, R>((fiber) => {
         const run = start(fiber)
         if (typeof run === "string") return outOfStep(name, run)
+        // A Schema may take its time, and calls must still join in the order in which they began.
         const ahead = running.findLast((other) => other.joining)
         if (ahead !== undefined) ahead.joined ??= Effect.unsafeMakeLatch()
+        run.joining = run.round === undefined
+        run.joined = undefined
         running.push(run)
         const work = ahead?.joined === undefined ? finish(run) : ahead.joined.whenOpen(finish(run))
         return Effect.flatMap(Effect.exit(restore(work)), (exit) => {
@@ -138,7 +147,10 @@ export const makeCallOrder = (
           if (Exit.isInterrupted(exit)) {
             interrupted.add(run)
             toRetry.push(run)
-          } else if (Exit.isFailure(exit)) last = undefined
+          } else if (Exit.isFailure(exit)) {
+            call.runs--
+            last = undefined
+          }
           return exit
         })
       })

@@ -1,25 +1,24 @@
 import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
 import { SupervisorMessage, WorkerMessage } from "../../services/Protocol.js"
-import { isPlainJoin, isPlainRelease } from "../../services/protocol/collective.js"
+import { isJoinChunk, isPlainJoin, isPlainRelease, isReleaseChunk } from "../../services/protocol/collective.js"
+import { toWritten, type Written } from "../platform/frames.js"
 
 export interface FrameCodec<Message> {
-  /** The whole line. */
-  readonly encode: (message: Message, attempt: number) => string
+  readonly encode: (message: Message, attempt: number) => Written
   /** The message of a parsed frame, or why it has none. */
   readonly decode: (frame: unknown) => Either.Either<{ readonly attempt: number; readonly message: Message }, string>
 }
 
 /** Frames of a protocol's messages, with `attempt` beside their own fields. Those that `isPlain` knows skip the schema. */
-export const frameCodec = <Message, Encoded extends object>(
+export const frameCodec = <Message extends object, Encoded extends object>(
   schema: Schema.Schema<Message, Encoded>,
-  isPlain?: (value: unknown) => value is NoInfer<Message & Encoded>
+  isPlain?: (value: unknown) => value is NoInfer<Message>
 ): FrameCodec<Message> => {
   const encode = Schema.encodeSync(schema)
   const decode = Schema.decodeUnknownEither(schema)
   return {
-    encode: (message, attempt) =>
-      `${JSON.stringify({ attempt, ...(isPlain?.(message) ? message : encode(message)) })}\n`,
+    encode: (message, attempt) => toWritten({ attempt, ...(isPlain?.(message) ? message : encode(message)) }),
     decode: (frame) => {
       if (typeof frame !== "object" || frame === null || !("attempt" in frame) || typeof frame.attempt !== "number") {
         return Either.left("a frame has no attempt number")
@@ -33,5 +32,11 @@ export const frameCodec = <Message, Encoded extends object>(
   }
 }
 
-export const fromWorker: FrameCodec<WorkerMessage> = frameCodec(WorkerMessage, isPlainJoin)
-export const toWorker: FrameCodec<SupervisorMessage> = frameCodec(SupervisorMessage, isPlainRelease)
+export const fromWorker: FrameCodec<WorkerMessage> = frameCodec(
+  WorkerMessage,
+  (frame) => isPlainJoin(frame) || isJoinChunk(frame)
+)
+export const toWorker: FrameCodec<SupervisorMessage> = frameCodec(
+  SupervisorMessage,
+  (frame) => isPlainRelease(frame) || isReleaseChunk(frame)
+)

@@ -14,6 +14,7 @@ import { protocolVersion, type SupervisorMessage } from "../../services/Protocol
 import { rankSpan, type Telemetry } from "../../services/protocol/telemetry.js"
 import { defaultSettings } from "../../services/Settings.js"
 import type { Link, RankIdentity } from "../../services/WorkerLink.js"
+import { withBranches } from "./branches.js"
 import { makeCollective } from "./collective.js"
 import { toJobError } from "./failure.js"
 import type { Memory } from "./rankState.js"
@@ -97,8 +98,12 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
 
     const blame = (error: JobError) =>
       error._tag === "CollectiveAbortedError" ? (collective.abortedBy() ?? error) : error
-    const report = (cause: Cause.Cause<unknown>) =>
-      link.send({ _tag: "Fail", error: blame(toJobError(session, cause)), retry: true })
+    const report = (cause: Cause.Cause<unknown>) => {
+      const error = blame(toJobError(session, cause))
+      // A value that is too large would be as large in the next attempt.
+      const retry = error._tag !== "CollectiveUsageError" || error.limit === undefined
+      return link.send({ _tag: "Fail", error, retry })
+    }
 
     // A failure is told before the worker's scope closes, so a slow or failing finalizer neither delays nor hides it.
     const conclude = (exit: Exit.Exit<unknown, unknown>) =>
@@ -115,6 +120,7 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
     const traced = joined ?? Effect.withSpan(rankSpan, { attributes: { rank, attempt }, captureStackTrace: false })
     const work = (session.readiness === "auto" ? Effect.zipRight(monitor.ready, session.worker) : session.worker).pipe(
       Effect.provide(services),
+      withBranches,
       Effect.annotateLogs({ rank }),
       traced,
       Effect.interruptible,

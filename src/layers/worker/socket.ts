@@ -3,7 +3,7 @@ import * as Either from "effect/Either"
 import type * as Scope from "effect/Scope"
 import type { WorkerMessage } from "../../services/Protocol.js"
 import type { Link } from "../../services/WorkerLink.js"
-import { readFrames } from "../platform/frames.js"
+import { readFrames, writeFrame } from "../platform/frames.js"
 import { connectUnix } from "../platform/sockets.js"
 import { fromWorker, toWorker } from "./codec.js"
 import { makeInbox } from "./inbox.js"
@@ -27,9 +27,7 @@ export const socketLink = (path: string, attempt: number): Effect.Effect<SocketL
       return undefined
     })
     socket.on("close", inbox.end)
-    const unsafeSend = (message: WorkerMessage) => {
-      if (socket.writable) socket.write(fromWorker.encode(message, attempt))
-    }
+    const unsafeSend = (message: WorkerMessage) => writeFrame(socket, fromWorker.encode(message, attempt))
     return {
       inbox,
       unsafeSend,

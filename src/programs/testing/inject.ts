@@ -81,7 +81,7 @@ export const inject =
         triggered.has("Crash") ||
         (triggered.has("Freeze") && !isGreeting(_tag)) ||
         (triggered.has("Hang") && !sentWhileHung.has(_tag)) ||
-        (triggered.has("Fail") && (_tag === "Join" || _tag === "EndSave"))
+        (triggered.has("Fail") && (_tag === "Join" || _tag === "JoinChunk" || _tag === "EndSave"))
       const send = (message: WorkerMessage) =>
         Effect.suspend(() => {
           if (message._tag === "Join") collectives++

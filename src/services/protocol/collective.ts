@@ -8,6 +8,9 @@ import { Rank, Ranks } from "../../errors/fields.js"
 /** The most that one rank may put into a round, and that one round may gather, in bytes of encoded text. */
 export const maxPayloadBytes = 16 * 1024 * 1024
 
+/** The most bytes of typed arrays that one rank may put into a round, beside its text. */
+export const maxArrayBytes = 1024 * 1024 * 1024
+
 export const ReduceOp = Schema.Literal("sum", "product", "min", "max", "mean")
 export type ReduceOp = typeof ReduceOp.Type
 
@@ -40,6 +43,10 @@ const CloseGroup = Schema.TaggedStruct("CloseGroup", {
   error: Schema.optional(CollectiveUsageError)
 })
 
+/** The item of a concurrent `Effect.all` that makes a call, and how many items run at once. Nested ones have dots. */
+const Branch = Schema.Struct({ item: Schema.String, of: Schema.String })
+export type Branch = typeof Branch.Type
+
 /**
  * Enters a group's round; each rank counts its rounds from 1. The payload is text that only the ranks read, except
  * for `allReduce`, where it is little-endian elements in base64.
@@ -49,9 +56,30 @@ export const Join = Schema.TaggedStruct("Join", {
   round: Schema.Int,
   operation: Operation,
   payload: Schema.optional(Schema.String),
-  /** Which one it is, from 1, of several calls that the rank runs at once. All members must give the same. */
-  position: Schema.optional(Schema.Int)
+  /** The rank has arrays to give, in chunks, once the round is released. */
+  chunked: Schema.optional(Schema.Boolean),
+  /** How many calls like it the rank made earlier, and has yet to run. All members must give the same. */
+  overtakes: Schema.optional(Schema.Int),
+  /** Members that give the same `of` must give the same `item`. */
+  branch: Schema.optional(Branch),
+  /** The oldest round that the rank still waits for. If that one was aborted, so is this. */
+  waitsFor: Schema.optional(Schema.Int)
 })
+
+/** Regroup's own sockets carry the bytes as they are. This form is for a transport that has only JSON. */
+const Bytes = Schema.transform(Schema.String, Schema.Uint8ArrayFromSelf, {
+  strict: true,
+  decode: (text) => Buffer.from(text, "base64"),
+  encode: (bytes) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64")
+})
+
+const chunkFields = { group: Schema.String, round: Schema.Int, chunk: Schema.Int, bytes: Bytes }
+
+/** After a round's release, each chunk of its arrays is matched as a round of its own. Chunks count from 1. */
+export const JoinChunk = Schema.TaggedStruct("JoinChunk", { ...chunkFields, operation: Operation })
+
+/** The root's bytes, or the members' one after the other, or their reduction. */
+export const ReleaseChunk = Schema.TaggedStruct("ReleaseChunk", chunkFields)
 
 /** Every member has joined. No payload for a barrier, one for each member for `allGather`, else one. */
 export const Release = Schema.TaggedStruct("Release", {
@@ -79,11 +107,22 @@ const inRound = (frame: unknown, tag: string): frame is Record<string, unknown> 
 export const isPlainJoin = (frame: unknown): frame is typeof Join.Type =>
   inRound(frame, "Join") &&
   (frame.payload === undefined || typeof frame.payload === "string") &&
-  frame.position === undefined &&
+  (frame.chunked === undefined || typeof frame.chunked === "boolean") &&
+  (frame.waitsFor === undefined || Number.isSafeInteger(frame.waitsFor)) &&
+  frame.overtakes === undefined &&
+  frame.branch === undefined &&
   (Predicate.isTagged(frame.operation, "barrier") || isOperation(frame.operation))
 
 export const isPlainRelease = (frame: unknown): frame is typeof Release.Type =>
   inRound(frame, "Release") && Array.isArray(frame.payloads) && frame.payloads.every(Predicate.isString)
 
-export const fromWorker = [OpenGroup, CloseGroup, Join] as const
-export const toWorker = [Release, Refuse] as const
+const isChunk = (frame: unknown, tag: string): frame is Record<string, unknown> =>
+  inRound(frame, tag) && Number.isSafeInteger(frame.chunk) && frame.bytes instanceof Uint8Array
+
+export const isJoinChunk = (frame: unknown): frame is typeof JoinChunk.Type =>
+  isChunk(frame, "JoinChunk") && isOperation(frame.operation)
+
+export const isReleaseChunk = (frame: unknown): frame is typeof ReleaseChunk.Type => isChunk(frame, "ReleaseChunk")
+
+export const fromWorker = [OpenGroup, CloseGroup, Join, JoinChunk] as const
+export const toWorker = [Release, ReleaseChunk, Refuse] as const

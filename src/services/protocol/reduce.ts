@@ -1,7 +1,7 @@
 import type { NumericArray } from "../Collective.js"
 import type { ElementType, ReduceOp } from "./collective.js"
 
-/* The arithmetic of `allReduce`, and the base64 form in which its arrays travel. */
+/* The arithmetic of `allReduce`, and the base64 form in which its small arrays travel. */
 
 export const arrayTypes = {
   f64: Float64Array,
@@ -14,27 +14,69 @@ export const arrayTypes = {
   u8: Uint8Array
 } as const
 
-export const toPayload = (array: ArrayBufferView): string =>
-  Buffer.from(array.buffer, array.byteOffset, array.byteLength).toString("base64")
+export const bytesOf = (array: ArrayBufferView): Buffer => Buffer.from(array.buffer, array.byteOffset, array.byteLength)
+
+/** The elements in place, unless the bytes must be copied to align them. */
+const elementsOf = (type: ElementType, bytes: Uint8Array): NumericArray => {
+  const size = arrayTypes[type].BYTES_PER_ELEMENT
+  const View: new (buffer: ArrayBufferLike, offset: number, length: number) => NumericArray = arrayTypes[type]
+  const { buffer, byteOffset, length } = bytes.byteOffset % size === 0 ? bytes : new Uint8Array(bytes)
+  return new View(buffer, byteOffset, length / size)
+}
+
+export const toPayload = (array: ArrayBufferView): string => bytesOf(array).toString("base64")
+
+/** It copies them, as they may lie in Buffer's pool. */
+export const fromBytes = (type: ElementType, bytes: Uint8Array): NumericArray => elementsOf(type, new Uint8Array(bytes))
 
 export const fromPayload = (type: ElementType, payload: string): NumericArray =>
-  // The copy aligns the bytes, which a slice of Buffer's pool need not be.
-  new arrayTypes[type](new Uint8Array(Buffer.from(payload, "base64")).buffer)
+  fromBytes(type, Buffer.from(payload, "base64"))
 
-export const payloadFits = (type: ElementType, length: number, payload: string): boolean =>
-  Buffer.from(payload, "base64").length === length * arrayTypes[type].BYTES_PER_ELEMENT
+/*
+ * V8 compiles a loop for the kinds of array that it has met, and one that has met many is several times slower. So each
+ * operation has a loop of its own, over doubles alone, and the sum of `f32`, which gradients need, has others.
+ */
 
-const add = (a: number, b: number) => a + b
-const combiners = { sum: add, mean: add, product: (a: number, b: number) => a * b, min: Math.min, max: Math.max }
+type Fold = (total: Float64Array, part: Float64Array) => void
+
+const add: Fold = (total, part) => {
+  for (let i = 0; i < part.length; i++) total[i] = (total[i] as number) + (part[i] as number)
+}
+
+const folds: Record<ReduceOp, Fold> = {
+  sum: add,
+  mean: add,
+  product: (total, part) => {
+    for (let i = 0; i < part.length; i++) total[i] = (total[i] as number) * (part[i] as number)
+  },
+  min: (total, part) => {
+    for (let i = 0; i < part.length; i++) total[i] = Math.min(total[i] as number, part[i] as number)
+  },
+  max: (total, part) => {
+    for (let i = 0; i < part.length; i++) total[i] = Math.max(total[i] as number, part[i] as number)
+  }
+}
+
+/** Few enough elements that their doubles stay in the processor's cache. */
+const block = 2048
+const totals = new Float64Array(block)
+const doubles = new Float64Array(block)
 
 /** Combines in rank order and in double precision, so that a result does not depend on who arrived first. */
-export const reduce = (op: ReduceOp, type: ElementType, payloads: ReadonlyArray<string>): string => {
-  const [first = "", ...rest] = payloads
-  const total = Float64Array.from(fromPayload(type, first))
-  const combine = combiners[op]
-  for (const payload of rest) {
-    const part = fromPayload(type, payload)
-    for (let i = 0; i < total.length; i++) total[i] = combine(total[i] ?? 0, part[i] ?? 0)
+export const reduce = (op: ReduceOp, type: ElementType, parts: ReadonlyArray<Uint8Array>): Buffer => {
+  const [first = new arrayTypes[type](0), ...rest] = parts.map((bytes) => elementsOf(type, bytes))
+  const bytes = Buffer.allocUnsafe(first.byteLength)
+  const result = elementsOf(type, bytes)
+  for (let at = 0; at < result.length; at += block) {
+    const length = Math.min(block, result.length - at)
+    const [total, part] = [totals.subarray(0, length), doubles.subarray(0, length)]
+    total.set(first.subarray(at, at + length))
+    for (const next of rest) {
+      part.set(next.subarray(at, at + length))
+      folds[op](total, part)
+    }
+    if (op === "mean") for (let i = 0; i < length; i++) total[i] = (total[i] as number) / parts.length
+    result.set(total, at)
   }
-  return toPayload(new arrayTypes[type](op === "mean" ? total.map((sum) => sum / payloads.length) : total))
+  return bytesOf(result)
 }

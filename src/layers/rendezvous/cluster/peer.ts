@@ -1,5 +1,6 @@
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import { Ranks } from "../../../errors/fields.js"
@@ -31,8 +32,31 @@ const Relayed = Schema.Union(
 )
 export type Relayed = typeof Relayed.Type
 
-const encode = Schema.encodeSync(Relayed)
-const decode = Schema.decodeUnknown(Schema.Union(Beat, ...Relayed.members))
+const toJson = Schema.encodeSync(Relayed)
+const fromJson = Schema.decodeUnknown(Schema.Union(Beat, ...Relayed.members))
+
+const carried = (relayed: Relayed | typeof Beat.Type) => {
+  if (relayed._tag === "Event" && relayed.event._tag === "Said") return relayed.event.message
+  return relayed._tag === "Command" && relayed.command._tag === "Send" ? relayed.command.message : undefined
+}
+
+const carrying = <R extends Relayed | typeof Beat.Type>(relayed: R, bytes: Uint8Array): R => {
+  const message = { ...carried(relayed), bytes }
+  if (relayed._tag === "Event") return { ...relayed, event: { ...relayed.event, message } }
+  return relayed._tag === "Command" ? { ...relayed, command: { ...relayed.command, message } } : relayed
+}
+
+/** A chunk's bytes move to the top of the frame, where the link carries them raw. */
+const encode = (relayed: Relayed) => {
+  const message = carried(relayed)
+  if (message === undefined || !("bytes" in message)) return toJson(relayed)
+  return { ...toJson(carrying(relayed, new Uint8Array())), bytes: message.bytes }
+}
+
+const decode = (frame: unknown) => {
+  const bytes = Predicate.hasProperty(frame, "bytes") ? frame.bytes : undefined
+  return bytes instanceof Uint8Array ? Effect.map(fromJson(frame), (bare) => carrying(bare, bytes)) : fromJson(frame)
+}
 
 interface Loss {
   /** A closed link proves that the node has stopped. A silent one does not. */

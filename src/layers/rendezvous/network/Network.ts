@@ -17,7 +17,10 @@ export interface Route {
   readonly remote: string
 }
 
-/** A connection between two agents that have proved the same secret. It carries JSON values, in order. */
+/**
+ * A connection between two agents that have proved the same secret. It carries JSON values, in order. A value may
+ * also have a `Uint8Array` as its field `bytes`.
+ */
 export interface Link {
   readonly route: Route
   /** Never waits. What is sent on a closed link is dropped. */

@@ -8,7 +8,7 @@ import {
   type SupervisorMessage,
   type WorkerMessage
 } from "../../../services/Protocol.js"
-import { frameParser } from "../../platform/frames.js"
+import { frameParser, type Written, writeFrame } from "../../platform/frames.js"
 import { listen } from "../../platform/listen.js"
 import { ignoreErrors, keepReadingAfterFailedWrites, makeBackpressure, nextTurn } from "../../platform/sockets.js"
 import { fromWorker, toWorker } from "../../worker/codec.js"
@@ -115,24 +115,24 @@ const makeLinks = (listener: Listener) => {
     socket.resume()
   }
 
-  const write = (connection: Connection, line: string) => {
+  const write = (connection: Connection, frame: Written) => {
     const { socket } = connection
     connection.unsent = socket.writableLength === 0 ? 0 : connection.unsent + 1
     if (connection.unsent > maxUnsent.frames || socket.writableLength > maxUnsent.bytes) {
       close(connection, "it does not read its messages")
-    } else if (socket.writable) socket.write(line)
+    } else writeFrame(socket, frame)
   }
 
   const links: Links = {
     send: (ranks, message) => {
-      const line = toWorker.encode(message, listener.attempt)
+      const frame = toWorker.encode(message, listener.attempt)
       for (const rank of ranks) {
         for (const connection of byRank.get(rank) ?? []) {
           if (message._tag === "Welcome") {
             if (connection.welcomed) continue
             connection.welcomed = true
           }
-          write(connection, line)
+          write(connection, frame)
         }
       }
     },

@@ -4,7 +4,7 @@ import * as Schema from "effect/Schema"
 import { CollectiveAbortedError, type CollectiveError, CollectiveUsageError } from "../../../errors/collective.js"
 import type { Collective, Group, NumericArray } from "../../../services/Collective.js"
 import { ElementType, type ReduceOp } from "../../../services/protocol/collective.js"
-import { arrayTypes, fromPayload, reduce, toPayload } from "../../../services/protocol/reduce.js"
+import { arrayTypes, bytesOf, fromBytes, reduce } from "../../../services/protocol/reduce.js"
 
 /** What another rank gives to a call. `own` is what the rank under test gave. */
 export type Peers = (call: {
@@ -51,11 +51,11 @@ const makeGroup = (
       Effect.flatMap(given("allReduce", own, rank), (value) => {
         const part = typeof value === "number" ? Float64Array.of(value) : value
         return part instanceof arrayTypes[type] && part.length === mine.length
-          ? Effect.succeed(toPayload(part))
+          ? Effect.succeed(bytesOf(part))
           : misuse("allReduce", `the value of rank ${rank} has another type or length`)
       })
     )
-    const total = fromPayload(type, reduce(op, type, parts))
+    const total = fromBytes(type, reduce(op, type, parts))
     return typeof own === "number" ? total[0] : total
   })
   function allReduce(value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>

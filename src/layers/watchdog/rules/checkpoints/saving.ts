@@ -11,7 +11,7 @@ import type { Writer } from "../../../checkpoint-store/writer.js"
 import type { RankState } from "../../engine/ranks.js"
 import type { Rule } from "../../engine/rule.js"
 import { deserted, groupChanged } from "../blame/evidence.js"
-import { minorityOf } from "../collectives/rounds.js"
+import { minorityOf } from "../collectives/calls.js"
 import { backgroundOrEnd, type Folder } from "./folder.js"
 import { loneWriterHint, watchLateWriters } from "./lateWriters.js"
 

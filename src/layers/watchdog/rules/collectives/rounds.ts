@@ -1,43 +1,14 @@
 import type { CollectiveUsageError } from "../../../../errors/collective.js"
 import { formatRanks } from "../../../../errors/format.js"
-import { type Join, type Operation, payloadLimit, worldGroup } from "../../../../services/protocol/collective.js"
-import { payloadFits, reduce } from "../../../../services/protocol/reduce.js"
+import { worldGroup } from "../../../../services/protocol/collective.js"
+import { type Call, describeCall, flawOf, releaseOf } from "./calls.js"
+import { type Group, type Groups, makeGroups, type Round } from "./groups.js"
 
 /* Round matching. Messages go in and steps come out; the caller keeps time and does the I/O. */
 
-export interface Group {
-  readonly id: number
-  readonly name: string
-  readonly members: ReadonlyArray<number>
-  /** The last round that each member who has opened the group joined. */
-  readonly joined: Map<number, number>
-  readonly closedBy: Set<number>
-  /** Why a member closed it, if that member lost its place in the order of calls. */
-  fault?: CollectiveUsageError | undefined
-  readonly rounds: Map<number, Round>
-}
-
-interface Arrival {
-  /** Two calls match if they read the same. */
-  readonly call: string
-  readonly payload: string
-  readonly concurrent: boolean
-}
-
-export interface Round {
-  readonly group: Group
-  readonly number: number
-  /** The first arrival's. */
-  readonly operation: Operation
-  readonly call: string
-  readonly openedAt: number
-  readonly arrivals: Map<number, Arrival>
-  mismatched: boolean
-}
-
 type Step =
   | { readonly _tag: "Waiting"; readonly round: Round }
-  | { readonly _tag: "Complete"; readonly round: Round; readonly payloads: ReadonlyArray<string> }
+  | { readonly _tag: "Complete"; readonly round: Round; readonly release: ReturnType<typeof releaseOf> }
   | { readonly _tag: "Mismatched"; readonly round: Round }
   | { readonly _tag: "Aborted"; readonly group: Group }
   | { readonly _tag: "Misused"; readonly reason: string }
@@ -45,160 +16,133 @@ type Step =
 /** A rank may run this many rounds of one group ahead of the slowest member. */
 const maxOpenRounds = 1024
 
-const describeOperation = (operation: Operation): string => {
-  if (operation._tag === "broadcast") return `broadcast from rank ${operation.root}`
-  if (operation._tag === "allReduce") return `allReduce (${operation.op} of ${operation.length} ${operation.type})`
-  return operation._tag
-}
-
-const describeCall = ({ operation, position }: typeof Join.Type): string =>
-  describeOperation(operation) + (position === undefined ? "" : ` as number ${position} of its concurrent calls`)
-
 export const describeRound = ({ group, number, operation }: Round): string =>
   `${operation._tag} #${number}${group.name === worldGroup ? "" : ` of the group "${group.name}"`}`
 
 export const missingFrom = (round: Round): ReadonlyArray<number> =>
   round.group.members.filter((rank) => !round.arrivals.has(rank))
 
-const misuse = (
-  group: Group,
-  rank: number,
-  { operation, payload = "", round }: typeof Join.Type
-): string | undefined => {
-  if (round <= (group.joined.get(rank) ?? 0)) return `it has already joined round ${round}`
-  if (group.rounds.size >= maxOpenRounds && !group.rounds.has(round)) return `${maxOpenRounds} rounds are already open`
-  const limit = payloadLimit(operation, group.members.length)
-  const bytes = Buffer.byteLength(payload)
-  if (bytes > limit) return `its payload has ${bytes} bytes, and the limit is ${limit}`
-  if (operation._tag === "broadcast" && !group.members.includes(operation.root)) {
-    return `the root, rank ${operation.root}, is not in the group`
-  }
-  if (operation._tag === "allReduce" && !payloadFits(operation.type, operation.length, payload)) {
-    return `its payload is not ${operation.length} elements of ${operation.type}`
-  }
-  return undefined
+export const whyAborted = ({ brokenBy, closedBy, fault, name, vacant }: Group): string => {
+  const destroyers = [...closedBy].filter((rank) => !vacant.has(rank))
+  if (fault === undefined && destroyers.length === 0 && brokenBy !== undefined) return brokenBy
+  return fault?.message ?? `${formatRanks([...closedBy])} destroyed the group "${name}"`
 }
 
-const resultOf = ({ arrivals, group, operation }: Round): ReadonlyArray<string> => {
-  const payloadOf = (rank: number) => arrivals.get(rank)?.payload ?? ""
-  switch (operation._tag) {
-    case "barrier":
-      return []
-    case "broadcast":
-      return [payloadOf(operation.root)]
-    case "allGather":
-      return group.members.map(payloadOf)
-    case "allReduce":
-      return [reduce(operation.op, operation.type, group.members.map(payloadOf))]
-  }
+/** How the ranks of an attempt differ from those of the last, under one-for-one recovery. */
+interface Change {
+  readonly worldSize: number
+  /** Those that were replaced or removed. */
+  readonly lost: ReadonlyArray<number>
+  /** They fell only because a group had broken. */
+  readonly casualties: boolean
+  /** Whether the rank has been running, and runs on. */
+  readonly survives: (rank: number) => boolean
 }
-
-export const destroyedBy = (group: Group): string =>
-  group.fault?.message ?? `${formatRanks([...group.closedBy])} destroyed the group "${group.name}"`
 
 export interface Rounds {
-  /** Gives the members that others have named, if they differ from `ranks`. */
-  readonly open: (rank: number, name: string, ranks: ReadonlyArray<number>) => Group | undefined
+  readonly open: Groups["open"]
   /** Gives the rounds that can no longer finish, and forgets them. */
   readonly close: (rank: number, name: string, fault?: CollectiveUsageError) => ReadonlyArray<Round>
-  readonly join: (rank: number, message: typeof Join.Type, now: number) => Step
+  /** Breaks the groups that the change touches. Gives their rounds, and forgets them. */
+  readonly regroup: (change: Change) => ReadonlyArray<Round>
+  readonly join: (rank: number, call: Call, now: number) => Step
   readonly pending: () => ReadonlyArray<Round>
 }
 
-export const makeRounds = (worldSize: number): Rounds => {
-  // A name can be used again while slower members still have its last group open, so it may stand for several.
-  const groups = new Map<string, Array<Group>>()
-  const current = Array.from({ length: worldSize }, () => new Map<string, Group>())
-  let count = 0
-
-  const open: Rounds["open"] = (rank, name, ranks) => {
-    const members = [...new Set(ranks)].sort((a, b) => a - b)
-    if (!members.includes(rank) || members.some((member) => member >= worldSize)) return undefined
-    const named = groups.get(name) ?? []
-    let group = named.find((other) => other.members.includes(rank) && !other.joined.has(rank))
-    if (group !== undefined && group.members.join() !== members.join()) return group
-    if (group === undefined) {
-      group = { id: count++, name, members, joined: new Map(), closedBy: new Set(), rounds: new Map() }
-      groups.set(name, [...named, group])
-    }
-    group.joined.set(rank, 0)
-    current[rank]?.set(name, group)
-    return undefined
-  }
-
-  const everyone = current.map((_, rank) => rank)
-  const joined = new Map(everyone.map((rank) => [rank, 0]))
-  const world: Group = {
-    id: count++,
-    name: worldGroup,
-    members: everyone,
-    joined,
-    closedBy: new Set(),
-    rounds: new Map()
-  }
-  groups.set(worldGroup, [world])
-  for (const own of current) own.set(worldGroup, world)
-
-  return {
-    open,
-    close: (rank, name, fault) => {
-      const group = current[rank]?.get(name)
-      if (group === undefined) return []
-      current[rank]?.delete(name)
-      group.closedBy.add(rank)
-      group.fault ??= fault
-      const aborted = [...group.rounds.values()]
-      group.rounds.clear()
-      if (group.closedBy.size === group.members.length) {
-        const rest = groups.get(name)?.filter((other) => other !== group) ?? []
-        if (rest.length === 0) groups.delete(name)
-        else groups.set(name, rest)
-      }
-      return aborted
-    },
-    join: (rank, message, now) => {
-      const group = current[rank]?.get(message.group)
-      if (group === undefined) return { _tag: "Misused", reason: `it is not in an open group "${message.group}"` }
-      if (group.closedBy.size > 0) return { _tag: "Aborted", group }
-      const reason = misuse(group, rank, message)
-      if (reason !== undefined) return { _tag: "Misused", reason }
-
-      const { operation, payload = "", round: number } = message
-      const call = describeCall(message)
-      const round = group.rounds.get(number) ?? {
-        group,
-        number,
-        operation,
-        call,
-        openedAt: now,
-        arrivals: new Map(),
-        mismatched: false
-      }
-      group.rounds.set(number, round)
-      group.joined.set(rank, number)
-      round.arrivals.set(rank, { call, payload, concurrent: message.position !== undefined })
-      round.mismatched ||= call !== round.call
-      if (round.mismatched) return { _tag: "Mismatched", round }
-      if (round.arrivals.size < group.members.length) return { _tag: "Waiting", round }
-      group.rounds.delete(number)
-      return { _tag: "Complete", round, payloads: resultOf(round) }
-    },
-    pending: () => [...groups.values()].flat().flatMap((group) => [...group.rounds.values()])
-  }
+const takeRounds = (group: Group) => {
+  const rounds = [...group.rounds.values()]
+  group.rounds.clear()
+  return rounds
 }
 
-/** The ranks whose call is not the commonest. With no commonest call, none can be cleared. */
-export const minorityOf = (
-  calls: ReadonlyArray<{ readonly rank: number; readonly operation: string }>
-): ReadonlyArray<number> => {
-  const counts = new Map<string, number>()
-  for (const { operation } of calls) counts.set(operation, (counts.get(operation) ?? 0) + 1)
-  const [first, second] = [...counts].sort(([, a], [, b]) => b - a)
-  const commonest = first?.[1] === second?.[1] ? undefined : first?.[0]
-  return calls
-    .filter(({ operation }) => operation !== commonest)
-    .map(({ rank }) => rank)
-    .sort((a, b) => a - b)
+/** Each survivor hears of the break once, and its next round is then the first of the group's new count. */
+const breakGroup = (group: Group, reason: string, survives: Change["survives"]) => {
+  const rounds = takeRounds(group)
+  group.brokenBy = reason
+  for (const [rank, seat] of group.seats) {
+    seat.base = seat.last
+    seat.owedAbort = survives(rank) && !rounds.some(({ arrivals }) => arrivals.has(rank))
+  }
+  return rounds
+}
+
+/** A casualty that has not joined a round since the last break leaves nobody out of step with its replacement. */
+const wasInUse = ({ closedBy, seats }: Group, rank: number) => {
+  const seat = seats.get(rank)
+  return closedBy.has(rank) || (seat !== undefined && seat.last > seat.base)
+}
+
+const isFromOtherItem = (round: Round, call: Call) => {
+  if (call._tag !== "Join" || call.branch === undefined) return false
+  const { item, of } = call.branch
+  round.items ??= new Map()
+  if (!round.items.has(of)) round.items.set(of, item)
+  return round.items.get(of) !== item
+}
+
+export const makeRounds = (worldSize: number): Rounds => {
+  const groups = makeGroups(worldSize)
+
+  const join: Rounds["join"] = (rank, call, now) => {
+    const group = groups.of(rank, call.group)
+    const seat = group?.seats.get(rank)
+    if (!group || !seat) return { _tag: "Misused", reason: `it is not in an open group "${call.group}"` }
+    const isChunk = call._tag === "JoinChunk"
+    if (!isChunk && call.round <= seat.last) {
+      return { _tag: "Misused", reason: `it has already joined round ${call.round}` }
+    }
+    // A call that began beside an aborted one belongs with it, not with the calls that follow the error.
+    const oldest = isChunk ? call.round : (call.waitsFor ?? call.round)
+    if (group.closedBy.size > 0 || seat.owedAbort || oldest <= seat.base) {
+      if (!isChunk) seat.base = seat.last = call.round
+      seat.owedAbort = false
+      return { _tag: "Aborted", group }
+    }
+
+    const number = call.round - seat.base
+    const key = `round ${group.id} ${number} ${isChunk ? call.chunk : 0}`
+    const found = group.rounds.get(key)
+    const full = found === undefined && group.rounds.size >= (isChunk ? 2 : 1) * maxOpenRounds
+    const reason = full ? `${maxOpenRounds} rounds are already open` : flawOf(call, group.members)
+    if (reason !== undefined) return { _tag: "Misused", reason }
+
+    const described = describeCall(call)
+    const round = found ?? {
+      ...{ group, key, number, operation: call.operation, call: described, openedAt: now },
+      ...{ arrivals: new Map(), items: undefined, mismatched: false }
+    }
+    group.rounds.set(key, round)
+    if (!isChunk) seat.last = call.round
+    round.arrivals.set(rank, call)
+    if (described !== round.call || isFromOtherItem(round, call)) round.mismatched = true
+    if (round.mismatched) return { _tag: "Mismatched", round }
+    if (round.arrivals.size < group.members.length) return { _tag: "Waiting", round }
+    group.rounds.delete(key)
+    return { _tag: "Complete", round, release: releaseOf(call, group.members, round.arrivals) }
+  }
+
+  return {
+    join,
+    open: groups.open,
+    close: (rank, name, fault) => {
+      const group = groups.close(rank, name, fault)
+      return group === undefined ? [] : takeRounds(group)
+    },
+    regroup: ({ casualties, lost, survives, worldSize }) => {
+      const broken = groups.all().flatMap((group) => {
+        const gone = lost.filter((rank) => group.members.includes(rank) && (!casualties || wasInUse(group, rank)))
+        const resized =
+          group.name === worldGroup ? group.members.length !== worldSize : gone.some((r) => r >= worldSize)
+        if (resized) return breakGroup(group, `the job was resized to ${worldSize}`, survives)
+        return gone.length === 0
+          ? []
+          : breakGroup(group, `the group "${group.name}" lost ${formatRanks(gone)}`, survives)
+      })
+      groups.replace(lost, worldSize)
+      return broken
+    },
+    pending: () => groups.all().flatMap((group) => [...group.rounds.values()])
+  }
 }
 
 /** Follows waits from round to round, to the ranks that wait for nobody. Those of a cycle, if there are none. */

@@ -1,4 +1,4 @@
-import { minorityOf } from "../collectives/rounds.js"
+import { minorityOf } from "../collectives/calls.js"
 import { type Blockage, type Facts, findBlockages, isBehind, isInit, type RankFacts } from "./blockages.js"
 
 /** Ranks are in different calls of one round, so it can never finish. */
