@@ -3,7 +3,7 @@ import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
 import type { SupervisorMessage, WorkerMessage } from "./Protocol.js"
 
-export type Release = Extract<SupervisorMessage, { _tag: "Release" | "ReleaseChunk" }>
+export type Release = Extract<SupervisorMessage, { _tag: "Release" }>
 
 export interface Inbox {
   /** Fails once the link has closed. */

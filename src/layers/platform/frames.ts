@@ -1,6 +1,7 @@
-import type { Socket } from "node:net"
+import type { OnReadOpts, Socket } from "node:net"
 import * as Predicate from "effect/Predicate"
 import { maxFrameBytes } from "../../services/Protocol.js"
+import { borrow } from "./buffers.js"
 
 /*
  * Frames are lines of JSON. This is the hot path of every collective, so it is plain synchronous code for Node's
@@ -52,6 +53,12 @@ const endOfString = (text: string, opening: number): number => {
   return text.length
 }
 
+export interface FrameParser {
+  (chunk: Buffer): string | undefined
+  /** Where the next bytes belong, if that is known. Reading them straight into it saves a copy. */
+  readonly room: () => Buffer | undefined
+}
+
 /**
  * Makes a parser for one connection. Give it each chunk; it keeps no reference to one. `onFrame` may refuse a frame by
  * returning a reason. The parser returns the first such reason, or its own, and is of no use after that.
@@ -59,7 +66,7 @@ const endOfString = (text: string, opening: number): number => {
 export const frameParser = (
   onFrame: (frame: unknown) => string | undefined,
   maxBytes: number = maxFrameBytes
-): ((chunk: Buffer) => string | undefined) => {
+): FrameParser => {
   const tooLong = `a frame is longer than ${maxBytes} bytes`
   // One growing buffer, since a list of chunks would cost far more than its bytes if they came one at a time.
   let held = Buffer.alloc(0)
@@ -88,7 +95,7 @@ export const frameParser = (
     const length = frame.bytesFollow
     if (typeof length !== "number" || !Number.isInteger(length) || length < 0) return "a frame has a bad bytesFollow"
     if (length > maxBytes) return tooLong
-    const bytes = Buffer.allocUnsafe(length)
+    const bytes = borrow(length)
     if (length === 0) return onFrame({ ...frame, bytes })
     unfilled = { frame, bytes, filled: 0 }
     return undefined
@@ -97,7 +104,8 @@ export const frameParser = (
   /** Gives how many bytes it took. */
   const fill = (target: NonNullable<typeof unfilled>, chunk: Buffer, start: number) => {
     const { bytes, frame } = target
-    const taken = chunk.copy(bytes, target.filled, start)
+    const inPlace = chunk.buffer === bytes.buffer && chunk.byteOffset + start === bytes.byteOffset + target.filled
+    const taken = inPlace ? chunk.length : chunk.copy(bytes, target.filled, start)
     target.filled += taken
     if (target.filled === bytes.length) {
       unfilled = undefined
@@ -106,7 +114,7 @@ export const frameParser = (
     return taken
   }
 
-  return (chunk) => {
+  const push = (chunk: Buffer) => {
     for (let start = 0; fault === undefined && start < chunk.length; ) {
       if (unfilled !== undefined) {
         start += fill(unfilled, chunk, start)
@@ -128,6 +136,7 @@ export const frameParser = (
     }
     return fault
   }
+  return Object.assign(push, { room: () => unfilled?.bytes.subarray(unfilled.filled) })
 }
 
 /** Gives each of the socket's frames to `onFrame`, and destroys the socket at the first that is refused. */
@@ -139,3 +148,15 @@ export const readFrames = (
   const parse = frameParser(onFrame, maxBytes)
   socket.on("data", (chunk) => parse(chunk) === undefined || socket.destroy())
 }
+
+/** A parser keeps no reference to what it is given, so all sockets can read into the same buffer. */
+const scratch = Buffer.allocUnsafeSlow(64 * 1024)
+
+/** A socket's `onread` option, for reading without new buffers. `onChunk` must give each chunk to the parser. */
+export const readingFor = (parse: FrameParser, onChunk: (chunk: Buffer) => void): OnReadOpts => ({
+  buffer: () => parse.room() ?? scratch,
+  callback: (length, buffer) => {
+    onChunk(Buffer.from(buffer.buffer, buffer.byteOffset, length))
+    return true
+  }
+})

@@ -1,4 +1,4 @@
-import { connect, type Socket } from "node:net"
+import { connect, type OnReadOpts, Socket } from "node:net"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 
@@ -12,9 +12,9 @@ export const untilClosed = (socket: Socket): Effect.Effect<void> =>
   })
 
 /** Closing the scope waits until all that was written has been sent, so that it arrives before this process exits. */
-export const connectUnix = (path: string): Effect.Effect<Socket, never, Scope.Scope> =>
+export const connectUnix = (path: string, onread?: OnReadOpts): Effect.Effect<Socket, never, Scope.Scope> =>
   Effect.acquireRelease(
-    Effect.sync(() => ignoreErrors(connect(path))),
+    Effect.sync(() => ignoreErrors(connect(onread === undefined ? { path } : { path, onread }))),
     (socket) => {
       socket.destroySoon()
       return untilClosed(socket)
@@ -48,6 +48,23 @@ export const keepReadingAfterFailedWrites = (socket: Socket): void => {
   const { _write, _writev } = socket
   socket._write = (chunk, encoding, done) => _write.call(socket, chunk, encoding, () => done())
   if (_writev) socket._writev = (chunks, done) => _writev.call(socket, chunks, () => done())
+}
+
+/**
+ * Gives a socket that was accepted, and is still paused, the option `onread`. Node offers that only for a new socket, so
+ * the connection moves to one, in the way that a server makes its own.
+ */
+export const withOnRead = (accepted: Socket, onread: OnReadOpts): Socket => {
+  const options = {
+    handle: Reflect.get(accepted, "_handle"),
+    onread,
+    pauseOnCreate: true,
+    readable: true,
+    writable: true
+  }
+  Reflect.set(accepted, "_handle", null)
+  accepted.destroy()
+  return new Socket(options)
 }
 
 export interface Backpressure {

@@ -40,7 +40,7 @@ export const makeCollective = (link: WorkerLink["Type"]): Effect.Effect<Collecti
       })
 
     yield* link.on("Release", (message) => Effect.sync(() => release(message)))
-    yield* link.on("ReleaseChunk", (message) => Effect.sync(() => release(message)))
+    yield* link.on("ReleaseChunk", (message) => Effect.sync(() => groups.get(message.group)?.release(message)))
     yield* link.on("Refuse", ({ error, group, round }) => Effect.sync(() => groups.get(group)?.refuse(round, error)))
     yield* link.on("Teardown", ({ reason }) => closeAll(reason))
 

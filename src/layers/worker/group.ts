@@ -11,12 +11,12 @@ import {
   payloadLimit,
   ReduceOp
 } from "../../services/protocol/collective.js"
-import { arrayTypes, bytesOf, fromPayload, toPayload } from "../../services/protocol/reduce.js"
+import { arrayTypes, bytesOf, elementsOf, fromPayload, toPayload } from "../../services/protocol/reduce.js"
 import type { WorkerLink } from "../../services/WorkerLink.js"
 import { maxInlineBytes, sizeOf, takeApart, type WithArrays, withEmptyArrays } from "./arrays.js"
 import { makeCallOrder, type Take } from "./callOrder.js"
 import type { OpenRound, OpenRounds } from "./openRounds.js"
-import { makeTransfer } from "./transfer.js"
+import { makeTransfer, type Transfer } from "./transfer.js"
 
 export interface Membership {
   readonly name: string
@@ -44,9 +44,18 @@ const ready = <A>(result: A): Received<A, never> => ({ targets: [], result: Effe
 /** A copy lets the worker change its arrays while the call waits. One of more than this would hold the event loop. */
 const isCopied = ({ arrays }: Given) => sizeOf(arrays) <= maxPayloadBytes
 
-const isSame = (before: Given, now: Given) =>
-  before.value === now.value &&
-  (!isCopied(now) || now.arrays.every((array, index) => Buffer.compare(array, before.arrays[index] ?? array) === 0))
+/** An `allReduce` has overwritten its copy's first `from` bytes with the result. */
+const isSame = (before: Given, now: Given, from: number) => {
+  const isEqual = (array: Uint8Array, index: number) =>
+    Buffer.compare(array.subarray(from), (before.arrays[index] ?? array).subarray(from)) === 0
+  return before.value === now.value && (!isCopied(now) || now.arrays.every(isEqual))
+}
+
+const copyOf = (array: Uint8Array) => {
+  const copy = Buffer.allocUnsafeSlow(array.length)
+  copy.set(array)
+  return copy
+}
 
 /** The four calls of a group. */
 export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members: Membership): Group => {
@@ -78,7 +87,7 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
     <A, R>(
       operation: Operation,
       give: Effect.Effect<Given, CollectiveError, R>,
-      receive: (payloads: ReadonlyArray<string>) => Received<A, R>
+      receive: (payloads: ReadonlyArray<string>, given: Given) => Received<A, R>
     ): Take<A, R> =>
     ({ branch, overtakes }, took) =>
       Effect.flatMap(give, (own) => {
@@ -86,15 +95,17 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
         const refusal = tooLarge(operation, own)
         if (refusal !== undefined) return Effect.fail(refusal)
         const small = isEmpty(own.arrays)
-        const given = !small && isCopied(own) ? { ...own, arrays: own.arrays.map((a) => Buffer.from(a)) } : own
+        const given = !small && isCopied(own) ? { ...own, arrays: own.arrays.map(copyOf) } : own
 
+        let transfer: Transfer | undefined
+        const overwritten = () => (operation._tag === "allReduce" ? (transfer?.filled() ?? 0) : 0)
         const finish = (round: OpenRound, { result, targets }: Received<A, R>) => {
           if (targets.every(isEmpty)) {
             round.leave()
             return result
           }
-          const transfer = makeTransfer(round, { operation, members: members.size(), source: given.arrays, targets })
-          return Effect.flatMap(transfer, () => {
+          transfer = makeTransfer(round, { operation, members: members.size(), source: given.arrays, targets })
+          return Effect.flatMap(transfer.run, () => {
             round.leave()
             return result
           })
@@ -110,10 +121,10 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
           let rest: Effect.Effect<A, CollectiveError, R> | undefined
           took({
             result: Effect.flatMap(round.payloads, (payloads) => {
-              rest ??= finish(round, receive(payloads))
+              rest ??= finish(round, receive(payloads, given))
               return rest
             }),
-            isUnchanged: Effect.map(give, (now) => isSame(given, now)),
+            isUnchanged: Effect.map(give, (now) => isSame(given, now, overwritten())),
             canBeLeft: () => small && !round.isRefused()
           })
         })
@@ -147,10 +158,11 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
     const give = Effect.sync(() =>
       inline ? { value: toPayload(values), arrays: [] } : { value: undefined, arrays: [bytesOf(values)] }
     )
-    const receive = ([text = ""]: ReadonlyArray<string>): Received<NumericArray, never> => {
+    const receive = ([text = ""]: ReadonlyArray<string>, given: Given): Received<NumericArray, never> => {
       if (inline) return ready(fromPayload(type, text))
-      const result = new arrayTypes[type](length)
-      return { targets: [[bytesOf(result)]], result: Effect.succeed(result) }
+      // A chunk's result comes only once that chunk has been read, so a copy can take the result too.
+      const bytes = (isCopied(given) && given.arrays[0]) || Buffer.allocUnsafeSlow(values.byteLength)
+      return { targets: [[bytes]], result: Effect.succeed(elementsOf(type, bytes)) }
     }
     return call("allReduce", `${op} ${type} ${length}`, take({ _tag: "allReduce", op, type, length }, give, receive))
   }

@@ -19,8 +19,7 @@ export const makeInbox: Effect.Effect<OpenInbox> = Effect.map(Mailbox.make<Super
       shortcut = handler
     },
     deliver: (message) => {
-      const isRelease = message._tag === "Release" || message._tag === "ReleaseChunk"
-      if (shortcut !== undefined && isRelease && Option.getOrNull(mailbox.unsafeSize()) === 0) {
+      if (shortcut !== undefined && message._tag === "Release" && Option.getOrNull(mailbox.unsafeSize()) === 0) {
         shortcut(message)
       } else mailbox.unsafeOffer(message)
     },

@@ -46,6 +46,7 @@ export const makeOpenRounds = (send: WorkerLink["Type"]["send"], group: string):
   const open = new Map<number, Answers>()
   let last = 0
   let chunksUnderWay = 0
+  let read = 0
   let closed: (() => CollectiveError) | undefined
 
   const refuse: OpenRounds["refuse"] = (round, error) => {
@@ -84,7 +85,7 @@ export const makeOpenRounds = (send: WorkerLink["Type"]["send"], group: string):
         if (answers.error !== undefined) return Effect.void
         answers.chunksUnderWay++
         chunksUnderWay++
-        return send({ _tag: "JoinChunk", group, round, chunk, operation, bytes })
+        return send({ _tag: "JoinChunk", group, round, chunk, operation, read, bytes })
       },
       onChunk: (handler) => {
         answers.onChunk = handler
@@ -117,6 +118,7 @@ export const makeOpenRounds = (send: WorkerLink["Type"]["send"], group: string):
         answers.chunksUnderWay--
         chunksUnderWay--
         answers.onChunk?.(message.bytes)
+        read = message.serial
       }
       answers.wake?.()
     },

@@ -1,20 +1,19 @@
 import * as Effect from "effect/Effect"
 import type { CollectiveError } from "../../errors/collective.js"
-import { maxPayloadBytes, type Operation } from "../../services/protocol/collective.js"
+import { maxChunkBytes, maxPayloadBytes, type Operation } from "../../services/protocol/collective.js"
 import { sizeOf } from "./arrays.js"
 import type { OpenRound } from "./openRounds.js"
 
 /* Moves a round's arrays in chunks. Only a few are under way at a time, so the supervisor never holds a whole array. */
 
-const chunkBytes = Number(process.env.CHUNK ?? 1024 * 1024)
 const chunksUnderWay = Number(process.env.WINDOW ?? 4)
 
 type Arrays = ReadonlyArray<Uint8Array>
 
 /** A multiple of every element's size. It shrinks with the group, as the supervisor holds one of each member. */
 const chunkSize = (operation: Operation, members: number) => {
-  const share = (operation._tag === "allGather" ? chunkBytes : maxPayloadBytes / 2) / members
-  return 8 * Math.ceil(Math.min(chunkBytes, share) / 8)
+  const share = (operation._tag === "allGather" ? maxChunkBytes : maxPayloadBytes / 2) / members
+  return 8 * Math.ceil(Math.min(maxChunkBytes, share) / 8)
 }
 
 /** Walks over arrays as if they were one. Each call gives the next bytes, in place. */
@@ -36,7 +35,7 @@ const cursorOver = (arrays: Arrays) => {
 
 const joined = (pieces: Arrays) => (pieces.length === 1 ? pieces[0] : undefined) ?? Buffer.concat(pieces)
 
-export interface Transfer {
+interface Parts {
   readonly operation: Operation
   readonly members: number
   /** What this rank gives. */
@@ -45,11 +44,14 @@ export interface Transfer {
   readonly targets: ReadonlyArray<Arrays>
 }
 
-/** If the Effect is interrupted, running it again goes on from there. */
-export const makeTransfer = (
-  round: OpenRound,
-  { members, operation, source, targets }: Transfer
-): Effect.Effect<void, CollectiveError> => {
+export interface Transfer {
+  /** If it is interrupted, running it again goes on from there. */
+  readonly run: Effect.Effect<void, CollectiveError>
+  /** How many bytes of each target have been filled. */
+  readonly filled: () => number
+}
+
+export const makeTransfer = (round: OpenRound, { members, operation, source, targets }: Parts): Transfer => {
   const size = chunkSize(operation, members)
   const chunks = Math.ceil(targets.reduce((most, arrays) => Math.max(most, sizeOf(arrays)), 0) / size)
   const read = cursorOver(source)
@@ -73,5 +75,6 @@ export const makeTransfer = (
     round.until(() => received === chunks || maySend()),
     () => (maySend() ? send : Effect.void)
   )
-  return Effect.whileLoop({ while: () => received < chunks, body: () => next, step: () => {} })
+  const run = Effect.whileLoop({ while: () => received < chunks, body: () => next, step: () => {} })
+  return { run, filled: () => received * size }
 }

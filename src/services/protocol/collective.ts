@@ -11,6 +11,9 @@ export const maxPayloadBytes = 16 * 1024 * 1024
 /** The most bytes of typed arrays that one rank may put into a round, beside its text. */
 export const maxArrayBytes = 1024 * 1024 * 1024
 
+/** The size of a chunk of those arrays, in a small group. */
+export const maxChunkBytes = Number(process.env.CHUNK ?? 1024 * 1024)
+
 export const ReduceOp = Schema.Literal("sum", "product", "min", "max", "mean")
 export type ReduceOp = typeof ReduceOp.Type
 
@@ -76,10 +79,15 @@ const Bytes = Schema.transform(Schema.String, Schema.Uint8ArrayFromSelf, {
 const chunkFields = { group: Schema.String, round: Schema.Int, chunk: Schema.Int, bytes: Bytes }
 
 /** After a round's release, each chunk of its arrays is matched as a round of its own. Chunks count from 1. */
-export const JoinChunk = Schema.TaggedStruct("JoinChunk", { ...chunkFields, operation: Operation })
+export const JoinChunk = Schema.TaggedStruct("JoinChunk", {
+  ...chunkFields,
+  operation: Operation,
+  /** The `serial` of the group's last chunk that the rank has read. The supervisor may use its memory again. */
+  read: Schema.Int
+})
 
 /** The root's bytes, or the members' one after the other, or their reduction. */
-export const ReleaseChunk = Schema.TaggedStruct("ReleaseChunk", chunkFields)
+export const ReleaseChunk = Schema.TaggedStruct("ReleaseChunk", { ...chunkFields, serial: Schema.Int })
 
 /** Every member has joined. No payload for a barrier, one for each member for `allGather`, else one. */
 export const Release = Schema.TaggedStruct("Release", {
@@ -120,9 +128,10 @@ const isChunk = (frame: unknown, tag: string): frame is Record<string, unknown> 
   inRound(frame, tag) && Number.isSafeInteger(frame.chunk) && frame.bytes instanceof Uint8Array
 
 export const isJoinChunk = (frame: unknown): frame is typeof JoinChunk.Type =>
-  isChunk(frame, "JoinChunk") && isOperation(frame.operation)
+  isChunk(frame, "JoinChunk") && Number.isSafeInteger(frame.read) && isOperation(frame.operation)
 
-export const isReleaseChunk = (frame: unknown): frame is typeof ReleaseChunk.Type => isChunk(frame, "ReleaseChunk")
+export const isReleaseChunk = (frame: unknown): frame is typeof ReleaseChunk.Type =>
+  isChunk(frame, "ReleaseChunk") && Number.isSafeInteger(frame.serial)
 
 export const fromWorker = [OpenGroup, CloseGroup, Join, JoinChunk] as const
 export const toWorker = [Release, ReleaseChunk, Refuse] as const

@@ -17,7 +17,7 @@ export const arrayTypes = {
 export const bytesOf = (array: ArrayBufferView): Buffer => Buffer.from(array.buffer, array.byteOffset, array.byteLength)
 
 /** The elements in place, unless the bytes must be copied to align them. */
-const elementsOf = (type: ElementType, bytes: Uint8Array): NumericArray => {
+export const elementsOf = (type: ElementType, bytes: Uint8Array): NumericArray => {
   const size = arrayTypes[type].BYTES_PER_ELEMENT
   const View: new (buffer: ArrayBufferLike, offset: number, length: number) => NumericArray = arrayTypes[type]
   const { buffer, byteOffset, length } = bytes.byteOffset % size === 0 ? bytes : new Uint8Array(bytes)
@@ -26,11 +26,9 @@ const elementsOf = (type: ElementType, bytes: Uint8Array): NumericArray => {
 
 export const toPayload = (array: ArrayBufferView): string => bytesOf(array).toString("base64")
 
-/** It copies them, as they may lie in Buffer's pool. */
-export const fromBytes = (type: ElementType, bytes: Uint8Array): NumericArray => elementsOf(type, new Uint8Array(bytes))
-
 export const fromPayload = (type: ElementType, payload: string): NumericArray =>
-  fromBytes(type, Buffer.from(payload, "base64"))
+  // The copy takes the bytes out of Buffer's pool.
+  elementsOf(type, new Uint8Array(Buffer.from(payload, "base64")))
 
 /*
  * V8 compiles a loop for the kinds of array that it has met, and one that has met many is several times slower. So each
@@ -57,26 +55,50 @@ const folds: Record<ReduceOp, Fold> = {
   }
 }
 
+const addFloats = (total: Float64Array, a: Float32Array, b: Float32Array, at: number) => {
+  for (let i = 0; i < total.length; i++) total[i] = (total[i] as number) + (a[at + i] as number) + (b[at + i] as number)
+}
+
+const addTwoFloats = (result: Float32Array, a: Float32Array, b: Float32Array, scale: number) => {
+  for (let i = 0; i < result.length; i++) result[i] = ((a[i] as number) + (b[i] as number)) * scale
+}
+
 /** Few enough elements that their doubles stay in the processor's cache. */
 const block = 2048
 const totals = new Float64Array(block)
 const doubles = new Float64Array(block)
 
-/** Combines in rank order and in double precision, so that a result does not depend on who arrived first. */
-export const reduce = (op: ReduceOp, type: ElementType, parts: ReadonlyArray<Uint8Array>): Buffer => {
-  const [first = new arrayTypes[type](0), ...rest] = parts.map((bytes) => elementsOf(type, bytes))
-  const bytes = Buffer.allocUnsafe(first.byteLength)
-  const result = elementsOf(type, bytes)
+const isFloats = (array: NumericArray | undefined) => array instanceof Float32Array
+
+/**
+ * Combines in rank order and in double precision, so that a result does not depend on who arrived first. It is written
+ * `into` bytes of the same length as a part, which may be one of them, and must be aligned.
+ */
+export const reduce = (op: ReduceOp, type: ElementType, parts: ReadonlyArray<Uint8Array>, into: Uint8Array): void => {
+  const arrays = parts.map((bytes) => elementsOf(type, bytes))
+  const [first, second] = arrays
+  const result = elementsOf(type, into)
+  const fold = folds[op]
+  if (first === undefined) return
+  if (fold === add && arrays.length === 2 && isFloats(result) && isFloats(first) && isFloats(second)) {
+    addTwoFloats(result, first, second, op === "mean" ? 0.5 : 1)
+    return
+  }
   for (let at = 0; at < result.length; at += block) {
     const length = Math.min(block, result.length - at)
     const [total, part] = [totals.subarray(0, length), doubles.subarray(0, length)]
     total.set(first.subarray(at, at + length))
-    for (const next of rest) {
-      part.set(next.subarray(at, at + length))
-      folds[op](total, part)
+    for (let index = 1, next = second; next !== undefined; next = arrays[++index]) {
+      const following = arrays[index + 1]
+      if (fold === add && isFloats(next) && isFloats(following)) {
+        addFloats(total, next, following, at)
+        index++
+      } else {
+        part.set(next.subarray(at, at + length))
+        fold(total, part)
+      }
     }
     if (op === "mean") for (let i = 0; i < length; i++) total[i] = (total[i] as number) / parts.length
     result.set(total, at)
   }
-  return bytesOf(result)
 }

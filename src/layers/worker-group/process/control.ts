@@ -8,9 +8,15 @@ import {
   type SupervisorMessage,
   type WorkerMessage
 } from "../../../services/Protocol.js"
-import { frameParser, type Written, writeFrame } from "../../platform/frames.js"
+import { frameParser, readingFor, type Written, writeFrame } from "../../platform/frames.js"
 import { listen } from "../../platform/listen.js"
-import { ignoreErrors, keepReadingAfterFailedWrites, makeBackpressure, nextTurn } from "../../platform/sockets.js"
+import {
+  ignoreErrors,
+  keepReadingAfterFailedWrites,
+  makeBackpressure,
+  nextTurn,
+  withOnRead
+} from "../../platform/sockets.js"
 import { fromWorker, toWorker } from "../../worker/codec.js"
 import { startupFailure } from "../spec/startupFailure.js"
 
@@ -99,19 +105,21 @@ const makeLinks = (listener: Listener) => {
     return undefined
   }
 
-  const accept = (socket: Socket) => {
-    const connection: Connection = { socket, rank: undefined, pid: undefined, welcomed: false, unsent: 0 }
+  const accept = (accepted: Socket) => {
     const parse = frameParser((frame) => receive(connection, frame))
-    nameless.add(connection)
-    arrivals++
-    socket.on("close", () => close(connection))
-    socket.on("data", (chunk) => {
+    const read = (chunk: Buffer) => {
       if (listener.queued() === 0) queuedBytes = 0
       queuedBytes += chunk.length
       const fault = parse(chunk)
       if (fault !== undefined) close(connection, fault)
       else if (waits && isFull() && !finishing.has(connection.rank)) backpressure.pause(socket)
-    })
+    }
+    const socket = ignoreErrors(withOnRead(accepted, readingFor(parse, read)))
+    const connection: Connection = { socket, rank: undefined, pid: undefined, welcomed: false, unsent: 0 }
+    keepReadingAfterFailedWrites(socket)
+    nameless.add(connection)
+    arrivals++
+    socket.on("close", () => close(connection))
     socket.resume()
   }
 
@@ -177,7 +185,7 @@ export const makeControl = Effect.fnUntraced(function* (path: string) {
   const early: Array<Socket> = []
   let accept: ((socket: Socket) => void) | undefined
   const server = createServer({ pauseOnConnect: true }, (socket) => {
-    keepReadingAfterFailedWrites(ignoreErrors(socket))
+    ignoreErrors(socket)
     if (accept) accept(socket)
     else early.push(socket)
   })

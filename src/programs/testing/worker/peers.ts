@@ -4,7 +4,7 @@ import * as Schema from "effect/Schema"
 import { CollectiveAbortedError, type CollectiveError, CollectiveUsageError } from "../../../errors/collective.js"
 import type { Collective, Group, NumericArray } from "../../../services/Collective.js"
 import { ElementType, type ReduceOp } from "../../../services/protocol/collective.js"
-import { arrayTypes, bytesOf, fromBytes, reduce } from "../../../services/protocol/reduce.js"
+import { arrayTypes, bytesOf, reduce } from "../../../services/protocol/reduce.js"
 
 /** What another rank gives to a call. `own` is what the rank under test gave. */
 export type Peers = (call: {
@@ -55,7 +55,8 @@ const makeGroup = (
           : misuse("allReduce", `the value of rank ${rank} has another type or length`)
       })
     )
-    const total = fromBytes(type, reduce(op, type, parts))
+    const total = new arrayTypes[type](mine.length)
+    reduce(op, type, parts, bytesOf(total))
     return typeof own === "number" ? total[0] : total
   })
   function allReduce(value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>

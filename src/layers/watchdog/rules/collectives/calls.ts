@@ -1,7 +1,7 @@
 import { type Join, type JoinChunk, type Operation, payloadLimit } from "../../../../services/protocol/collective.js"
-import { arrayTypes, reduce } from "../../../../services/protocol/reduce.js"
+import { arrayTypes } from "../../../../services/protocol/reduce.js"
 
-/* What the members ask of one round: whether their calls are sound and agree, and what they get. */
+/* What the members ask of one round: whether their calls are sound, and agree. */
 
 export type Call = typeof Join.Type | typeof JoinChunk.Type
 
@@ -33,36 +33,11 @@ export const flawOf = (call: Call, members: ReadonlyArray<number>): string | und
   const size = arrayTypes[operation.type].BYTES_PER_ELEMENT
   if (call._tag === "JoinChunk")
     return bytes % size === 0 ? undefined : `its chunk is not elements of ${operation.type}`
-  const fits = call.chunked || bytesIn(call).length === operation.length * size
+  const fits = call.chunked || Buffer.from(call.payload ?? "", "base64").length === operation.length * size
   return fits ? undefined : `its payload is not ${operation.length} elements of ${operation.type}`
 }
 
-const textIn = (call: Call | undefined) => (call?._tag === "Join" ? call.payload : undefined) ?? ""
-
-const bytesIn = (call: Call | undefined) =>
-  call?._tag === "JoinChunk" ? call.bytes : Buffer.from(textIn(call), "base64")
-
 type Calls = ReadonlyMap<number, Call>
-
-/** The calls whose values make the result, in rank order. */
-const givers = ({ operation }: Call, members: ReadonlyArray<number>, calls: Calls) => {
-  if (operation._tag === "barrier") return []
-  return (operation._tag === "broadcast" ? [operation.root] : members).map((rank) => calls.get(rank))
-}
-
-/** What every member gets, once all have made a call that matches `call`. */
-export const releaseOf = (call: Call, members: ReadonlyArray<number>, calls: Calls) => {
-  const { group, operation, round } = call
-  const given = givers(call, members, calls)
-  const reduced = () =>
-    operation._tag === "allReduce" ? reduce(operation.op, operation.type, given.map(bytesIn)) : undefined
-  if (call._tag === "Join") {
-    const payloads = operation._tag === "allReduce" ? [reduced()?.toString("base64") ?? ""] : given.map(textIn)
-    return { _tag: "Release", group, round, payloads } as const
-  }
-  const bytes = reduced() ?? (given.length === 1 ? bytesIn(given[0]) : Buffer.concat(given.map(bytesIn)))
-  return { _tag: "ReleaseChunk", group, round, chunk: call.chunk, bytes } as const
-}
 
 interface Described {
   readonly rank: number

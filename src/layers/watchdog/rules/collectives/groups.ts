@@ -42,6 +42,9 @@ export interface Group {
   /** Why it last broke. */
   brokenBy?: string | undefined
   readonly rounds: Map<string, Round>
+  /** How many chunks have been released, and the bytes of those that a member may have yet to read, by serial. */
+  chunks: number
+  readonly unread: Map<number, Uint8Array>
 }
 
 export interface Groups {
@@ -64,8 +67,17 @@ export const makeGroups = (worldSize: number): Groups => {
   let count = 0
 
   const create = (name: string, members: ReadonlyArray<number>) => {
-    const sets = { closedBy: new Set<number>(), vacant: new Set<number>() }
-    const group: Group = { id: count++, name, members, seats: new Map(), rounds: new Map(), ...sets }
+    const group: Group = {
+      id: count++,
+      name,
+      members,
+      seats: new Map(),
+      closedBy: new Set(),
+      vacant: new Set(),
+      rounds: new Map(),
+      chunks: 0,
+      unread: new Map()
+    }
     named.set(name, [...(named.get(name) ?? []), group])
     return group
   }

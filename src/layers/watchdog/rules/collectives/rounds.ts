@@ -1,14 +1,15 @@
 import type { CollectiveUsageError } from "../../../../errors/collective.js"
 import { formatRanks } from "../../../../errors/format.js"
 import { worldGroup } from "../../../../services/protocol/collective.js"
-import { type Call, describeCall, flawOf, releaseOf } from "./calls.js"
+import { type Call, describeCall, flawOf } from "./calls.js"
 import { type Group, type Groups, makeGroups, type Round } from "./groups.js"
+import { type Result, resultOf } from "./results.js"
 
 /* Round matching. Messages go in and steps come out; the caller keeps time and does the I/O. */
 
 type Step =
   | { readonly _tag: "Waiting"; readonly round: Round }
-  | { readonly _tag: "Complete"; readonly round: Round; readonly release: ReturnType<typeof releaseOf> }
+  | { readonly _tag: "Complete"; readonly round: Round; readonly release: Result }
   | { readonly _tag: "Mismatched"; readonly round: Round }
   | { readonly _tag: "Aborted"; readonly group: Group }
   | { readonly _tag: "Misused"; readonly reason: string }
@@ -59,6 +60,8 @@ const takeRounds = (group: Group) => {
 const breakGroup = (group: Group, reason: string, survives: Change["survives"]) => {
   const rounds = takeRounds(group)
   group.brokenBy = reason
+  // A rank that has left the group will never say that it has read them.
+  group.unread.clear()
   for (const [rank, seat] of group.seats) {
     seat.base = seat.last
     seat.owedAbort = survives(rank) && !rounds.some(({ arrivals }) => arrivals.has(rank))
@@ -118,7 +121,7 @@ export const makeRounds = (worldSize: number): Rounds => {
     if (round.mismatched) return { _tag: "Mismatched", round }
     if (round.arrivals.size < group.members.length) return { _tag: "Waiting", round }
     group.rounds.delete(key)
-    return { _tag: "Complete", round, release: releaseOf(call, group.members, round.arrivals) }
+    return { _tag: "Complete", round, release: resultOf(round, call) }
   }
 
   return {
