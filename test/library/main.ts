@@ -4,6 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { Collective, runWorker } from "effect-regroup"
 import { Conformance } from "effect-regroup/testing"
+import { arraysWorker } from "./arrays.js"
 
 /** Rank 1 does `odd` in the first attempt, while the others wait for it. */
 const rankOne = (odd: Effect.Effect<unknown>) =>
@@ -34,5 +35,6 @@ const layered = Effect.gen(function* () {
 const scenario = process.argv[2]
 if (scenario === "throwsInTimer") runWorker(rankOne(Effect.async(() => void setTimeout(loadShard))))
 else if (scenario === "killedOnce") runWorker(rankOne(Effect.sync(() => process.kill(process.pid, "SIGKILL"))))
+else if (scenario === "arrays") runWorker(arraysWorker)
 else if (scenario === "layered") runWorker(layered, { workerLayer })
 else runWorker(Conformance.worker(scenario), Conformance.schemas)

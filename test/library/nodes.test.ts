@@ -6,6 +6,7 @@ import { BadBatch } from "../../src/programs/testing/conformance/workers.js"
 import { startEtcd } from "../support/etcd.js"
 import { reservePort } from "../support/nodes.js"
 import { lacks } from "../support/tools.js"
+import { arraysWorker } from "./arrays.js"
 
 /** Two nodes of two fiber ranks each, which meet on loopback. */
 const onTwoNodes = async (worker, options) => {
@@ -33,6 +34,10 @@ it("gives every node all the results intact, after a recovery in place", async (
   })
   const results = [true, true, true, false].map((survived) => ({ survived, sum: 6n }))
   expect(await onTwoNodes(worker, { restart: 1, recovery: "in-place" })).toEqual([results, results])
+})
+
+it("carries large arrays between nodes", async () => {
+  expect(await onTwoNodes(arraysWorker, {})).toEqual(Array(2).fill([[], [], [], []]))
 })
 
 it("types another node's failure if, and only if, there is a Schema for it", async () => {

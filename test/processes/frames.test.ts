@@ -1,7 +1,7 @@
 import * as Either from "effect/Either"
 import * as fc from "effect/FastCheck"
 import { describe, expect, it } from "vitest"
-import { frameParser, maxFrameDepth } from "../../src/layers/platform/frames.js"
+import { frameParser, maxFrameDepth, toWritten } from "../../src/layers/platform/frames.js"
 import { frameCodec } from "../../src/layers/worker/codec.js"
 import { WorkerMessage } from "../../src/services/Protocol.js"
 
@@ -33,6 +33,22 @@ describe("the frame parser", () => {
       }),
       seeded
     )
+  })
+
+  it("gives back a frame's raw bytes, however they are cut", () => {
+    const frame = fc.oneof(fc.record({ bytes: fc.uint8Array({ maxLength: 100 }) }), fc.record({ text: fc.string() }))
+    fc.assert(
+      fc.property(fc.array(frame), cuts, (frames, sizes) => {
+        const written = frames.flatMap<string | Uint8Array>(toWritten).map((part) => Buffer.from(part))
+        const right = frames.map((sent) => ("bytes" in sent ? { bytes: Buffer.from(sent.bytes) } : sent))
+        expect(parse(Buffer.concat(written), sizes)).toMatchObject({ frames: right, fault: undefined })
+      }),
+      seeded
+    )
+  })
+
+  it.each(["-1", "1.5", '"1"', "101"])("refuses %s as a count of raw bytes", (count) => {
+    expect(parse(Buffer.from(`{"bytesFollow":${count}}\n`), [5], 100).fault).toMatch(/bad bytesFollow|longer than 100/)
   })
 
   it("never throws on noise, and judges it the same however it is cut", () => {

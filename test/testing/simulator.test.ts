@@ -22,6 +22,8 @@ describe("the simulator", () => {
         "WorkerExitedError",
         "UserExceptionWithTraceback",
         "CollectiveTimeoutError",
+        "CollectiveUsageError",
+        "CollectiveMismatchError",
         "BroadcastCollectiveTimeoutError",
         "StreamSyncTimeoutError",
         "WorkerHealthCheckTimeoutError",

@@ -6,7 +6,7 @@ import type { OpenRound } from "./openRounds.js"
 
 /* Moves a round's arrays in chunks. Only a few are under way at a time, so the supervisor never holds a whole array. */
 
-const chunksUnderWay = Number(process.env.WINDOW ?? 4)
+const chunksUnderWay = 4
 
 type Arrays = ReadonlyArray<Uint8Array>
 

@@ -67,7 +67,8 @@ const refusals: { readonly [How in Move["how"]]: ReadonlyArray<JobError["_tag"]>
   remake: ["CollectiveUsageError"],
   skip: ["CollectiveUsageError"],
   together: ["CollectiveMismatchError"],
-  apart: ["CollectiveUsageError"]
+  inside: ["CollectiveMismatchError"],
+  apart: []
 }
 
 /** A rank, and the errors for which it may be blamed. */

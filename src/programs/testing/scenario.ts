@@ -9,10 +9,11 @@ import type { Fault, When } from "./inject.js"
  * - `remake`: the same, but each try is a new Effect.
  * - `skip`: it races the first against a timer, and goes on without it if it loses.
  * - `together`: it runs both at once, in an order of its own.
+ * - `inside`: the same, but each is made only when its turn comes. All ranks must do this alike.
  * - `apart`: it runs the second while another fiber may be in the first.
  */
 export interface Move {
-  readonly how: "retry" | "remake" | "skip" | "together" | "apart"
+  readonly how: "retry" | "remake" | "skip" | "together" | "inside" | "apart"
   readonly attempt: number
   readonly rank: number | "every"
   readonly step: number
@@ -80,10 +81,11 @@ const drawFault = Effect.fnUntraced(function* (attempt: number, worldSize: numbe
 })
 
 const drawMove = Effect.fnUntraced(function* (attempt: number, worldSize: number, steps: number) {
+  const how = yield* oneOf("retry", "remake", "skip", "together", "inside", "apart")
   return {
-    how: yield* oneOf("retry", "remake", "skip", "together", "apart"),
+    how,
     attempt,
-    rank: (yield* chance(0.3)) ? "every" : yield* between(0, worldSize - 1),
+    rank: how === "inside" || (yield* chance(0.3)) ? "every" : yield* between(0, worldSize - 1),
     step: yield* between(1, steps),
     millis: yield* between(maxStepMillis / 20, maxStepMillis / 2),
     swallows: yield* chance(0.3)

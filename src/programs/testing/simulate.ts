@@ -100,7 +100,8 @@ export const describe = (entry: Observation): string => {
 
 /**
  * Drives the real supervisor through the job and the faults that the seed draws, in virtual time, and checks that one
- * attempt is live at a time, blame is true, no collective gives a wrong value, budgets hold, nothing is left running and the job finishes.
+ * attempt is live at a time, blame is true, no collective gives a wrong value, budgets hold, nothing is left
+ * running and the job finishes.
  */
 export const simulate = (seed: number): Effect.Effect<Simulation> =>
   Effect.gen(function* () {

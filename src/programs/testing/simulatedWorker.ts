@@ -25,6 +25,8 @@ const moves = {
   skip: (first, second, millis) => Effect.andThen(Effect.raceFirst(first(), Effect.sleep(millis)), second),
   together: (first, second, millis) =>
     Effect.forEach([first, second], (sum) => Effect.zipRight(pause(millis), sum()), { concurrency: 2 }),
+  inside: (first, second, millis) =>
+    Effect.forEach([first, second], (sum) => Effect.andThen(pause(millis), sum), { concurrency: 2 }),
   apart: (first, second, millis) =>
     Effect.zip(first(), Effect.delay(Effect.suspend(second), millis), { concurrent: true })
 } satisfies Record<Move["how"], (first: Sum, second: Sum, millis: number) => unknown>
@@ -62,11 +64,10 @@ export const simulatedWorker = (scenario: Scenario, see: (seen: Seen) => void) =
       else {
         see({ _tag: "Moved", attempt, rank, how: move.how })
         const made: Effect.Effect<unknown, { readonly _tag: string }> = moves[move.how](first, second, move.millis)
-        yield* Effect.catchIf(made, ({ _tag }) => move.swallows && _tag === "CollectiveUsageError", second).pipe(
-          Effect.catchIf(
-            ({ _tag }) => move.swallows && _tag === "CollectiveUsageError",
-            () => Effect.void
-          )
+        const isSwallowed = ({ _tag }: { readonly _tag: string }) => move.swallows && _tag === "CollectiveUsageError"
+        yield* made.pipe(
+          Effect.catchIf(isSwallowed, second),
+          Effect.catchIf(isSwallowed, () => Effect.void)
         )
       }
     }
