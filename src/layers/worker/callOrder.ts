@@ -16,10 +16,10 @@ import { type AnyFiber, branchOf, forksOf } from "./branches.js"
 type Name = Operation["_tag"]
 
 /** What tells a call from the others that its rank runs at the same time. */
-export type Place = Pick<typeof Join.Type, "overtakes" | "branch">
+type Place = Pick<typeof Join.Type, "overtakes" | "branch">
 
 /** A round that a call has taken. It outlives an interruption. */
-export interface Taken<A, R> {
+interface Taken<A, R> {
   /** It may be run again, and goes on where it was interrupted. */
   readonly result: Effect.Effect<A, CollectiveError, R>
   /** Whether the call would still give the value that it gave then. */

@@ -5,7 +5,7 @@ import type { Call } from "./calls.js"
 /* Which groups there are, and who is in them. */
 
 /** A rank's place in a group that it has opened. The numbers are the rank's own count of the group's rounds. */
-export interface Seat {
+interface Seat {
   /** The last round that it joined. */
   last: number
   /** Its last round before the group last broke. Ranks that have run for different times count differently. */
