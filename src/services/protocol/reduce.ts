@@ -1,7 +1,7 @@
 import type { NumericArray } from "../Collective.js"
 import type { ElementType, ReduceOp } from "./collective.js"
 
-/* The arithmetic of `allReduce`, and the base64 form in which its arrays travel. */
+/* The arithmetic of `allReduce`, and the base64 form in which its small arrays travel. */
 
 export const arrayTypes = {
   f64: Float64Array,
@@ -14,27 +14,91 @@ export const arrayTypes = {
   u8: Uint8Array
 } as const
 
-export const toPayload = (array: ArrayBufferView): string =>
-  Buffer.from(array.buffer, array.byteOffset, array.byteLength).toString("base64")
+export const bytesOf = (array: ArrayBufferView): Buffer => Buffer.from(array.buffer, array.byteOffset, array.byteLength)
+
+/** The elements in place, unless the bytes must be copied to align them. */
+export const elementsOf = (type: ElementType, bytes: Uint8Array): NumericArray => {
+  const size = arrayTypes[type].BYTES_PER_ELEMENT
+  const View: new (buffer: ArrayBufferLike, offset: number, length: number) => NumericArray = arrayTypes[type]
+  const { buffer, byteOffset, length } = bytes.byteOffset % size === 0 ? bytes : new Uint8Array(bytes)
+  return new View(buffer, byteOffset, length / size)
+}
+
+export const toPayload = (array: ArrayBufferView): string => bytesOf(array).toString("base64")
 
 export const fromPayload = (type: ElementType, payload: string): NumericArray =>
-  // The copy aligns the bytes, which a slice of Buffer's pool need not be.
-  new arrayTypes[type](new Uint8Array(Buffer.from(payload, "base64")).buffer)
+  // The copy takes the bytes out of Buffer's pool.
+  elementsOf(type, new Uint8Array(Buffer.from(payload, "base64")))
 
-export const payloadFits = (type: ElementType, length: number, payload: string): boolean =>
-  Buffer.from(payload, "base64").length === length * arrayTypes[type].BYTES_PER_ELEMENT
+/*
+ * V8 compiles a loop for the kinds of array that it has met, and one that has met many is several times slower. So each
+ * operation has a loop of its own, over doubles alone, and the sum of `f32`, which gradients need, has others.
+ */
 
-const add = (a: number, b: number) => a + b
-const combiners = { sum: add, mean: add, product: (a: number, b: number) => a * b, min: Math.min, max: Math.max }
+type Fold = (total: Float64Array, part: Float64Array) => void
 
-/** Combines in rank order and in double precision, so that a result does not depend on who arrived first. */
-export const reduce = (op: ReduceOp, type: ElementType, payloads: ReadonlyArray<string>): string => {
-  const [first = "", ...rest] = payloads
-  const total = Float64Array.from(fromPayload(type, first))
-  const combine = combiners[op]
-  for (const payload of rest) {
-    const part = fromPayload(type, payload)
-    for (let i = 0; i < total.length; i++) total[i] = combine(total[i] ?? 0, part[i] ?? 0)
+const add: Fold = (total, part) => {
+  for (let i = 0; i < part.length; i++) total[i] = (total[i] as number) + (part[i] as number)
+}
+
+const folds: Record<ReduceOp, Fold> = {
+  sum: add,
+  mean: add,
+  product: (total, part) => {
+    for (let i = 0; i < part.length; i++) total[i] = (total[i] as number) * (part[i] as number)
+  },
+  min: (total, part) => {
+    for (let i = 0; i < part.length; i++) total[i] = Math.min(total[i] as number, part[i] as number)
+  },
+  max: (total, part) => {
+    for (let i = 0; i < part.length; i++) total[i] = Math.max(total[i] as number, part[i] as number)
   }
-  return toPayload(new arrayTypes[type](op === "mean" ? total.map((sum) => sum / payloads.length) : total))
+}
+
+const addFloats = (total: Float64Array, a: Float32Array, b: Float32Array, at: number) => {
+  for (let i = 0; i < total.length; i++) total[i] = (total[i] as number) + (a[at + i] as number) + (b[at + i] as number)
+}
+
+const addTwoFloats = (result: Float32Array, a: Float32Array, b: Float32Array, scale: number) => {
+  for (let i = 0; i < result.length; i++) result[i] = ((a[i] as number) + (b[i] as number)) * scale
+}
+
+/** Few enough elements that their doubles stay in the processor's cache. */
+const block = 2048
+const totals = new Float64Array(block)
+const doubles = new Float64Array(block)
+
+const isFloats = (array: NumericArray | undefined) => array instanceof Float32Array
+
+/**
+ * Combines in rank order and in double precision, so that a result does not depend on who arrived first. It is written
+ * `into` bytes of the same length as a part, which may be one of them, and must be aligned.
+ */
+export const reduce = (op: ReduceOp, type: ElementType, parts: ReadonlyArray<Uint8Array>, into: Uint8Array): void => {
+  const arrays = parts.map((bytes) => elementsOf(type, bytes))
+  const [first, second] = arrays
+  const result = elementsOf(type, into)
+  const fold = folds[op]
+  if (first === undefined) return
+  if (fold === add && arrays.length === 2 && isFloats(result) && isFloats(first) && isFloats(second)) {
+    addTwoFloats(result, first, second, op === "mean" ? 0.5 : 1)
+    return
+  }
+  for (let at = 0; at < result.length; at += block) {
+    const length = Math.min(block, result.length - at)
+    const [total, part] = [totals.subarray(0, length), doubles.subarray(0, length)]
+    total.set(first.subarray(at, at + length))
+    for (let index = 1, next = second; next !== undefined; next = arrays[++index]) {
+      const following = arrays[index + 1]
+      if (fold === add && isFloats(next) && isFloats(following)) {
+        addFloats(total, next, following, at)
+        index++
+      } else {
+        part.set(next.subarray(at, at + length))
+        fold(total, part)
+      }
+    }
+    if (op === "mean") for (let i = 0; i < length; i++) total[i] = (total[i] as number) / parts.length
+    result.set(total, at)
+  }
 }
