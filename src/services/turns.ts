@@ -60,16 +60,20 @@ class TurnScheduler implements Scheduler.Scheduler {
   }
 }
 
+/** The Scheduler of `effect-regroup/v4` is one too. */
+const takesTurns = (scheduler: Scheduler.Scheduler): scheduler is Scheduler.Scheduler & Pick<TurnScheduler, "isDue"> =>
+  "isDue" in scheduler
+
 /** Runs the Effect, and all that it forks, so that the event loop still turns. The order of their steps is kept. */
 export const withTurns = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
   Effect.withFiberRuntime(({ currentScheduler: inner }) => {
     // Under `runSync`, or in a simulation, nothing waits for the event loop.
     const byHand = inner instanceof Scheduler.SyncScheduler || inner instanceof Scheduler.ControlledScheduler
-    if (byHand || inner instanceof TurnScheduler) return effect
+    if (byHand || takesTurns(inner)) return effect
     return Effect.clockWith((clock) => Effect.withScheduler(effect, new TurnScheduler(inner, clock)))
   })
 
 /** For a loop that may never wait: Effect itself stops a fiber only after thousands of steps, however long they take. */
 export const giveWayIfDue: Effect.Effect<void> = Effect.withFiberRuntime(({ currentScheduler }) =>
-  currentScheduler instanceof TurnScheduler && currentScheduler.isDue() ? Effect.yieldNow() : Effect.void
+  takesTurns(currentScheduler) && currentScheduler.isDue() ? Effect.yieldNow() : Effect.void
 )

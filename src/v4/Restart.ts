@@ -29,7 +29,7 @@ export const backoff = (options: BackoffOptions = {}): Schedule.Schedule<Duratio
     ({ output }) => durationFromCore(output)
   )
 
-type Policy<R, In> = number | Schedule.Schedule<unknown, In, never, R>
+type Policy<R, In> = number | Schedule.Schedule<unknown, NoInfer<In>, never, R>
 
 type Tagged<Tag> = { readonly _tag: Tag }
 

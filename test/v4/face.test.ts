@@ -1,6 +1,7 @@
 /** `effect-regroup/v4` with fibers, from the source. test/package/effect4.test.ts has processes and the packed package. */
 
 import { Effect as Effect3 } from "effect"
+import * as Core from "effect-regroup/testing"
 import {
   Checkpoints,
   Collective,
@@ -404,6 +405,7 @@ describe("a started job", () => {
     const job = yield* start(server, options)
     const events = yield* Effect.forkChild(Stream.runCollect(job.events))
     yield* job.resize(3)
+    expect(yield* job.call(Size)).toBe(3)
     expect((yield* job.status).ranks).toHaveLength(3)
     expect(yield* Effect.flip(job.resize(0))).toMatchObject({ _tag: "ResizeError" })
     yield* job.stop
@@ -476,8 +478,9 @@ describe("the test kit", () => {
     expect(log).toEqual(["finalized"])
   })
 
-  live("simulates a seed", function* () {
-    const { transcript, violations } = yield* simulate(1)
-    expect([transcript[0], violations]).toEqual([expect.stringContaining("JobStarted"), []])
+  it("simulates a seed as the core does", async () => {
+    const simulation = await Effect.runPromise(simulate(1))
+    expect(simulation.transcript[0]).toContain("JobStarted")
+    expect(simulation).toEqual(await Effect3.runPromise(Core.simulate(1)))
   })
 })

@@ -1,3 +1,4 @@
+import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as FiberRef from "effect/FiberRef"
@@ -10,7 +11,7 @@ import type { Branch } from "../../services/protocol/collective.js"
  * next. Any other fiber is forked by its own parent.
  */
 
-export type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
+type AnyFiber = Fiber.RuntimeFiber<unknown, unknown>
 
 /** The items of one `Effect.all`. `width` of them began at once. */
 interface Items {
@@ -51,10 +52,46 @@ export const withBranches = <A, E, R>(worker: Effect.Effect<A, E, R>): Effect.Ef
     forks: 0
   }))
 
-export const forksOf = (fiber: AnyFiber | undefined): number => fiber?.getFiberRef(lineage)?.forks ?? 0
+/** A fiber of Effect 4's. Its calls each run in a fiber of their own here, which says nothing of their order. */
+export interface Foreign {
+  readonly forks: number
+  readonly branch: () => Branch | undefined
+  readonly wasInterrupted: () => boolean
+  /** Whether its branch will be known only once it has yielded. */
+  readonly isStarting: () => boolean
+}
 
-export const branchOf = (fiber: AnyFiber): Branch | undefined => {
-  const within = fiber.getFiberRef(lineage)?.within
+/** Who makes or runs a call. */
+export type Caller = AnyFiber | Foreign
+
+let foreign: Foreign | undefined
+
+/** Calls that are made or begun during `act` are this caller's. */
+export const onBehalfOf = <A>(caller: Foreign, act: () => A): A => {
+  const outer = foreign
+  foreign = caller
+  try {
+    return act()
+  } finally {
+    foreign = outer
+  }
+}
+
+export const currentCaller = (): Caller | undefined => foreign ?? Option.getOrUndefined(Fiber.getCurrentFiber())
+
+const isForeign = (caller: Caller): caller is Foreign => "isStarting" in caller
+
+export const isStarting = (caller: Caller): boolean => isForeign(caller) && caller.isStarting()
+
+export const wasInterrupted = (caller: Caller): boolean =>
+  isForeign(caller) ? caller.wasInterrupted() : !Cause.isEmpty(caller.getFiberRef(FiberRef.interruptedCause))
+
+export const forksOf = (caller: Caller | undefined): number =>
+  (caller && (isForeign(caller) ? caller : caller.getFiberRef(lineage)))?.forks ?? 0
+
+export const branchOf = (caller: Caller): Branch | undefined => {
+  if (isForeign(caller)) return caller.branch()
+  const within = caller.getFiberRef(lineage)?.within
   if (within === undefined || within.length === 0) return undefined
   return { item: within.map(({ index }) => index).join("."), of: within.map(({ of }) => of.width).join(".") }
 }

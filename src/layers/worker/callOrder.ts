@@ -1,12 +1,8 @@
-import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as Fiber from "effect/Fiber"
-import * as FiberRef from "effect/FiberRef"
-import * as Option from "effect/Option"
 import type { CollectiveError } from "../../errors/collective.js"
 import type { Join, Operation } from "../../services/protocol/collective.js"
-import { type AnyFiber, branchOf, forksOf } from "./branches.js"
+import { branchOf, type Caller, currentCaller, forksOf, isStarting, wasInterrupted } from "./branches.js"
 
 /*
  * Rounds are matched by their order alone, so one call too many or too few would shift all later ones. This decides
@@ -43,14 +39,14 @@ interface Call {
 
 /** Calls that one fiber made before any of them ran, such as the arguments of `Effect.all`. Their order is known. */
 interface Batch {
-  readonly creator: AnyFiber | undefined
+  readonly creator: Caller | undefined
   readonly calls: Array<Call>
 }
 
 /** One round's worth of a call. */
 interface Run<A = unknown, R = unknown> {
   readonly name: Name
-  readonly place: Place
+  readonly place: () => Place
   round: Taken<A, R> | undefined
   joining: boolean
   /** Made only if a later run has to wait until this one has joined. */
@@ -60,15 +56,13 @@ interface Run<A = unknown, R = unknown> {
 /** How far back in its batch a call looks for those that it overtakes, so that a huge batch stays cheap. */
 const lookBack = 64
 
-const wasInterrupted = (fiber: AnyFiber) => !Cause.isEmpty(fiber.getFiberRef(FiberRef.interruptedCause))
-
 const stopJoining = (run: Run) => {
   run.joining = false
   run.joined?.unsafeOpen()
 }
 
 /** A call that has not run may only have been dropped. It counts if it could be waiting in another fiber. */
-const countOvertaken = ({ calls, creator }: Batch, index: number, call: Call, fiber: AnyFiber) => {
+const countOvertaken = ({ calls, creator }: Batch, index: number, call: Call, fiber: Caller) => {
   if (index === 0) return undefined
   const forks = fiber === creator ? forksOf(fiber) : Number.POSITIVE_INFINITY
   const earlier = calls.slice(Math.max(0, index - lookBack), index)
@@ -87,7 +81,7 @@ export const makeCallOrder = (
   let started = 0
 
   return <A, R>(name: Name, kind: string, take: Take<A, R>) => {
-    const creator = Option.getOrUndefined(Fiber.getCurrentFiber())
+    const creator = currentCaller()
     if (newest === undefined || newest.creator !== creator) newest = { creator, calls: [] }
     const batch = newest
     const call = { kind, forks: forksOf(creator), runs: 0 }
@@ -95,10 +89,10 @@ export const makeCallOrder = (
     const hasValue = name !== "barrier"
     const index = hasValue ? batch.calls.push(call) - 1 : 0
     const toRetry: Array<Run<A, R>> = []
-    let last: { readonly fiber: AnyFiber; readonly started: number } | undefined
+    let last: { readonly fiber: Caller; readonly started: number } | undefined
 
     /** Gives the run, or why this rank's place in the order is in doubt. */
-    const start = (fiber: AnyFiber): Run<A, R> | string => {
+    const start = (fiber: Caller): Run<A, R> | string => {
       newest = undefined
       const retried = toRetry.shift()
       if (retried !== undefined && interrupted.delete(retried)) return retried
@@ -110,7 +104,8 @@ export const makeCallOrder = (
       if (hasValue && last?.started === started && last.fiber !== fiber && wasInterrupted(last.fiber)) {
         return "it is run again after an interruption, but it had already finished"
       }
-      const place = hasValue ? { overtakes: countOvertaken(batch, index, call, fiber), branch: branchOf(fiber) } : {}
+      const overtakes = countOvertaken(batch, index, call, fiber)
+      const place = () => (hasValue ? { overtakes, branch: branchOf(fiber) } : {})
       used.add(name)
       call.runs++
       last = { fiber, started: ++started }
@@ -123,7 +118,7 @@ export const makeCallOrder = (
         const changed = () => outOfStep(name, "it is retried with another value")
         return Effect.flatMap(round.isUnchanged, (same) => (same ? round.result : changed()))
       }
-      const taking = take(run.place, (round) => {
+      const taking = take(run.place(), (round) => {
         run.round = round
         stopJoining(run)
       })
@@ -132,7 +127,8 @@ export const makeCallOrder = (
 
     return Effect.uninterruptibleMask((restore) =>
       Effect.withFiberRuntime<A, CollectiveError, R>((fiber) => {
-        const run = start(fiber)
+        const caller = currentCaller() ?? fiber
+        const run = start(caller)
         if (typeof run === "string") return outOfStep(name, run)
         // A Schema may take its time, and calls must still join in the order in which they began.
         const ahead = running.findLast((other) => other.joining)
@@ -140,7 +136,8 @@ export const makeCallOrder = (
         run.joining = run.round === undefined
         run.joined = undefined
         running.push(run)
-        const work = ahead?.joined === undefined ? finish(run) : ahead.joined.whenOpen(finish(run))
+        const finishing = isStarting(caller) ? Effect.flatMap(Effect.yieldNow(), () => finish(run)) : finish(run)
+        const work = ahead?.joined === undefined ? finishing : ahead.joined.whenOpen(finishing)
         return Effect.flatMap(Effect.exit(restore(work)), (exit) => {
           running.splice(running.indexOf(run), 1)
           stopJoining(run)

@@ -7,6 +7,8 @@ import * as Runtime3 from "effect/Runtime"
 import * as Scope3 from "effect/Scope"
 import * as Effect from "effect4/Effect"
 import type * as Scope from "effect4/Scope"
+import { onBehalfOf } from "../../layers/worker/branches.js"
+import { callerOf } from "./callers.js"
 import { causeFromCore, exitFromCore, exitToCore } from "./causes.js"
 import type { FromCore } from "./nativeErrors.js"
 import { awaited } from "./place.js"
@@ -26,6 +28,8 @@ const interrupt = (fiber: Fiber3.RuntimeFiber<unknown, unknown>) =>
 interface Options {
   /** Takes the core as far as it can go before anything else runs, so that a job is ahead of `TestClock.adjust`. */
   readonly hurry?: boolean
+  /** The effect is a call of a group, whose place in the order depends on the fiber that runs it. */
+  readonly collective?: boolean
 }
 
 /** What the effect needs stays in its type, and is found in the context that travels with Effect 4's. */
@@ -33,7 +37,8 @@ export function fromCore<A, E, R>(effect: Effect3.Effect<A, E, R>, options?: Opt
 export function fromCore<A>(effect: Effect3.Effect<A, unknown, unknown>, options?: Options): unknown {
   return Effect.withFiber((caller) =>
     Effect.callback<A, unknown>((resume) => {
-      const fiber = Runtime3.runFork(runtimeOf(caller), effect)
+      const fork = () => Runtime3.runFork(runtimeOf(caller), effect)
+      const fiber = options?.collective ? onBehalfOf(callerOf(caller), fork) : fork()
       awaited.set(caller, fiber)
       fiber.addObserver((exit) =>
         resume(exit._tag === "Success" ? exitFromCore(exit) : Effect.suspend(() => exitFromCore(exit)))

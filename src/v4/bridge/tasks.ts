@@ -15,7 +15,8 @@ const turnTasks = 50_000
 const coreOpsBeforeYield = 2048
 
 export interface Tasks {
-  readonly core: Scheduler3.Scheduler
+  /** With `isDue`, the core leaves it to this queue to let the event loop turn. */
+  readonly core: Scheduler3.Scheduler & { readonly isDue: () => boolean }
   readonly native: Scheduler.Scheduler
   /** Runs the waiting tasks now, as far as the turn allows. */
   readonly hurry: () => void
@@ -34,11 +35,12 @@ const makeTasks = (parent: Scheduler.Scheduler, clock: Clock.Clock): Tasks => {
   const renew = () => {
     left = { since: clock.currentTimeMillisUnsafe(), tasks: turnTasks }
   }
+  const isSpent = () => left.tasks <= 0 || Math.abs(clock.currentTimeMillisUnsafe() - left.since) >= turnMillis
   const run = () => {
     if (running) return
     running = true
     try {
-      while (left.tasks > 0 && Math.abs(clock.currentTimeMillisUnsafe() - left.since) < turnMillis) {
+      while (!isSpent()) {
         if (due.length === 0) [due, waiting] = [waiting.reverse(), due]
         const task = due.pop()
         if (task === undefined) return
@@ -65,10 +67,15 @@ const makeTasks = (parent: Scheduler.Scheduler, clock: Clock.Clock): Tasks => {
     renew()
     dispatcher.scheduleTask(turn, 0)
   }
+  const isDue = () => {
+    // A fiber that a timer has woken runs outside any turn, so its time is counted from here.
+    if (!scheduled) scheduleTask(() => {})
+    return isSpent()
+  }
   const own = { scheduleTask, flush: run }
   return {
     hurry: run,
-    core: { scheduleTask, shouldYield: (fiber) => fiber.currentOpCount > coreOpsBeforeYield && 0 },
+    core: { isDue, scheduleTask, shouldYield: (fiber) => fiber.currentOpCount > coreOpsBeforeYield && 0 },
     native: {
       executionMode: parent.executionMode,
       shouldYield: (fiber) => parent.shouldYield(fiber),

@@ -3,8 +3,11 @@ import * as Effect3 from "effect/Effect"
 import * as Schema3 from "effect/Schema"
 import * as Context from "effect4/Context"
 import * as Effect from "effect4/Effect"
+import * as Fiber from "effect4/Fiber"
 import * as Schema from "effect4/Schema"
 import * as Core from "../../index.js"
+import { onBehalfOf } from "../../layers/worker/branches.js"
+import { callerOf } from "../bridge/callers.js"
 import { schemaToCore } from "../bridge/codecs.js"
 import { errorToCore } from "../bridge/coreErrors.js"
 import { fromCore } from "../bridge/fromCore.js"
@@ -14,19 +17,23 @@ import type { CollectiveError } from "../errors.js"
 import { Collective, type Group } from "../services.js"
 import type { NumericArray, ReduceOp } from "../shapes.js"
 
+/** The core notes who made a call, as well as who runs it. */
+const call = <A, E, R>(make: () => Effect3.Effect<A, E, R>) =>
+  fromCore(onBehalfOf(callerOf(Fiber.getCurrent()), make), { collective: true })
+
 const group = (core: Core.Group): Group => {
   function allReduce(value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>
   function allReduce<T extends NumericArray>(values: T, op?: ReduceOp): Effect.Effect<T, CollectiveError>
   function allReduce(value: number | NumericArray, op?: ReduceOp): Effect.Effect<unknown, CollectiveError> {
-    return typeof value === "number" ? fromCore(core.allReduce(value, op)) : fromCore(core.allReduce(value, op))
+    return typeof value === "number" ? call(() => core.allReduce(value, op)) : call(() => core.allReduce(value, op))
   }
   return {
     // Each use is a call of its own, as in the core.
     get barrier() {
-      return fromCore(core.barrier)
+      return call(() => core.barrier)
     },
-    broadcast: (schema, value, options) => fromCore(core.broadcast(schemaToCore(schema), value, options)),
-    allGather: (schema, value) => fromCore(core.allGather(schemaToCore(schema), value)),
+    broadcast: (schema, value, options) => call(() => core.broadcast(schemaToCore(schema), value, options)),
+    allGather: (schema, value) => call(() => core.allGather(schemaToCore(schema), value)),
     allReduce
   }
 }

@@ -1,7 +1,10 @@
+import * as Context3 from "effect/Context"
 import * as Effect3 from "effect/Effect"
 import * as Effect from "effect4/Effect"
 import * as Layer from "effect4/Layer"
 import type * as Core from "../../index.js"
+import { followingCallers } from "../bridge/callers.js"
+import { NativeContext } from "../bridge/contexts.js"
 import { scopedToCore } from "../bridge/toCore.js"
 import { servicesFromCore } from "./adapters.js"
 
@@ -19,6 +22,10 @@ export function workerToCore<A>(
     ? Effect.flatMap(Layer.build(layer), (services) => Effect.provideContext(worker, services))
     : worker
   return Effect3.flatMap(Effect3.context<Core.WorkerServices>(), (core) =>
-    scopedToCore(Effect.provideContext(layered, servicesFromCore(core)))
+    Effect3.provideService(
+      scopedToCore(Effect.provideContext(layered, servicesFromCore(core))),
+      NativeContext,
+      followingCallers(Context3.get(core, NativeContext))
+    )
   )
 }
