@@ -88,6 +88,24 @@ describe("an interrupted call", () => {
     })
   )
 
+  it.effect("fails too if another call followed it, unless its creator has moved on", () =>
+    Effect.gen(function* () {
+      const block = (g: Group) =>
+        Effect.zipRight(
+          retried(Effect.all([g.allReduce(1), g.allReduce(10), Effect.sleep(g.rank === 0 ? 400 : 0)])),
+          g.allReduce(100)
+        )
+      expect(yield* run(block)).toMatchObject(usageError("already finished"))
+      const reused = Effect.fnUntraced(function* (g: Group) {
+        const sum = g.allReduce(1)
+        yield* Effect.timeoutOption(Effect.zipRight(sum, Effect.never), 300)
+        yield* g.barrier
+        return yield* sum
+      })
+      expect(yield* run(reused)).toEqual([2, 2])
+    })
+  )
+
   it.effect("may be left for a call that cannot be a retry", () =>
     Effect.gen(function* () {
       const worker = (g: Group) =>

@@ -12,7 +12,7 @@ import { dirname, join } from "node:path"
 import { transformSync } from "esbuild"
 import { expect } from "vitest"
 import { root, start } from "./job.js"
-import { project, projectOnEffect4 } from "./project.js"
+import { project } from "./project.js"
 
 export interface Example {
   /** The page and the line. */
@@ -41,7 +41,7 @@ export const readExamples = (folder: string, pages: ReadonlyArray<string>): Read
   })
 
 const projectOf = (examples: ReadonlyArray<Example>, files: Record<string, string> = {}) => {
-  const folder = examples.some(({ onEffect4 }) => onEffect4) ? projectOnEffect4(files) : project(files)
+  const folder = project(files, examples.some(({ onEffect4 }) => onEffect4) ? 4 : 3)
   for (const { code, file } of examples) {
     mkdirSync(dirname(join(folder, file)), { recursive: true })
     writeFileSync(join(folder, file), code)

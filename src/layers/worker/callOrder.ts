@@ -79,6 +79,8 @@ export const makeCallOrder = (
   const used = new Set<Name>()
   let newest: Batch | undefined
   let started = 0
+  /** Who began the last call. */
+  let latest: Caller | undefined
 
   return <A, R>(name: Name, kind: string, take: Take<A, R>) => {
     const creator = currentCaller()
@@ -101,7 +103,10 @@ export const makeCallOrder = (
         if (!used.has(name) && other.round?.canBeLeft()) interrupted.delete(other)
         else return `its last ${other.name} was interrupted, and only running that same Effect again can finish it`
       }
-      if (hasValue && last?.started === started && last.fiber !== fiber && wasInterrupted(last.fiber)) {
+      // Other calls since then may be parts of the same retried block, or its siblings. Its creator's are not.
+      const movedOn =
+        last?.started !== started && latest === creator && creator !== undefined && !wasInterrupted(creator)
+      if (hasValue && last !== undefined && !movedOn && last.fiber !== fiber && wasInterrupted(last.fiber)) {
         return "it is run again after an interruption, but it had already finished"
       }
       const overtakes = countOvertaken(batch, index, call, fiber)
@@ -109,6 +114,7 @@ export const makeCallOrder = (
       used.add(name)
       call.runs++
       last = { fiber, started: ++started }
+      latest = fiber
       return { name, place, round: undefined, joining: true, joined: undefined }
     }
 
