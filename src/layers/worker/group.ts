@@ -12,6 +12,7 @@ import {
   ReduceOp
 } from "../../services/protocol/collective.js"
 import { arrayTypes, bytesOf, elementsOf, fromPayload, toPayload } from "../../services/protocol/reduce.js"
+import { toSchema } from "../../services/protocol/schema.js"
 import type { WorkerLink } from "../../services/WorkerLink.js"
 import { maxInlineBytes, sizeOf, takeApart, type WithArrays, withEmptyArrays } from "./arrays.js"
 import { makeCallOrder, type Take } from "./callOrder.js"
@@ -192,7 +193,8 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
       return call("broadcast", `${root} ${value === undefined}`, take({ _tag: "broadcast", root }, give, receive))
     },
     allGather: (schema, value) => {
-      const receive = (texts: ReadonlyArray<string>) => decode("allGather", Schema.Array(schema), texts, (all) => all)
+      const each = Schema.Array(toSchema(schema))
+      const receive = (texts: ReadonlyArray<string>) => decode("allGather", each, texts, (all) => all)
       return call("allGather", "allGather", take({ _tag: "allGather" }, encode("allGather", schema, value), receive))
     },
     allReduce
