@@ -8,6 +8,11 @@ import type { ReduceOp } from "./protocol/collective.js"
 export type NumericArray =
   Float64Array | Float32Array | Int32Array | Uint32Array | Int16Array | Uint16Array | Int8Array | Uint8Array
 
+export interface ReduceOptions {
+  /** Overwrites the array with the result, which is faster than making a new one. If the call fails, the array is spoiled. */
+  readonly inPlace?: boolean | undefined
+}
+
 /** What the members of a group do together. All must make the same calls in the same order. */
 export interface Group {
   /** Waits until every member has reached the barrier. */
@@ -29,7 +34,7 @@ export interface Group {
   /** Combines the members' numbers, by default into their sum. It goes in rank order, so results repeat exactly. */
   readonly allReduce: {
     (value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>
-    <T extends NumericArray>(values: T, op?: ReduceOp): Effect.Effect<T, CollectiveError>
+    <T extends NumericArray>(values: T, op?: ReduceOp, options?: ReduceOptions): Effect.Effect<T, CollectiveError>
   }
 }
 

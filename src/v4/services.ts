@@ -21,6 +21,11 @@ import type { CheckpointInfo, Metrics, NumericArray, ReduceOp, SaveOptions } fro
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
 export type WorkerServices = Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Scope.Scope
 
+export interface ReduceOptions {
+  /** Overwrites the array with the result, which is faster than making a new one. If the call fails, the array is spoiled. */
+  readonly inPlace?: boolean | undefined
+}
+
 /** What the members of a group do together. All must make the same calls in the same order. */
 export interface Group {
   /** Waits until every member has reached the barrier. */
@@ -42,7 +47,7 @@ export interface Group {
   /** Combines the members' numbers, by default into their sum. It goes in rank order, so results repeat exactly. */
   readonly allReduce: {
     (value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>
-    <T extends NumericArray>(values: T, op?: ReduceOp): Effect.Effect<T, CollectiveError>
+    <T extends NumericArray>(values: T, op?: ReduceOp, options?: ReduceOptions): Effect.Effect<T, CollectiveError>
   }
 }
 

@@ -18,8 +18,8 @@ type Place = Pick<typeof Join.Type, "overtakes" | "branch">
 interface Taken<A, R> {
   /** It may be run again, and goes on where it was interrupted. */
   readonly result: Effect.Effect<A, CollectiveError, R>
-  /** Whether the call would still give the value that it gave then. */
-  readonly isUnchanged: Effect.Effect<boolean, CollectiveError, R>
+  /** Why it may not, if the call might now give another value than it gave then. */
+  readonly whyNotRetried: Effect.Effect<string | undefined, CollectiveError, R>
   /** Whether the round needs nothing more of this rank, and has no error for it. */
   readonly canBeLeft: () => boolean
 }
@@ -121,8 +121,7 @@ export const makeCallOrder = (
     const finish = (run: Run<A, R>): Effect.Effect<A, CollectiveError, R> => {
       const { round } = run
       if (round !== undefined) {
-        const changed = () => outOfStep(name, "it is retried with another value")
-        return Effect.flatMap(round.isUnchanged, (same) => (same ? round.result : changed()))
+        return Effect.flatMap(round.whyNotRetried, (why) => (why === undefined ? round.result : outOfStep(name, why)))
       }
       const taking = take(run.place(), (round) => {
         run.round = round

@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
 import { type CollectiveError, CollectiveUsageError } from "../../errors/collective.js"
-import type { Group, NumericArray } from "../../services/Collective.js"
+import type { Group, NumericArray, ReduceOptions } from "../../services/Collective.js"
 import {
   ElementType,
   maxArrayBytes,
@@ -42,14 +42,11 @@ const isReduceOp = Schema.is(ReduceOp)
 const isEmpty = (arrays: ReadonlyArray<unknown>) => arrays.length === 0
 const ready = <A>(result: A): Received<A, never> => ({ targets: [], result: Effect.succeed(result) })
 
-/** A copy lets the worker change its arrays while the call waits. One of more than this would hold the event loop. */
-const isCopied = ({ arrays }: Given) => sizeOf(arrays) <= maxPayloadBytes
-
 /** An `allReduce` has overwritten its copy's first `from` bytes with the result. */
 const isSame = (before: Given, now: Given, from: number) => {
   const isEqual = (array: Uint8Array, index: number) =>
     Buffer.compare(array.subarray(from), (before.arrays[index] ?? array).subarray(from)) === 0
-  return before.value === now.value && (!isCopied(now) || now.arrays.every(isEqual))
+  return before.value === now.value && now.arrays.every(isEqual)
 }
 
 const copyOf = (array: Uint8Array) => {
@@ -88,7 +85,8 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
     <A, R>(
       operation: Operation,
       give: Effect.Effect<Given, CollectiveError, R>,
-      receive: (payloads: ReadonlyArray<string>, given: Given) => Received<A, R>
+      receive: (payloads: ReadonlyArray<string>, copies: ReadonlyArray<Uint8Array>) => Received<A, R>,
+      inPlace = false
     ): Take<A, R> =>
     ({ branch, overtakes }, took) =>
       Effect.flatMap(give, (own) => {
@@ -96,10 +94,18 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
         const refusal = tooLarge(operation, own)
         if (refusal !== undefined) return Effect.fail(refusal)
         const small = isEmpty(own.arrays)
-        const given = !small && isCopied(own) ? { ...own, arrays: own.arrays.map(copyOf) } : own
+        // A copy lets the worker change its arrays while the call waits. A very large one would hold the event loop.
+        const copied = small || (!inPlace && sizeOf(own.arrays) <= maxPayloadBytes)
+        const given = copied && !small ? { ...own, arrays: own.arrays.map(copyOf) } : own
 
         let transfer: Transfer | undefined
-        const overwritten = () => (operation._tag === "allReduce" ? (transfer?.filled() ?? 0) : 0)
+        const whyNotRetried = (now: Given) => {
+          if (!copied && transfer !== undefined) return "it is retried with part of its arrays already sent"
+          const overwritten = operation._tag === "allReduce" ? (transfer?.filled() ?? 0) : 0
+          // Arrays that were not copied have yet to be read, and are sent as they are now.
+          const same = copied ? isSame(given, now, overwritten) : now.value === given.value
+          return same ? undefined : "it is retried with another value"
+        }
         const finish = (round: OpenRound, { result, targets }: Received<A, R>) => {
           if (targets.every(isEmpty)) {
             round.leave()
@@ -122,10 +128,10 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
           let rest: Effect.Effect<A, CollectiveError, R> | undefined
           took({
             result: Effect.flatMap(round.payloads, (payloads) => {
-              rest ??= finish(round, receive(payloads, given))
+              rest ??= finish(round, receive(payloads, copied ? given.arrays : []))
               return rest
             }),
-            isUnchanged: Effect.map(give, (now) => isSame(given, now, overwritten())),
+            whyNotRetried: Effect.map(give, whyNotRetried),
             canBeLeft: () => small && !round.isRefused()
           })
         })
@@ -150,7 +156,7 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
     return { targets: parts.right.map(({ arrays }) => arrays), result: Effect.mapError(decoded, unfit) }
   }
 
-  const reduce = (values: NumericArray, op: ReduceOp) => {
+  const reduce = (values: NumericArray, op: ReduceOp, inPlace = false) => {
     const type = ElementType.literals.find((type) => values instanceof arrayTypes[type])
     if (type === undefined) return Effect.fail(misuse("allReduce", "it takes a number or a typed array of numbers"))
     if (!isReduceOp(op)) return Effect.fail(misuse("allReduce", `the operations are ${ReduceOp.literals.join(", ")}`))
@@ -159,19 +165,30 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
     const give = Effect.sync(() =>
       inline ? { value: toPayload(values), arrays: [] } : { value: undefined, arrays: [bytesOf(values)] }
     )
-    const receive = ([text = ""]: ReadonlyArray<string>, given: Given): Received<NumericArray, never> => {
-      if (inline) return ready(fromPayload(type, text))
-      // A chunk's result comes only once that chunk has been read, so a copy can take the result too.
-      const bytes = (isCopied(given) && given.arrays[0]) || Buffer.allocUnsafeSlow(values.byteLength)
-      return { targets: [[bytes]], result: Effect.succeed(elementsOf(type, bytes)) }
+    const receive = ([text = ""]: ReadonlyArray<string>, [copy]: ReadonlyArray<Uint8Array>) => {
+      if (inline && !inPlace) return ready(fromPayload(type, text))
+      // A chunk's result comes only once that chunk has been read, so the result can take its place.
+      const bytes = inPlace ? bytesOf(values) : (copy ?? Buffer.allocUnsafeSlow(values.byteLength))
+      if (inline) bytes.set(Buffer.from(text, "base64"))
+      return { targets: inline ? [] : [[bytes]], result: Effect.succeed(inPlace ? values : elementsOf(type, bytes)) }
     }
-    return call("allReduce", `${op} ${type} ${length}`, take({ _tag: "allReduce", op, type, length }, give, receive))
+    const operation = { _tag: "allReduce", op, type, length } as const
+    return call("allReduce", `${op} ${type} ${length}`, take(operation, give, receive, inPlace))
   }
 
   function allReduce(value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>
-  function allReduce<T extends NumericArray>(values: T, op?: ReduceOp): Effect.Effect<T, CollectiveError>
-  function allReduce(value: number | NumericArray, op: ReduceOp = "sum"): Effect.Effect<unknown, CollectiveError> {
-    return typeof value === "number" ? Effect.map(reduce(Float64Array.of(value), op), ([x]) => x) : reduce(value, op)
+  function allReduce<T extends NumericArray>(
+    values: T,
+    op?: ReduceOp,
+    options?: ReduceOptions
+  ): Effect.Effect<T, CollectiveError>
+  function allReduce(
+    value: number | NumericArray,
+    op: ReduceOp = "sum",
+    options?: ReduceOptions
+  ): Effect.Effect<unknown, CollectiveError> {
+    if (typeof value === "number") return Effect.map(reduce(Float64Array.of(value), op), ([x]) => x)
+    return reduce(value, op, options?.inPlace)
   }
 
   const passed = ready<void>(undefined)

@@ -1,5 +1,6 @@
 import type { NumericArray } from "../Collective.js"
 import type { ElementType, ReduceOp } from "./collective.js"
+import { block, floatSum } from "./floatSum.js"
 
 /* The arithmetic of `allReduce`, and the base64 form in which its small arrays travel. */
 
@@ -30,45 +31,39 @@ export const fromPayload = (type: ElementType, payload: string): NumericArray =>
   // The copy takes the bytes out of Buffer's pool.
   elementsOf(type, new Uint8Array(Buffer.from(payload, "base64")))
 
-/*
- * V8 compiles a loop for the kinds of array that it has met, and one that has met many is several times slower. So each
- * operation has a loop of its own, over doubles alone, and the sum of `f32`, which gradients need, has others.
- */
+/* V8 compiles a loop for the arrays that it has met. So each operation has a loop of its own, over these alone. */
 
-type Fold = (total: Float64Array, part: Float64Array) => void
-
-const add: Fold = (total, part) => {
-  for (let i = 0; i < part.length; i++) total[i] = (total[i] as number) + (part[i] as number)
-}
-
-const folds: Record<ReduceOp, Fold> = {
-  sum: add,
-  mean: add,
-  product: (total, part) => {
-    for (let i = 0; i < part.length; i++) total[i] = (total[i] as number) * (part[i] as number)
-  },
-  min: (total, part) => {
-    for (let i = 0; i < part.length; i++) total[i] = Math.min(total[i] as number, part[i] as number)
-  },
-  max: (total, part) => {
-    for (let i = 0; i < part.length; i++) total[i] = Math.max(total[i] as number, part[i] as number)
-  }
-}
-
-const addFloats = (total: Float64Array, a: Float32Array, b: Float32Array, at: number) => {
-  for (let i = 0; i < total.length; i++) total[i] = (total[i] as number) + (a[at + i] as number) + (b[at + i] as number)
-}
-
-const addTwoFloats = (result: Float32Array, a: Float32Array, b: Float32Array, scale: number) => {
-  for (let i = 0; i < result.length; i++) result[i] = ((a[i] as number) + (b[i] as number)) * scale
-}
-
-/** Few enough elements that their doubles stay in the processor's cache. */
-const block = 2048
 const totals = new Float64Array(block)
 const doubles = new Float64Array(block)
 
-const isFloats = (array: NumericArray | undefined) => array instanceof Float32Array
+const add = (length: number) => {
+  for (let i = 0; i < length; i++) totals[i] = (totals[i] as number) + (doubles[i] as number)
+}
+
+const folds: Record<ReduceOp, (length: number) => void> = {
+  sum: add,
+  mean: add,
+  product: (length) => {
+    for (let i = 0; i < length; i++) totals[i] = (totals[i] as number) * (doubles[i] as number)
+  },
+  min: (length) => {
+    for (let i = 0; i < length; i++) totals[i] = Math.min(totals[i] as number, doubles[i] as number)
+  },
+  max: (length) => {
+    for (let i = 0; i < length; i++) totals[i] = Math.max(totals[i] as number, doubles[i] as number)
+  }
+}
+
+const fold = (op: ReduceOp, parts: ReadonlyArray<NumericArray>, divisor: number) => {
+  const [first = [], ...others] = parts
+  totals.set(first)
+  for (const part of others) {
+    doubles.set(part)
+    folds[op](part.length)
+  }
+  if (divisor !== 1) for (let i = 0; i < first.length; i++) totals[i] = (totals[i] as number) / divisor
+  return totals
+}
 
 /**
  * Combines in rank order and in double precision, so that a result does not depend on who arrived first. It is written
@@ -76,29 +71,12 @@ const isFloats = (array: NumericArray | undefined) => array instanceof Float32Ar
  */
 export const reduce = (op: ReduceOp, type: ElementType, parts: ReadonlyArray<Uint8Array>, into: Uint8Array): void => {
   const arrays = parts.map((bytes) => elementsOf(type, bytes))
-  const [first, second] = arrays
   const result = elementsOf(type, into)
-  const fold = folds[op]
-  if (first === undefined) return
-  if (fold === add && arrays.length === 2 && isFloats(result) && isFloats(first) && isFloats(second)) {
-    addTwoFloats(result, first, second, op === "mean" ? 0.5 : 1)
-    return
-  }
+  const divisor = op === "mean" ? parts.length : 1
   for (let at = 0; at < result.length; at += block) {
+    const blocks = arrays.map((array) => array.subarray(at, at + block))
     const length = Math.min(block, result.length - at)
-    const [total, part] = [totals.subarray(0, length), doubles.subarray(0, length)]
-    total.set(first.subarray(at, at + length))
-    for (let index = 1, next = second; next !== undefined; next = arrays[++index]) {
-      const following = arrays[index + 1]
-      if (fold === add && isFloats(next) && isFloats(following)) {
-        addFloats(total, next, following, at)
-        index++
-      } else {
-        part.set(next.subarray(at, at + length))
-        fold(total, part)
-      }
-    }
-    if (op === "mean") for (let i = 0; i < length; i++) total[i] = (total[i] as number) / parts.length
-    result.set(total, at)
+    const sum = type === "f32" && folds[op] === add && length === block ? floatSum() : undefined
+    result.set(sum?.(blocks, divisor) ?? fold(op, blocks, divisor).subarray(0, length), at)
   }
 }

@@ -24,7 +24,7 @@ interface NativeError extends Error {
   readonly [coreClass]: new (fields: object, options: { readonly disableValidation: true }) => CoreError
 }
 
-export const isNativeError = (value: unknown): value is NativeError => Predicate.hasProperty(value, coreClass)
+const isNativeError = (value: unknown): value is NativeError => Predicate.hasProperty(value, coreClass)
 
 /** Converts the parts of plain data and the fields of an error. What a worker failed with is the user's, and stays. */
 export const mapParts = (value: object, convert: (part: unknown) => unknown): object => {

@@ -14,7 +14,7 @@ import { fromCore } from "../bridge/fromCore.js"
 import { errorFromCore } from "../bridge/nativeErrors.js"
 import { toCore } from "../bridge/toCore.js"
 import type { CollectiveError } from "../errors.js"
-import { Collective, type Group } from "../services.js"
+import { Collective, type Group, type ReduceOptions } from "../services.js"
 import type { NumericArray, ReduceOp } from "../shapes.js"
 
 /** The core notes who made a call, as well as who runs it. */
@@ -23,9 +23,19 @@ const call = <A, E, R>(make: () => Effect3.Effect<A, E, R>) =>
 
 const group = (core: Core.Group): Group => {
   function allReduce(value: number, op?: ReduceOp): Effect.Effect<number, CollectiveError>
-  function allReduce<T extends NumericArray>(values: T, op?: ReduceOp): Effect.Effect<T, CollectiveError>
-  function allReduce(value: number | NumericArray, op?: ReduceOp): Effect.Effect<unknown, CollectiveError> {
-    return typeof value === "number" ? call(() => core.allReduce(value, op)) : call(() => core.allReduce(value, op))
+  function allReduce<T extends NumericArray>(
+    values: T,
+    op?: ReduceOp,
+    options?: ReduceOptions
+  ): Effect.Effect<T, CollectiveError>
+  function allReduce(
+    value: number | NumericArray,
+    op?: ReduceOp,
+    options?: ReduceOptions
+  ): Effect.Effect<unknown, CollectiveError> {
+    return typeof value === "number"
+      ? call(() => core.allReduce(value, op))
+      : call(() => core.allReduce(value, op, options))
   }
   return {
     // Each use is a call of its own, as in the core.
