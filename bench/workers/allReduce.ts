@@ -3,7 +3,8 @@ import * as Effect from "effect/Effect"
 import { Collective, runWorker } from "effect-regroup"
 import { median } from "../support/benchmark.js"
 
-const [rounds = 1, ...sizes] = process.argv.slice(2).map(Number)
+const inPlace = process.argv[2] === "in-place"
+const [rounds = 1, ...sizes] = process.argv.slice(3).map(Number)
 
 const measure = Effect.fnUntraced(function* (size: number) {
   const group = yield* Collective
@@ -13,7 +14,7 @@ const measure = Effect.fnUntraced(function* (size: number) {
     values.fill(group.rank + 0.5)
     yield* group.barrier
     const began = performance.now()
-    const sums = yield* group.allReduce(values)
+    const sums = yield* group.allReduce(values, "sum", { inPlace })
     yield* group.barrier
     times.push(performance.now() - began)
     if (sums.at(-1) !== group.worldSize ** 2 / 2) return yield* Effect.dieMessage("the sum is wrong")

@@ -3,6 +3,7 @@ import { Effect, Fiber, FastCheck as fc, Schema } from "effect"
 import { Collective, launch, maxArrayBytes } from "effect-regroup"
 import { ElementType, ReduceOp } from "../../src/services/protocol/collective.js"
 import { arrayTypes, bytesOf, reduce } from "../../src/services/protocol/reduce.js"
+import { root, start } from "../support/job.js"
 import { arraysWorker } from "./arrays.js"
 
 describe("large arrays", () => {
@@ -50,15 +51,28 @@ describe("large arrays", () => {
   )
 })
 
+it("floats are summed with vector instructions, and without them where addresses are limited", async () => {
+  const script = `
+    const { floatSum } = await import("${root}/dist/services/protocol/floatSum.js")
+    const { reduce } = await import("${root}/dist/services/protocol/reduce.js")
+    const part = new Float32Array(5000).fill(1.5)
+    reduce("sum", "f32", Array(3).fill(new Uint8Array(part.buffer)), new Uint8Array(part.buffer))
+    console.log(floatSum() !== undefined, ...new Set(part))`
+  const under = (limit: string) =>
+    start("sh", ["-c", `ulimit -v ${limit}; exec "$0" --input-type=module -e "$1"`, process.execPath, script]).finished
+  expect((await under("unlimited")).stdout).toBe("true 4.5\n")
+  expect((await under("4000000")).stdout).toBe("false 4.5\n")
+})
+
 it("every reduction is that of doubles in rank order", () => {
   const add = (a: number, b: number) => a + b
   const folds = { sum: add, mean: add, product: (a: number, b: number) => a * b, min: Math.min, max: Math.max }
-  const patterns = fc.array(fc.array(fc.oneof(fc.float(), fc.integer()), { minLength: 1 }), {
+  const patterns = fc.array(fc.array(fc.oneof(fc.float(), fc.integer(), fc.constant(-0)), { minLength: 1 }), {
     minLength: 1,
     maxLength: 6
   })
   const types = fc.oneof(fc.constant("f32" as const), fc.constantFrom(...ElementType.literals))
-  const lengths = fc.oneof(fc.nat(9), fc.nat(5000))
+  const lengths = fc.oneof(fc.nat(9), fc.integer({ min: 4000, max: 9000 }))
   const property = fc.property(
     fc.constantFrom(...ReduceOp.literals),
     types,

@@ -22,16 +22,20 @@ export const arraysWorker = Effect.gen(function* () {
   const group = yield* Collective
   const { rank, worldSize } = group
   const ranks = Array.from({ length: worldSize }, (_, rank) => rank)
-  const sum = (length: number, scale: number) =>
-    Effect.map(group.allReduce(floats(length, (index) => (index % 1009) * scale + rank)), (sums) => [
-      sums,
-      floats(length, (index) => worldSize * (index % 1009) * scale + (worldSize * (worldSize - 1)) / 2)
+  const sum = (length: number, scale: number, inPlace = false) => {
+    const values = floats(length + 1, (index) => ((index - 1) % 1009) * scale + rank).subarray(1)
+    return Effect.map(group.allReduce(values, "sum", { inPlace }), (sums) => [
+      [sums, sums === values],
+      [floats(length, (index) => worldSize * (index % 1009) * scale + (worldSize * (worldSize - 1)) / 2), inPlace]
     ])
+  }
   const [first, second] = yield* Effect.all([sum(2_000_003, 1), sum(2_000_003, 3)], { concurrency: 2 })
   const pairs = {
     first,
     second,
     uncopied: yield* sum(4_500_000, 2),
+    inPlace: yield* sum(1_500_001, 2, true),
+    smallInPlace: yield* sum(5, 2, true),
     broadcast: [yield* group.broadcast(Schema.Unknown, model(rank), { root: 2 }), model(2)],
     allGather: [yield* group.allGather(Schema.Unknown, model(rank)), ranks.map(model)],
     mixed: [yield* group.allGather(Schema.Unknown, rank ? rank : model(1)), ranks.map((rank) => rank || model(1))]

@@ -22,6 +22,12 @@ const usageError = (reason: string) => ({
   reason: expect.stringContaining(reason)
 })
 
+const slowChunks: AroundRank["Type"] = (session, run) => {
+  const send: Link["send"] = (message) =>
+    Effect.delay(session.link.send(message), message._tag === "JoinChunk" && session.rank === 1 ? 100 : 0)
+  return run({ ...session, link: { ...session.link, send } })
+}
+
 describe("an interrupted call", () => {
   it.effect.each([
     ["allReduce", (g: Group) => g.allReduce(1), 2],
@@ -40,19 +46,34 @@ describe("an interrupted call", () => {
 
   it.effect("goes on from the chunk at which it stopped", () =>
     Effect.gen(function* () {
-      const slowChunks: AroundRank["Type"] = (session, run) => {
-        const send: Link["send"] = (message) =>
-          Effect.delay(session.link.send(message), message._tag === "JoinChunk" && session.rank === 1 ? 100 : 0)
-        return run({ ...session, link: { ...session.link, send } })
-      }
       let timeouts = 0
       const worker = (g: Group) => {
-        const sum = g.allReduce(new Int32Array(1.5e6).map((_, index) => index))
+        const sum = g.allReduce(new Int32Array(3e6).map((_, index) => index))
         const impatient = Effect.retry(Effect.timeout(sum, 230), { while: () => ++timeouts < 10 })
         return Effect.map(g.rank === 0 ? impatient : sum, (sums) => sums.every((value, index) => value === 2 * index))
       }
       expect(yield* Effect.provideService(run(worker), AroundRank, slowChunks)).toEqual([true, true])
       expect(timeouts).toBe(2)
+    })
+  )
+
+  it.effect.each([
+    ["in place", 3e6, true],
+    ["too large to copy", 5e6, false]
+  ] as const)("goes on only if none of its array was sent, when that is %s", ([, length, inPlace]) =>
+    Effect.gen(function* () {
+      const worker = (g: Group) => {
+        const values = new Int32Array(length)
+        const refilled = Effect.zipRight(
+          Effect.sync(() => values.fill(1)),
+          g.allReduce(values, "sum", { inPlace })
+        )
+        return Effect.map(g.rank === 0 ? retried(refilled) : refilled, (sums) => sums.every((sum) => sum === 2))
+      }
+      expect(yield* run((g) => Effect.zipRight(lateRankOne(g), worker(g)))).toEqual([true, true])
+      expect(yield* Effect.provideService(run(worker), AroundRank, slowChunks)).toMatchObject(
+        usageError("already sent")
+      )
     })
   )
 

@@ -12,7 +12,7 @@ export const maxPayloadBytes = 16 * 1024 * 1024
 export const maxArrayBytes = 1024 * 1024 * 1024
 
 /** The size of a chunk of those arrays, in a small group. */
-export const maxChunkBytes = 1024 * 1024
+export const maxChunkBytes = 2 * 1024 * 1024
 
 export const ReduceOp = Schema.Literal("sum", "product", "min", "max", "mean")
 export type ReduceOp = typeof ReduceOp.Type
