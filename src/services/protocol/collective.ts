@@ -1,12 +1,18 @@
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import { CollectiveError } from "../../errors/collective.js"
+import { CollectiveError, CollectiveUsageError } from "../../errors/collective.js"
 import { Rank, Ranks } from "../../errors/fields.js"
 
 /* Messages of Regroup's own collectives. A round is one collective call that all members of a group make. */
 
 /** The most that one rank may put into a round, and that one round may gather, in bytes of encoded text. */
 export const maxPayloadBytes = 16 * 1024 * 1024
+
+/** The most bytes of typed arrays that one rank may put into a round, beside its text. */
+export const maxArrayBytes = 1024 * 1024 * 1024
+
+/** The size of a chunk of those arrays, in a small group. */
+export const maxChunkBytes = 2 * 1024 * 1024
 
 export const ReduceOp = Schema.Literal("sum", "product", "min", "max", "mean")
 export type ReduceOp = typeof ReduceOp.Type
@@ -34,7 +40,15 @@ export const worldGroup = "world"
 const OpenGroup = Schema.TaggedStruct("OpenGroup", { group: Schema.String, ranks: Ranks })
 
 /** This rank is done with the group. Rounds that still need it are aborted. */
-const CloseGroup = Schema.TaggedStruct("CloseGroup", { group: Schema.String })
+const CloseGroup = Schema.TaggedStruct("CloseGroup", {
+  group: Schema.String,
+  /** It has lost its place in the order of calls. This is the cause, if other ranks fail for want of it. */
+  error: Schema.optional(CollectiveUsageError)
+})
+
+/** The item of a concurrent `Effect.all` that makes a call, and how many items run at once. Nested ones have dots. */
+const Branch = Schema.Struct({ item: Schema.String, of: Schema.String })
+export type Branch = typeof Branch.Type
 
 /**
  * Enters a group's round; each rank counts its rounds from 1. The payload is text that only the ranks read, except
@@ -44,8 +58,36 @@ export const Join = Schema.TaggedStruct("Join", {
   group: Schema.String,
   round: Schema.Int,
   operation: Operation,
-  payload: Schema.optional(Schema.String)
+  payload: Schema.optional(Schema.String),
+  /** The rank has arrays to give, in chunks, once the round is released. */
+  chunked: Schema.optional(Schema.Boolean),
+  /** How many calls like it the rank made earlier, and has yet to run. All members must give the same. */
+  overtakes: Schema.optional(Schema.Int),
+  /** Members that give the same `of` must give the same `item`. */
+  branch: Schema.optional(Branch),
+  /** The oldest round that the rank still waits for. If that one was aborted, so is this. */
+  waitsFor: Schema.optional(Schema.Int)
 })
+
+/** Regroup's own sockets carry the bytes as they are. This form is for a transport that has only JSON. */
+const Bytes = Schema.transform(Schema.String, Schema.Uint8ArrayFromSelf, {
+  strict: true,
+  decode: (text) => Buffer.from(text, "base64"),
+  encode: (bytes) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64")
+})
+
+const chunkFields = { group: Schema.String, round: Schema.Int, chunk: Schema.Int, bytes: Bytes }
+
+/** After a round's release, each chunk of its arrays is matched as a round of its own. Chunks count from 1. */
+export const JoinChunk = Schema.TaggedStruct("JoinChunk", {
+  ...chunkFields,
+  operation: Operation,
+  /** The `serial` of the group's last chunk that the rank has read. The supervisor may use its memory again. */
+  read: Schema.Int
+})
+
+/** The root's bytes, or the members' one after the other, or their reduction. */
+export const ReleaseChunk = Schema.TaggedStruct("ReleaseChunk", { ...chunkFields, serial: Schema.Int })
 
 /** Every member has joined. No payload for a barrier, one for each member for `allGather`, else one. */
 export const Release = Schema.TaggedStruct("Release", {
@@ -73,10 +115,23 @@ const inRound = (frame: unknown, tag: string): frame is Record<string, unknown> 
 export const isPlainJoin = (frame: unknown): frame is typeof Join.Type =>
   inRound(frame, "Join") &&
   (frame.payload === undefined || typeof frame.payload === "string") &&
+  (frame.chunked === undefined || typeof frame.chunked === "boolean") &&
+  (frame.waitsFor === undefined || Number.isSafeInteger(frame.waitsFor)) &&
+  frame.overtakes === undefined &&
+  frame.branch === undefined &&
   (Predicate.isTagged(frame.operation, "barrier") || isOperation(frame.operation))
 
 export const isPlainRelease = (frame: unknown): frame is typeof Release.Type =>
   inRound(frame, "Release") && Array.isArray(frame.payloads) && frame.payloads.every(Predicate.isString)
 
-export const fromWorker = [OpenGroup, CloseGroup, Join] as const
-export const toWorker = [Release, Refuse] as const
+const isChunk = (frame: unknown, tag: string): frame is Record<string, unknown> =>
+  inRound(frame, tag) && Number.isSafeInteger(frame.chunk) && frame.bytes instanceof Uint8Array
+
+export const isJoinChunk = (frame: unknown): frame is typeof JoinChunk.Type =>
+  isChunk(frame, "JoinChunk") && Number.isSafeInteger(frame.read) && isOperation(frame.operation)
+
+export const isReleaseChunk = (frame: unknown): frame is typeof ReleaseChunk.Type =>
+  isChunk(frame, "ReleaseChunk") && Number.isSafeInteger(frame.serial)
+
+export const fromWorker = [OpenGroup, CloseGroup, Join, JoinChunk] as const
+export const toWorker = [Release, ReleaseChunk, Refuse] as const

@@ -1,7 +1,8 @@
 import type { NumericArray } from "../Collective.js"
 import type { ElementType, ReduceOp } from "./collective.js"
+import { block, floatSum } from "./floatSum.js"
 
-/* The arithmetic of `allReduce`, and the base64 form in which its arrays travel. */
+/* The arithmetic of `allReduce`, and the base64 form in which its small arrays travel. */
 
 export const arrayTypes = {
   f64: Float64Array,
@@ -14,27 +15,68 @@ export const arrayTypes = {
   u8: Uint8Array
 } as const
 
-export const toPayload = (array: ArrayBufferView): string =>
-  Buffer.from(array.buffer, array.byteOffset, array.byteLength).toString("base64")
+export const bytesOf = (array: ArrayBufferView): Buffer => Buffer.from(array.buffer, array.byteOffset, array.byteLength)
+
+/** The elements in place, unless the bytes must be copied to align them. */
+export const elementsOf = (type: ElementType, bytes: Uint8Array): NumericArray => {
+  const size = arrayTypes[type].BYTES_PER_ELEMENT
+  const View: new (buffer: ArrayBufferLike, offset: number, length: number) => NumericArray = arrayTypes[type]
+  const { buffer, byteOffset, length } = bytes.byteOffset % size === 0 ? bytes : new Uint8Array(bytes)
+  return new View(buffer, byteOffset, length / size)
+}
+
+export const toPayload = (array: ArrayBufferView): string => bytesOf(array).toString("base64")
 
 export const fromPayload = (type: ElementType, payload: string): NumericArray =>
-  // The copy aligns the bytes, which a slice of Buffer's pool need not be.
-  new arrayTypes[type](new Uint8Array(Buffer.from(payload, "base64")).buffer)
+  // The copy takes the bytes out of Buffer's pool.
+  elementsOf(type, new Uint8Array(Buffer.from(payload, "base64")))
 
-export const payloadFits = (type: ElementType, length: number, payload: string): boolean =>
-  Buffer.from(payload, "base64").length === length * arrayTypes[type].BYTES_PER_ELEMENT
+/* V8 compiles a loop for the arrays that it has met. So each operation has a loop of its own, over these alone. */
 
-const add = (a: number, b: number) => a + b
-const combiners = { sum: add, mean: add, product: (a: number, b: number) => a * b, min: Math.min, max: Math.max }
+const totals = new Float64Array(block)
+const doubles = new Float64Array(block)
 
-/** Combines in rank order and in double precision, so that a result does not depend on who arrived first. */
-export const reduce = (op: ReduceOp, type: ElementType, payloads: ReadonlyArray<string>): string => {
-  const [first = "", ...rest] = payloads
-  const total = Float64Array.from(fromPayload(type, first))
-  const combine = combiners[op]
-  for (const payload of rest) {
-    const part = fromPayload(type, payload)
-    for (let i = 0; i < total.length; i++) total[i] = combine(total[i] ?? 0, part[i] ?? 0)
+const add = (length: number) => {
+  for (let i = 0; i < length; i++) totals[i] = (totals[i] as number) + (doubles[i] as number)
+}
+
+const folds: Record<ReduceOp, (length: number) => void> = {
+  sum: add,
+  mean: add,
+  product: (length) => {
+    for (let i = 0; i < length; i++) totals[i] = (totals[i] as number) * (doubles[i] as number)
+  },
+  min: (length) => {
+    for (let i = 0; i < length; i++) totals[i] = Math.min(totals[i] as number, doubles[i] as number)
+  },
+  max: (length) => {
+    for (let i = 0; i < length; i++) totals[i] = Math.max(totals[i] as number, doubles[i] as number)
   }
-  return toPayload(new arrayTypes[type](op === "mean" ? total.map((sum) => sum / payloads.length) : total))
+}
+
+const fold = (op: ReduceOp, parts: ReadonlyArray<NumericArray>, divisor: number) => {
+  const [first = [], ...others] = parts
+  totals.set(first)
+  for (const part of others) {
+    doubles.set(part)
+    folds[op](part.length)
+  }
+  if (divisor !== 1) for (let i = 0; i < first.length; i++) totals[i] = (totals[i] as number) / divisor
+  return totals
+}
+
+/**
+ * Combines in rank order and in double precision, so that a result does not depend on who arrived first. It is written
+ * `into` bytes of the same length as a part, which may be one of them, and must be aligned.
+ */
+export const reduce = (op: ReduceOp, type: ElementType, parts: ReadonlyArray<Uint8Array>, into: Uint8Array): void => {
+  const arrays = parts.map((bytes) => elementsOf(type, bytes))
+  const result = elementsOf(type, into)
+  const divisor = op === "mean" ? parts.length : 1
+  for (let at = 0; at < result.length; at += block) {
+    const blocks = arrays.map((array) => array.subarray(at, at + block))
+    const length = Math.min(block, result.length - at)
+    const sum = type === "f32" && folds[op] === add && length === block ? floatSum() : undefined
+    result.set(sum?.(blocks, divisor) ?? fold(op, blocks, divisor).subarray(0, length), at)
+  }
 }
