@@ -110,7 +110,7 @@ const runAttempt = (decide: Judge["decide"], stop: Stop, grace: Duration.Duratio
 
     const verdict: Verdict = yield* Effect.raceFirst(
       membership.settle(workers, { watch: (all) => watchdog.watch(attempt, all), decide }),
-      shutdown.hurried.pipe(
+      Effect.raceFirst(shutdown.hurried, overdue(grace, stop)).pipe(
         Effect.andThen(interruption),
         Effect.map((outcome) => ({ outcome, restartAfter: null }))
       )
@@ -146,6 +146,13 @@ const graceLeft = Effect.fnUntraced(function* (grace: Duration.Duration, stop: S
   const spent = (yield* Clock.currentTimeMillis) - (yield* stop).at
   return Duration.millis(Math.max(0, Duration.toMillis(grace) - spent))
 })
+
+/** The watchdog ends a stopping attempt with its grace period. But it may be on another node, or the store may be stuck. */
+const overdue = (grace: Duration.Duration, stop: Stop) =>
+  Deferred.await(stop).pipe(
+    Effect.zipRight(graceLeft(grace, stop)),
+    Effect.flatMap((left) => Effect.sleep(Duration.sum(left, "3 seconds")))
+  )
 
 /** Stands in for workers that never started, so that the other nodes hear why in the usual way. */
 const noWorkers = Effect.fnUntraced(function* (reasons: ReadonlyArray<WorkerEvent>) {

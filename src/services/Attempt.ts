@@ -46,8 +46,16 @@ export interface Attempt {
   readonly confirm?: Effect.Effect<void> | undefined
 }
 
-export const hostOf = (attempt: Pick<Attempt, "nodes">, rank: number): string =>
-  attempt.nodes.findLast((node) => node.firstRank <= rank)?.host ?? "an unknown host"
+/** The leading node asks this of every rank, so it bisects. */
+export const hostOf = ({ nodes }: Pick<Attempt, "nodes">, rank: number): string => {
+  let [low, high] = [0, nodes.length]
+  while (low < high) {
+    const middle = (low + high) >> 1
+    if ((nodes[middle]?.firstRank ?? 0) <= rank) low = middle + 1
+    else high = middle
+  }
+  return nodes[low - 1]?.host ?? "an unknown host"
+}
 
 /** This node's share. With one-for-one recovery, a `start` is for only one of its ranks. */
 export const localShare = (attempt: Attempt): Omit<NodeShare, "host"> =>

@@ -4,11 +4,12 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
+import { inheritedEnvironment } from "./secrets.js"
 import { signal } from "./signals.js"
 
 export interface ExecOptions {
   readonly timeout: Duration.DurationInput
-  /** The whole environment. By default, this process's. */
+  /** The whole environment. By default, this process's without the job's secrets. */
   readonly env?: NodeJS.ProcessEnv
 }
 
@@ -38,7 +39,7 @@ export const exec = (argv: ReadonlyArray<string>, { env, timeout }: ExecOptions)
     const child = yield* Effect.acquireRelease(
       Effect.sync(() =>
         spawn("/bin/sh", ["-c", wrapper, "sh", ...argv], {
-          env,
+          env: env ?? inheritedEnvironment(),
           detached: true,
           stdio: ["ignore", "pipe", "ignore", "pipe"]
         })

@@ -43,7 +43,11 @@ export const joinWithEtcd = Effect.fnUntraced(function* (
   return yield* joinJob(
     {
       store: yield* etcdStore(options),
-      network: tcpNetwork(loopback),
+      network: tcpNetwork(loopback, {
+        nodes: settings.terms.maxNodes,
+        storePorts: endpoints.map(({ port }) => port),
+        onRefusal: settings.onRefusal
+      }),
       endpoint: endpoints.map(formatEndpoint).join(","),
       // Whoever may read the job's keys in etcd may join it; a token narrows that further.
       secret: yield* tokenVariable,

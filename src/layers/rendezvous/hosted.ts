@@ -48,7 +48,8 @@ export const joinHosted = Effect.fnUntraced(function* (
     { timeout: (nodeTimeout) => nodeTimeout }
   )
   const secret = yield* chooseSecret(options.secret)
-  const network = tcpNetwork(loopback)
+  const tcp = { nodes: settings.terms.maxNodes, storePorts: [endpoint.port], onRefusal: settings.onRefusal }
+  const network = tcpNetwork(loopback, tcp)
   const isHost = options.isHost ?? (nodeRank === undefined ? undefined : nodeRank === 0)
   // The store's scope is made first so that it closes last, after this node's own use of the store.
   const hosting = yield* Scope.fork(yield* Effect.scope, ExecutionStrategy.sequential)
@@ -57,7 +58,7 @@ export const joinHosted = Effect.fnUntraced(function* (
   let failedDials = 0
 
   const host = Effect.gen(function* () {
-    const listener = yield* tcpNetwork(loopback && numeric(endpoint.host)).listen(endpoint.port, secret.value)
+    const listener = yield* tcpNetwork(loopback && numeric(endpoint.host), tcp).listen(endpoint.port, secret.value)
     const store = yield* makeMemoryStore(timingOf(settings.terms.nodeTimeout).beat)
     const clientsGone = yield* serveStore(store, listener)
     yield* Effect.addFinalizer(() => Effect.interruptible(Effect.timeoutOption(clientsGone, lingerMillis)))

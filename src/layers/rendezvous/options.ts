@@ -12,6 +12,7 @@ import { defaultSettings } from "../../services/Settings.js"
 import type { NodeSettings } from "./cluster/backend.js"
 import type { JoinedJob } from "./cluster/cluster.js"
 import { keysOf } from "./cluster/records.js"
+import { refusalWarner } from "./refusals.js"
 
 /** What a job on several nodes needs, whatever its store. */
 export interface ClusterOptions {
@@ -70,6 +71,7 @@ export const nodeSettings = (
       return refuse(`--node-timeout (nodeTimeout) must be at least ${shortestTimeout} ms`)
     const id = randomBytes(6).toString("hex")
     const storeTimeout = Math.max(nodeTimeout, store.timeout(nodeTimeout))
+    const warn = options.warn ?? Effect.logWarning
     return Effect.succeed({
       id,
       jobId,
@@ -85,7 +87,8 @@ export const nodeSettings = (
       lastCall: Duration.toMillis(options.lastCall ?? "3 seconds"),
       startupTimeout: Duration.toMillis(options.startupTimeout ?? defaultSettings.startupTimeout),
       expectedHosts: options.expectedHosts ?? [],
-      warn: options.warn ?? Effect.logWarning
+      warn,
+      onRefusal: refusalWarner(warn)
     })
   })
 

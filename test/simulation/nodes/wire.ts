@@ -60,6 +60,7 @@ export const makeWire = (
     const linkOf = (local: string, remote: string, out: Lane, back: Lane): Link => ({
       route: { local, remote },
       send: out.send,
+      sendShared: out.send,
       incoming: back.incoming,
       close: () => {
         out.end()

@@ -1,7 +1,7 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
-import { RendezvousRefusedError } from "../../../errors/cluster.js"
+import { RendezvousRefusedError, StoreLostError } from "../../../errors/cluster.js"
 import { formatDuration } from "../../../errors/format.js"
 import { WorkerGroupStartupTimeoutError } from "../../../errors/worker.js"
 import { protocolVersion } from "../../../services/Protocol.js"
@@ -31,6 +31,7 @@ export interface Admission {
 }
 
 const warnAfter = 10_000
+const mentionMillis = 1000
 
 const refused = (reason: string) => new RendezvousRefusedError({ ranks: [], reason })
 const retryLater = (reason: string) => new StoreError({ kind: "unavailable", reason })
@@ -80,6 +81,7 @@ export const findOrCreateJob = Effect.fn("regroup.rendezvous.enter")(function* (
   const began = clock.now()
   let abandoned: { readonly revision: number; readonly since: number } | undefined
   let lastProblem = "it does not answer"
+  let readOnlySince: number | undefined
 
   const describeSelf = (): Registration => ({
     id: settings.id,
@@ -112,6 +114,24 @@ export const findOrCreateJob = Effect.fn("regroup.rendezvous.enter")(function* (
       ? Effect.succeed(true)
       : Effect.map(store.list(keys.nodes(instance)), (nodes) => nodes.length > 0)
 
+  /** Only this node knows that its settings do not fit, and its console may be where nobody looks. */
+  const mentionRefusal = (instance: string, { reason }: RendezvousRefusedError) =>
+    Effect.gen(function* () {
+      const lease = yield* store.grant(terms.nodeTimeout)
+      const note = stored.refusal.encode({ refused: settings.host, reason })
+      yield* store.put(`${keys.nodes(instance)}refused`, note, { lease })
+      yield* store.revoke(lease)
+    }).pipe(Effect.timeout(mentionMillis), Effect.ignore)
+
+  const enter = (version: number, job: Job | undefined) => {
+    if (job === undefined) {
+      const versions = `it speaks protocol version ${protocolVersion}, and the job ${version}`
+      return Effect.fail(refused(`${versions}. Install the same release of Regroup on every node`))
+    }
+    const reason = disagreement(job.terms, terms)
+    return reason === undefined ? admit(job) : Effect.fail(refused(reason))
+  }
+
   const tryOnce = Effect.gen(function* () {
     const entries = yield* store.list(keys.watched)
     const entry = entries.find(({ key }) => key === keys.job)
@@ -133,21 +153,30 @@ export const findOrCreateJob = Effect.fn("regroup.rendezvous.enter")(function* (
       )
     }
     abandoned = undefined
-    if (job === undefined) {
-      const versions = `it speaks protocol version ${protocolVersion}, and the job ${envelope.version}`
-      return yield* refused(`${versions}. Install the same release of Regroup on every node`)
-    }
-    const reason = disagreement(job.terms, terms)
-    return yield* reason === undefined ? admit(job) : refused(reason)
+    return yield* Effect.tapError(enter(envelope.version, job), (error) =>
+      error._tag === "StoreError" ? Effect.void : mentionRefusal(envelope.instance, error)
+    )
+  })
+
+  /** Fails unless the error may pass. */
+  const endure = Effect.fnUntraced(function* ({ kind, reason }: StoreError) {
+    lastProblem = reason
+    if (kind === "denied" || kind === "tooLarge")
+      return yield* refused(`the store at ${backend.endpoint} cannot be used: ${reason}`)
+    readOnlySince = kind === "readOnly" ? (readOnlySince ?? clock.now()) : undefined
+    if (readOnlySince === undefined || clock.now() - readOnlySince < terms.storeTimeout) return
+    return yield* new StoreLostError({
+      ranks: [],
+      endpoint: backend.endpoint,
+      reason: `it has refused this node for ${formatDuration(terms.storeTimeout)} (store_timeout): ${reason}`
+    })
   })
 
   const keepTrying = Effect.gen(function* () {
     for (let pause = 20; ; pause = Math.min(2 * pause, timingOf(terms.nodeTimeout).retry)) {
-      const admission = yield* Effect.catchTag(tryOnce, "StoreError", ({ kind, reason }) => {
-        lastProblem = reason
-        if (kind === "denied") return refused(`the store at ${backend.endpoint} cannot be used: ${reason}`)
-        return Effect.as(Effect.sleep(pause), undefined)
-      })
+      const admission = yield* Effect.catchTag(tryOnce, "StoreError", (error) =>
+        endure(error).pipe(Effect.zipRight(Effect.sleep(pause)), Effect.as(undefined))
+      )
       if (admission !== undefined) return admission
     }
   })

@@ -42,6 +42,8 @@ export interface NodeSettings extends Expectations {
   readonly lastCall: number
   /** Shows a warning without the journal, which may not exist yet. */
   readonly warn: (message: string) => Effect.Effect<void>
+  /** Hears that another node was refused. */
+  readonly onRefusal: (node: string, reason: string) => Effect.Effect<void>
 }
 
 export const linkSecret = (backend: Backend, key: string): string => `${key}:${backend.secret}`

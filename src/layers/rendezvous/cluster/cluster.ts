@@ -15,11 +15,12 @@ import { findOrCreateJob } from "./admission.js"
 import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
 import { coordinate } from "./coordinator.js"
 import { follow } from "./follower.js"
+import { makeHistory } from "./history.js"
 import { acceptFollowers, type ExpectedFollowers, lead } from "./leader.js"
 import { end, fatal, isRunning, nodesLost, ranksOf, shareOfRole, sharesOf } from "./membership.js"
 import { type Job, stored } from "./records.js"
 import type { Role } from "./role.js"
-import { makeHistory, settle } from "./settle.js"
+import { settle } from "./settle.js"
 import { startupTimeout } from "./startupTimeout.js"
 import { openStoreSession, type StoreSession, toNodes } from "./storeSession.js"
 import { timingOf } from "./timing.js"
@@ -101,7 +102,10 @@ const makeRendezvous = Effect.fnUntraced(function* (
         yield* notice(`waiting at ${backend.endpoint} until ${job.terms.minNodes} nodes are ready${limit}`)
       }
       yield* clock.reach(() => began + settings.startupTimeout)
-      const entries = yield* session.retrying(backend.store.list(settings.keys.nodes(job.instance)))
+      const entries = yield* session.retrying(
+        "been able to read it",
+        backend.store.list(settings.keys.nodes(job.instance))
+      )
       const seen = view.value
       if (seen.job.phase._tag !== "Gathering" || seen.job.round !== job.round) return
       yield* session.replace(seen, end(job, fatal(startupTimeout(job, entries.flatMap(toNodes), settings))))
@@ -177,6 +181,8 @@ const makeRendezvous = Effect.fnUntraced(function* (
     { firstRank, workers, worldSize }: Placement,
     prepare: Effect.Effect<void>
   ) {
+    // The verdict may have come from the leader, ahead of the store's word.
+    if (latest !== undefined && isRunning(view.value.job, latest.round)) yield* session.catchUp(view.value)
     yield* leaveIfCheckFailed
     // `prepare` is cut short if the running attempt ends, since the other nodes would then be waiting for this one.
     const stopped = view.until(({ job }) => job.phase._tag !== "Running")

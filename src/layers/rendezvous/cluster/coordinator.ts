@@ -44,6 +44,7 @@ const formAttempts = Effect.fnUntraced(function* (session: StoreSession) {
     const charge = seen.job.phase._tag === "Gathering" ? lastCharge(seen.job) : undefined
     if (charge !== undefined) {
       yield* session.retrying(
+        "been able to write to it",
         backend.store.put(failureKey(session, seen.job.restarts - 1), stored.failure.encode(charge))
       )
     }
@@ -71,10 +72,13 @@ export const coordinate = (session: StoreSession): Effect.Effect<never> => {
         view.until((now) => !isOurs(now))
       )
     const conditions = { lease: session.lease(), ifRevision: seen.coordinator?.revision ?? 0 }
-    yield* Effect.ignore(backend.store.put(keys.coordinator(seen.job.instance), id, conditions))
-    yield* Effect.timeoutOption(
-      view.until((now) => now.coordinator !== seen.coordinator),
-      timing.renewal
-    )
+    const claim = backend.store.put(keys.coordinator(seen.job.instance), id, conditions)
+    const changed = view.until((now) => now.coordinator !== seen.coordinator)
+    // A running attempt needs no coordinator, so its members train on if the store refuses.
+    const isTraining = seen.job.phase._tag === "Running" && seen.job.members.some((member) => member.id === id)
+    yield* isTraining
+      ? Effect.ignore(claim)
+      : Effect.raceFirst(session.retrying("been able to write to it", claim), changed)
+    yield* Effect.timeoutOption(changed, timing.renewal)
   }).pipe(Effect.forever)
 }

@@ -1,6 +1,6 @@
 import { traitsOf } from "../../../errors/traits.js"
 import type { Failed, Outcome, Resized } from "../../../services/Attempt.js"
-import { listNames, nameOf, nodesLost, ranksOf, sharesOf } from "./membership.js"
+import { namesOf, nodesLost, ranksOf, sharesOf } from "./membership.js"
 import type { Job } from "./records.js"
 import type { Proposal } from "./role.js"
 
@@ -25,10 +25,10 @@ export const canGoOn = (job: Job, { lost, signalled, spares, unfit }: Departures
 
 /** The outcome of an attempt that is stopped so that the signalled nodes can leave. */
 export const makingWay = (job: Job, signalled: Departures["signalled"]): typeof Resized.Type => {
-  const names = job.members.flatMap((member) => (signalled.has(member.id) ? [nameOf(member, job.members)] : []))
+  const leavers = job.members.filter(({ id }) => signalled.has(id))
   return {
     _tag: "Resized",
-    reason: `${listNames(names)} got ${[...new Set(signalled.values())].join(", ")} and will leave`
+    reason: `${namesOf(leavers, job.members)} got ${[...new Set(signalled.values())].join(", ")} and will leave`
   }
 }
 
@@ -56,7 +56,8 @@ export const reconsider = (job: Job, watched: Outcome, departures: Departures): 
   if (outcome._tag === "Interrupted") return { outcome: makingWay(job, signalled), leaving }
   if (outcome._tag === "Resized" || outcome.retry !== "policy") return { outcome, leaving }
   // A failure that leaves with its node cannot come again, so it spends no restart.
-  const shares = sharesOf(job.members).filter((_, place) => leaving.includes(job.members[place]?.id ?? ""))
+  const leavers = new Set(leaving)
+  const shares = sharesOf(job.members).filter((_, place) => leavers.has(job.members[place]?.id ?? ""))
   const departing = new Set(shares.flatMap(ranksOf))
   const { ranks } = outcome.error
   const leavesWithNode =

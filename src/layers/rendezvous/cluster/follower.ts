@@ -9,16 +9,20 @@ import type { WorkerCommand, WorkerEvent } from "../../../services/WorkerGroup.j
 import { drain, formatEndpoint } from "../network/Network.js"
 import { linkSecret } from "./backend.js"
 import { nodesLost } from "./membership.js"
-import { type Hello, makePeer, type Relayed } from "./peer.js"
+import { type Hello, makePeer, type Peer, type Relayed } from "./peer.js"
 import type { Job, Member, Registration } from "./records.js"
 import { failedCheckIn, type Role } from "./role.js"
 import type { StoreSession } from "./storeSession.js"
+import { makeThinning, type Thinning } from "./thinning.js"
 
 /** Followers wait in order of node rank before they report a lost leader, so that one write is usually enough. */
 const turnMillis = 50
 const lastTurn = 20
 /** Extra wait when the link is silent but open: the fault may be this node's, and the leader should report it first. */
 const headStartMillis = 200
+
+/** The bytes of reports that the leader is sent in each period: by all nodes, and by one at the least and at the most. */
+const reports = { periodMillis: 500, all: 1024 * 1024, least: 1024, most: 256 * 1024 }
 
 /**
  * The role of every member but the first: relays its workers' events to the leader, and the leader's commands to its
@@ -49,7 +53,13 @@ export const follow = Effect.fnUntraced(function* (
   }
   const whyNoLink = () =>
     `${settings.host} could not connect to it at ${formatEndpoint(endpoint)}: ${lastProblem}. If it is alive, see its firewall and --local-addr`
-  const peer = yield* makePeer(session, leader, receive, whyNoLink)
+  const peer: Peer = yield* makePeer(session, leader, { receive, whyNoLink, beforeAnswer: () => thinning.flush() })
+  // The leader answers once it has read all that came before, so a slow one is sent less.
+  const thinning: Thinning = yield* makeThinning({
+    forward: (event) => peer.send({ _tag: "Event", event }),
+    window: Math.max(reports.least, Math.min(reports.most, reports.all / job.members.length)),
+    renewal: Effect.zipRight(peer.confirm, Effect.sleep(reports.periodMillis))
+  })
 
   const hello: typeof Hello.Type = { round: job.round, id: settings.id }
   yield* backend.network.dial(endpoint, linkSecret(backend, leader.listener.key)).pipe(
@@ -67,7 +77,7 @@ export const follow = Effect.fnUntraced(function* (
   )
 
   const relay = (event: WorkerEvent) => {
-    peer.send({ _tag: "Event", event })
+    thinning.offer(event)
     failedCheck ??= failedCheckIn(event)
     if (event._tag !== "Started") return Effect.void
     // This node's run folder may be its own, and should say how its ranks started.
@@ -93,6 +103,7 @@ export const follow = Effect.fnUntraced(function* (
     }),
     verdict: Effect.fnUntraced(function* (stored) {
       const verdict = yield* Effect.raceFirst(leaderVerdict, stored)
+      thinning.flush()
       if (verdict.outcome._tag !== "Succeeded") return verdict
       // The results come ahead of the verdict on the link, which the store may have overtaken.
       yield* Effect.raceFirst(leaderVerdict, peer.lost)

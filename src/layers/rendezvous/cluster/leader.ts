@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
+import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
@@ -10,11 +11,12 @@ import type { Journal, JournalEntry } from "../../../services/Journal.js"
 import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import { drain, type Link, type Listener } from "../network/Network.js"
 import { canGoOn, type Departures, makingWay, reconsider } from "./departures.js"
-import { available, listNames, nameOf, nodesLost } from "./membership.js"
-import { Hello, makePeer, type Peer, type Relayed } from "./peer.js"
+import { available, namesOf, nodesLost } from "./membership.js"
+import { Hello, makePeer, type Peer, type Relayed, sendToAll } from "./peer.js"
 import type { Job, Member } from "./records.js"
 import { failedCheckIn, type Role } from "./role.js"
 import type { StoreSession } from "./storeSession.js"
+import { makeThinning } from "./thinning.js"
 import { WatchedValue } from "./watchedValue.js"
 
 /** The latest round that this node has led, and the peers, by member id, to which incoming links are attached. */
@@ -52,13 +54,18 @@ const killSpreadMillis = 100
 const isKill = (outcome: Outcome) =>
   outcome._tag === "Failed" && outcome.error._tag === "WorkerExitedError" && outcome.error.signal === "SIGKILL"
 
+const namedLeavers = 32
+
 const forwardedTopics = ["hang", "silence", "progress"]
+
+/** The bytes of reports that may wait for the watchdog, and how often its queue is looked at when they do. */
+const queuedReports = { bytes: 1024 * 1024, pollMillis: 50 }
 
 const batchBytes = 8 * 1024 * 1024
 const toJson = Schema.encodeSync(AnyValue)
 
 /** Packs the ranks' results into few messages, none much larger than `batchBytes` or one rank's result. */
-const inBatches = (results: ReadonlyArray<unknown>): Array<Relayed> => {
+const inBatches = (results: ReadonlyArray<unknown>): Array<Extract<Relayed, { _tag: "Results" }>> => {
   const batches: Array<{ _tag: "Results"; ranks: Array<number>; values: Array<unknown> }> = []
   let room = 0
   for (const [rank, result] of results.entries()) {
@@ -86,12 +93,21 @@ export const lead = Effect.fnUntraced(function* (
   journal: Journal["Type"]
 ): Effect.fn.Return<Role, never, Scope.Scope> {
   const events = yield* Mailbox.make<WorkerEvent>()
+  const thinning = yield* makeThinning({
+    forward: (event) => void events.unsafeOffer(event),
+    window: queuedReports.bytes,
+    renewal: Effect.delay(events.size, queuedReports.pollMillis).pipe(
+      Effect.repeat({ until: (size) => Option.getOrElse(size, () => 0) <= 0 }),
+      Effect.asVoid
+    )
+  })
   const nodes = yield* session.watchNodes
   const unfinished = new Map(job.members.map(({ id, size }) => [id, size]))
   const departures = { lost: new Map<string, string>(), signalled: new Map<string, string>(), unfit: new Set<string>() }
   let results: ReadonlyArray<unknown> = []
   let failedCheck: ReturnType<Role["failedCheck"]>
   let ending = false
+  let isStopping = false
 
   const spares = () => available(job, nodes.value?.values() ?? []).filter(({ id }) => !unfinished.has(id))
   const known = (): Departures => ({ ...departures, spares: spares().length })
@@ -104,19 +120,22 @@ export const lead = Effect.fnUntraced(function* (
     }
     if (from === self) failedCheck ??= failedCheckIn(event)
     if (failedCheckIn(event) !== undefined) departures.unfit.add(from.id)
-    if (event._tag !== "StopRequested" || event.reason._tag !== "Interrupted") return events.offer(event)
+    if (event._tag !== "StopRequested" || event.reason._tag !== "Interrupted")
+      return Effect.sync(() => thinning.offer(event))
     departures.signalled.set(from.id, event.reason.signal)
-    return requestStop(canGoOn(job, known()) ? makingWay(job, departures.signalled) : event.reason)
+    // A scheduler may signal every node. Beyond those that a request can name, only a change of course is news.
+    const goesOn = !isStopping && canGoOn(job, known())
+    if (isStopping || (goesOn && departures.signalled.size > namedLeavers)) return Effect.void
+    isStopping = !goesOn
+    return requestStop(goesOn ? makingWay(job, departures.signalled) : event.reason)
   }
 
   const whyNoLink = () => `it never connected to ${self.address}. If it is alive, see the firewalls and --local-addr`
   const peers = yield* Effect.forEach(job.members.slice(1), (member) =>
-    makePeer(
-      session,
-      member,
-      (message) => (message._tag === "Event" ? onEvent(member, message.event) : Effect.void),
+    makePeer(session, member, {
+      receive: (message) => (message._tag === "Event" ? onEvent(member, message.event) : Effect.void),
       whyNoLink
-    )
+    })
   )
   expected.set({ round: job.round, peers: new Map(peers.map((peer) => [peer.member.id, peer])) })
 
@@ -124,7 +143,7 @@ export const lead = Effect.fnUntraced(function* (
   const forwardWarning = (entry: JournalEntry) =>
     Effect.sync(() => {
       if (entry._tag !== "Notice" || entry.attempt !== attempt.number || !forwardedTopics.includes(entry.topic)) return
-      for (const peer of peers) peer.send({ _tag: "Warning", message: entry.message })
+      sendToAll(peers, { _tag: "Warning", message: entry.message })
     })
   if (peers.length > 0) yield* Effect.forkScoped(Stream.runForEach(journal.events, forwardWarning))
 
@@ -159,7 +178,7 @@ export const lead = Effect.fnUntraced(function* (
       .until(() => (ending || spares().length > 0) && spares())
       .pipe(
         Effect.flatMap((newcomers) => {
-          const names = listNames(newcomers.map((node) => nameOf(node, [...job.members, ...newcomers])))
+          const names = namesOf(newcomers, [...job.members, ...newcomers])
           return ending ? Effect.void : requestStop({ _tag: "Resized", reason: `${names} joined` })
         }),
         Effect.forkScoped
@@ -211,13 +230,14 @@ export const lead = Effect.fnUntraced(function* (
       if (outcome._tag === "Succeeded") results = outcome.results
       if (isKill(outcome) && peers.length > 0) yield* Effect.sleep(killSpreadMillis)
       if (outcome._tag === "Failed") yield* confirmPeers(noteLoss)
+      thinning.flush()
       return reconsider(job, outcome, known())
     }),
     verdict: Effect.fnUntraced(function* (stored) {
       const verdict = yield* stored
       const succeeded = verdict.outcome._tag === "Succeeded"
       const messages = [...(succeeded ? inBatches(results) : []), { _tag: "Decided", verdict } as const]
-      for (const peer of peers) for (const message of messages) peer.send(message)
+      for (const message of messages) sendToAll(peers, message)
       if (!succeeded) return verdict
       // The process exits next, which would drop unsent messages. An answer proves that they have arrived.
       yield* confirmPeers(() => Effect.void)

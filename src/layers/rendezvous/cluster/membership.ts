@@ -114,7 +114,10 @@ const failure = (error: JobError, retry: Failed["retry"], casualties: ReadonlyAr
 })
 
 /** A verdict that ends the job. */
-export const fatal = (error: JobError): Verdict => ({ outcome: failure(error, "never"), restartAfter: null })
+export const fatal = (error: JobError, notes: ReadonlyArray<string> = []): Verdict => ({
+  outcome: { ...failure(error, "never"), notes },
+  restartAfter: null
+})
 
 /** The outcome of a round that lost these members. The first is the one named. */
 export const nodesLost = (job: Job, ids: ReadonlyArray<string>, reason: string): Failed => {
@@ -124,9 +127,9 @@ export const nodesLost = (job: Job, ids: ReadonlyArray<string>, reason: string):
     shares.filter((_, place) => job.members[place] && wanted(job.members[place])).flatMap(ranksOf)
   const node = named === undefined ? "unknown" : nameOf(named, job.members)
   const error = new NodeLostError({ ranks: ranksOn((member) => member === named), node, reason })
-  const others = job.members.filter((member) => member !== named && ids.includes(member.id))
-  const notes =
-    others.length === 0 ? [] : [`Also lost: ${listNames(others.map((other) => nameOf(other, job.members)))}.`]
+  const lost = new Set(ids)
+  const others = job.members.filter((member) => member !== named && lost.has(member.id))
+  const notes = others.length === 0 ? [] : [`Also lost: ${namesOf(others, job.members)}.`]
   return {
     ...failure(
       error,
@@ -137,8 +140,22 @@ export const nodesLost = (job: Job, ids: ReadonlyArray<string>, reason: string):
   }
 }
 
-export const listNames = (names: ReadonlyArray<string>, most = 32): string =>
-  names.length <= most ? names.join(", ") : `${names.slice(0, most).join(", ")} and ${names.length - most} more`
+const mostNames = 32
+
+const andMore = (names: ReadonlyArray<string>, count: number) =>
+  `${names.slice(0, mostNames).join(", ")}${count > mostNames ? ` and ${count - mostNames} more` : ""}`
+
+export const listNames = (names: ReadonlyArray<string>): string => andMore(names, names.length)
+
+/** As `listNames`. It works out only the names that are shown, since each takes a look at all nodes. */
+export const namesOf = (
+  nodes: ReadonlyArray<Pick<Member, "id" | "host" | "pid">>,
+  among: ReadonlyArray<Pick<Member, "id" | "host">>
+): string =>
+  andMore(
+    nodes.slice(0, mostNames).map((node) => nameOf(node, among)),
+    nodes.length
+  )
 
 export const isRunning = (job: Job, round: number): boolean => job.phase._tag === "Running" && job.round === round
 
@@ -249,7 +266,8 @@ export const advance = (
 
   // A member whose lease has ended keeps its workers while it hears its leader, so it gets time to stop them. That
   // cannot happen if the store timeout is no longer than the node timeout.
-  const unexplained = away.some(({ id }) => !job.last?.leaving.includes(id))
+  const leaving = new Set(job.last?.leaving)
+  const unexplained = away.some(({ id }) => !leaving.has(id))
   const delay = Math.max(
     unexplained ? Math.min(nodeTimeout, storeTimeout - nodeTimeout) : 0,
     job.round === 0 && ready.length < maxNodes ? lastCall : 0

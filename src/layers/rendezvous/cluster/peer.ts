@@ -19,9 +19,15 @@ export const Hello = Schema.Struct({ round: Schema.Int, id: Schema.String })
 
 /**
  * A heartbeat. `sent` is on the sender's clock and comes back as `echo`, so each end knows when the other last heard
- * it. `answer` asks for a heartbeat in return at once.
+ * it. `answer` asks for a heartbeat in return at once. `deciding` says that the attempt is over, and that the sender is
+ * storing its verdict.
  */
-const Beat = Schema.TaggedStruct("Beat", { sent: Schema.Number, echo: Schema.Number, answer: Schema.Boolean })
+const Beat = Schema.TaggedStruct("Beat", {
+  sent: Schema.Number,
+  echo: Schema.Number,
+  answer: Schema.Boolean,
+  deciding: Schema.optional(Schema.Boolean)
+})
 
 const Relayed = Schema.Union(
   Schema.TaggedStruct("Event", { event: WorkerEvent }),
@@ -68,6 +74,12 @@ export interface Peer {
   readonly member: Member
   /** Messages are queued until there is a link. */
   readonly send: (message: Relayed) => void
+  /** As `send`, for a frame that `sendToAll` has made. */
+  readonly sendShared: (frame: object) => void
+  /** Tells the other end, with the next heartbeat, that only the verdict is left to do. */
+  readonly sayDeciding: () => void
+  /** Waits until the other end has said so. */
+  readonly deciding: Effect.Effect<void>
   /** Carries the messages until the link closes. */
   readonly attach: (link: Link) => Effect.Effect<void>
   readonly isAttached: () => boolean
@@ -84,15 +96,32 @@ export interface Peer {
   readonly close: () => void
 }
 
-/** One end of a link. `whyNoLink` gives the reason for the loss if no link is ever attached. */
+/** A verdict grows with the number of ranks, so it is encoded once. */
+export const sendToAll = (
+  peers: ReadonlyArray<Peer>,
+  message: Exclude<Relayed, { _tag: "Event" | "Command" }>
+): void => {
+  const frame = toJson(message)
+  for (const peer of peers) peer.sendShared(frame)
+}
+
+interface PeerOptions {
+  readonly receive: (message: Relayed) => Effect.Effect<unknown>
+  /** The reason for the loss if no link is ever attached. */
+  readonly whyNoLink: () => string
+  /** Sends what must arrive before the other end's `confirm` returns. */
+  readonly beforeAnswer?: () => void
+}
+
+/** One end of a link. */
 export const makePeer = (
   { clock, timing }: StoreSession,
   member: Member,
-  receive: (message: Relayed) => Effect.Effect<unknown>,
-  whyNoLink: () => string
+  { beforeAnswer, receive, whyNoLink }: PeerOptions
 ): Effect.Effect<Peer, never, Scope.Scope> =>
   Effect.gen(function* () {
     const lost = yield* Deferred.make<Loss>()
+    const decidingThere = yield* Effect.makeLatch()
     const began = clock.now()
     const confirmedAt = new WatchedValue(-1)
     const backlog: Array<unknown> = []
@@ -101,9 +130,10 @@ export const makePeer = (
     let link: Link | undefined
     let loss: Loss | undefined
     let closed = false
+    let deciding: true | undefined
 
     const post = (frame: unknown) => void (link === undefined ? backlog.push(frame) : link.send(frame))
-    const beat = (answer: boolean): typeof Beat.Type => ({ _tag: "Beat", sent: clock.now(), echo, answer })
+    const beat = (answer: boolean): typeof Beat.Type => ({ _tag: "Beat", sent: clock.now(), echo, answer, deciding })
     const lose = (how: Loss) => {
       loss ??= how
       Deferred.unsafeDone(lost, Effect.succeed(loss))
@@ -117,7 +147,11 @@ export const makePeer = (
       heardAt = clock.now()
       if (message._tag !== "Beat") return receive(message)
       echo = message.sent
-      if (message.answer) post(beat(false))
+      if (message.deciding) decidingThere.unsafeOpen()
+      if (message.answer) {
+        beforeAnswer?.()
+        post(beat(false))
+      }
       return Effect.sync(() => confirmedAt.set(message.echo))
     }
 
@@ -161,6 +195,11 @@ export const makePeer = (
       loss: () => loss,
       isAttached: () => link !== undefined,
       send: (message) => post(encode(message)),
+      sendShared: (frame) => (link === undefined ? post(frame) : link.sendShared(frame)),
+      sayDeciding: () => {
+        deciding = true
+      },
+      deciding: decidingThere.await,
       hasLapsed: () => loss !== undefined || clock.now() - Math.max(began, confirmedAt.value) >= timing.lapse,
       hasLapsedThere: () => clock.now() - heardAt >= timing.lapsedThere,
       confirm: Effect.suspend(() => {

@@ -101,6 +101,9 @@ export const Decision = Schema.Struct({
 })
 export type Decision = typeof Decision.Type
 
+/** What a node that may not join leaves among the registrations for a moment, so that the job can say so. */
+const Refusal = Schema.Struct({ refused: Schema.String, reason: Schema.String })
+
 /** These fields must keep their shape in every version, so that versions can be told apart. */
 const Envelope = Schema.Struct({
   version: Schema.Int,
@@ -147,6 +150,7 @@ export const stored = {
   envelope: json(Envelope),
   job: json(Job),
   registration: json(Registration),
+  refusal: json(Refusal),
   failure: json(ChargedFailure),
   verdict: json(Verdict)
 }

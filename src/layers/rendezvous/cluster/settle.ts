@@ -2,66 +2,22 @@ import * as Deferred from "effect/Deferred"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
-import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
-import type { ChargedFailure, Failed, Verdict } from "../../../services/Attempt.js"
+import type { JobError } from "../../../errors/job.js"
+import type { Failed, Verdict } from "../../../services/Attempt.js"
 import { isCharged, type Judge } from "../../../services/Rendezvous.js"
+import { Shutdown } from "../../../services/Shutdown.js"
 import type { LocalWorkers } from "../../../services/WorkerGroup.js"
-import { failureKey, lastCharge } from "./coordinator.js"
+import { abridge } from "./abridge.js"
+import type { History } from "./history.js"
 import { conclude, fatal, isRunning, nodesLost } from "./membership.js"
-import { type Decision, type Job, stored } from "./records.js"
+import { sendToAll } from "./peer.js"
+import type { Decision, Job } from "./records.js"
 import type { Proposal, Role } from "./role.js"
 import type { StoreSession } from "./storeSession.js"
 
-/** etcd refuses a value above 1.5 MB, and every node gets a copy. */
-const verdictBytes = 256 * 1024
-
-/** The verdict as the store will hold it: without results, and with long texts cut in the middle until it fits. */
-const abridge = (verdict: Verdict): Verdict => {
-  if (verdict.outcome._tag === "Succeeded") return { ...verdict, outcome: { _tag: "Succeeded", results: [] } }
-  const whole = stored.verdict.encode(verdict)
-  let text = whole
-  for (let keep = 8192; text.length > verdictBytes && keep >= 64; keep /= 2) {
-    text = JSON.stringify(JSON.parse(whole), function (this: object, key, value: unknown) {
-      if (key === "error" && "traceback" in this && JSON.stringify(value).length > keep) return undefined
-      if (key === "stacks" && Array.isArray(value)) return value.slice(0, 16)
-      return typeof value === "string" && value.length > 2 * keep
-        ? `${value.slice(0, keep)} […] ${value.slice(-keep)}`
-        : value
-    })
-  }
-  return Option.getOrElse(stored.verdict.decode(text), () => verdict)
-}
-
-/** How many failures a node remembers between its decisions. If it needs more, it reads them from the store. */
-const keptFailures = 32
-
-/**
- * Tracks the failures that spent a restart and that this node's restart schedule has not yet been given. Any node may
- * have to decide, and its schedule must first catch up with the others' decisions.
- */
-export const makeHistory = (session: StoreSession) => {
-  let replayed = 0
-  let seen: ReadonlyArray<ChargedFailure> = []
-  const note = (job: Job) => {
-    const charge = lastCharge(job)
-    const isNext = replayed + seen.length === job.restarts - 1
-    if (charge !== undefined && isNext && seen.length < keptFailures) seen = [...seen, charge]
-  }
-  const unreplayed = Effect.fnUntraced(function* (job: Job) {
-    if (replayed + seen.length >= job.restarts) return seen
-    const entries = yield* session.retrying(session.backend.store.list(session.settings.keys.failures))
-    const values = new Map(entries.map(({ key, value }) => [key, value]))
-    const keys = Array.from({ length: job.restarts - replayed }, (_, index) => failureKey(session, replayed + index))
-    return keys.flatMap((key) => Option.toArray(stored.failure.decode(values.get(key))))
-  })
-  const markReplayed = (job: Job) => {
-    replayed = job.restarts
-    seen = []
-  }
-  return { note, unreplayed, markReplayed }
-}
-export type History = ReturnType<typeof makeHistory>
+/** How long a node that was asked to stop waits for a verdict to be stored. Its workers' grace period is running. */
+const stopPatienceMillis = 3000
 
 const restartOf = (outcome: Failed): Verdict => ({ outcome, restartAfter: Duration.zero })
 
@@ -79,9 +35,12 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
   const proposal = yield* Deferred.make<Proposal>()
   const cutOff = () => nodesLost(job, [settings.id], "it was cut off from the other nodes and from the store")
   let settled = false
+  let cause: JobError | undefined
 
   const write = Effect.gen(function* () {
     const { leaving, outcome } = yield* proposal
+    if (outcome._tag === "Failed") cause = outcome.error
+    for (const peer of role.peers) peer.sayDeciding()
     const unreplayed = isCharged(outcome) ? yield* history.unreplayed(job) : []
     if (!isRunning(view.value.job, round)) return
     const now = session.jobClock()
@@ -127,9 +86,34 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
   )
   // A defect in any of these fibers must end the job, not leave it unwatched.
   const defect = Effect.zipRight(Fiber.joinAll(parts), Effect.never)
-  // The loss of the store is this node's own verdict: the others may still reach it, and go on.
-  const alone = Effect.catchAll(session.failed, (error) => Effect.succeed(fatal(error)))
-  const verdict = yield* role.verdict(decided).pipe(Effect.raceFirst(alone), Effect.raceFirst(defect))
-  settled = true
+
+  /** The loss of the store is this node's own verdict: the others may still reach it, and go on. Not if it is read-only. */
+  const alone = Effect.catchAll(session.failed, (error) =>
+    Effect.sync(() => {
+      const verdict = fatal(error, cause === undefined ? [] : [`Before that, ${cause.message}`])
+      if (session.wasRefused()) sendToAll(role.peers, { _tag: "Decided", verdict: abridge(verdict) })
+      return verdict
+    })
+  )
+
+  const impatient = Effect.gen(function* () {
+    const signal = yield* (yield* Shutdown).requested
+    yield* Effect.raceAll([Effect.asVoid(proposal), ...role.peers.slice(0, 1).map((peer) => peer.deciding)])
+    yield* Effect.sleep(stopPatienceMillis)
+    if (!isRunning(view.value.job, round)) return yield* Effect.never
+    yield* settings.warn(`stopping without a verdict, which the store at ${session.backend.endpoint} has not taken`)
+    const verdict: Verdict = { outcome: { _tag: "Interrupted", signal }, restartAfter: null }
+    return verdict
+  })
+
+  // Without a verdict the fence stays, since the others may come to go on without this node.
+  const verdict = yield* role.verdict(decided).pipe(
+    Effect.raceFirst(alone),
+    Effect.tap(() => {
+      settled = true
+    }),
+    Effect.raceFirst(impatient),
+    Effect.raceFirst(defect)
+  )
   return verdict
 })

@@ -3,11 +3,11 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
-import { type RendezvousRefusedError, StoreLostError } from "../../../errors/cluster.js"
-import { formatDuration } from "../../../errors/format.js"
-import type { Change, Entry, StoreError } from "../store/Store.js"
+import { type Change, type Entry, StoreError } from "../store/Store.js"
+import { smallerRecords } from "./abridge.js"
 import { type Admission, type Agent, register, registrationKey } from "./admission.js"
 import { type Job, type Node, type Registration, stored } from "./records.js"
+import { makeStoreWaits, type StoreWaits } from "./storeWaits.js"
 import { type Timing, timingOf } from "./timing.js"
 import { WatchedValue } from "./watchedValue.js"
 
@@ -21,11 +21,9 @@ export interface View {
 }
 
 /** Keeps a node registered and its `view` current. Its effects retry through outages, so race them with `failed`. */
-export interface StoreSession extends Agent {
+export interface StoreSession extends Agent, Pick<StoreWaits, "failed" | "wasRefused" | "retrying"> {
   readonly timing: Timing
   readonly view: WatchedValue<View>
-  /** Fails once this node can no longer take part. */
-  readonly failed: Effect.Effect<never, StoreLostError | RendezvousRefusedError>
   /** The time on the job's clock, which all nodes share. See `Job.clock`. */
   readonly jobClock: () => number
   readonly lease: () => string
@@ -34,13 +32,13 @@ export interface StoreSession extends Agent {
   readonly offer: (offer: Registration["offer"]) => void
   /** Marks the offer as used, so that registering again does not repeat it. Nothing is written. */
   readonly useOffer: () => void
-  /** Retries a call to the store until it succeeds. */
-  readonly retrying: <A>(call: Effect.Effect<A, StoreError>) => Effect.Effect<A>
   /**
    * Replaces the job's record if it is still the one in `seen`. Returns once this node sees a later record, whoever
    * wrote it.
    */
   readonly replace: (seen: View, job: Job) => Effect.Effect<void>
+  /** Waits until this node sees a later record than that in `seen`. Call it only when there is sure to be one. */
+  readonly catchUp: (seen: View) => Effect.Effect<void>
   /** Follows the registrations until the scope closes. They are undefined until they are first known. */
   readonly watchNodes: Effect.Effect<WatchedValue<ReadonlyMap<string, Node> | undefined>, never, Scope.Scope>
 }
@@ -65,6 +63,11 @@ const readJob = (text: string) => {
   return lastRead.job
 }
 
+/** Each look at the registrations takes time in proportion to their number, and so does the pause between two. */
+const nodesPerPauseMilli = 32
+
+const behind = new StoreError({ kind: "unavailable", reason: "its watch does not show what was written" })
+
 export const openStoreSession = (agent: Agent, admission: Admission): Effect.Effect<StoreSession, never, Scope.Scope> =>
   Effect.gen(function* () {
     const { backend, clock, settings } = agent
@@ -72,7 +75,6 @@ export const openStoreSession = (agent: Agent, admission: Admission): Effect.Eff
     const { keys, terms } = settings
     const { instance } = admission.job
     const timing = timingOf(terms.nodeTimeout)
-    const failed = yield* Deferred.make<never, StoreLostError | RendezvousRefusedError>()
     const view = new WatchedValue<View>({
       job: admission.job,
       revision: 0,
@@ -82,28 +84,38 @@ export const openStoreSession = (agent: Agent, admission: Admission): Effect.Eff
     const self = new WatchedValue(admission.self)
     let { lease, leasedAt } = admission
     let written = admission.self
-    let lastProblem: string | undefined
+    let lastProblem: StoreError | undefined
+    let lastRefusal = 0
+    const waits = yield* makeStoreWaits(agent, () => view.value.job.phase._tag === "Ended")
+    const { deadline, failed, lose, pause, retrying } = waits
 
-    // A job that has ended needs its store no more.
-    const lose = (reason: string) =>
-      Effect.when(
-        Deferred.fail(failed, new StoreLostError({ ranks: [], endpoint: backend.endpoint, reason })),
-        () => view.value.job.phase._tag !== "Ended"
+    /** Watches until the scope closes. It gives the effect that drops a watch that is open, for a new one. */
+    const follow = Effect.fnUntraced(function* (prefix: string, onChange: (change: Change) => Effect.Effect<unknown>) {
+      const isOpen = new WatchedValue(false)
+      let problem: StoreError | undefined
+      const watch = Stream.runForEach(store.watch(prefix), (change) => {
+        if (change._tag === "Snapshot") isOpen.set(true)
+        return onChange(change)
+      })
+      const opened = isOpen.until((open) => open)
+      const closed = isOpen.until((open) => !open)
+      const onError = (error: StoreError) => {
+        problem = error
+        isOpen.set(false)
+        return pause(error)
+      }
+      yield* Effect.raceFirst(watch, Effect.zipRight(opened, closed)).pipe(
+        Effect.catchAll(onError),
+        Effect.forever,
+        Effect.forkScoped
       )
-
-    const pause = ({ kind, reason }: StoreError) => {
-      lastProblem = reason
-      const sleep = Effect.sleep(timing.retry)
-      return kind === "gone" ? Effect.zipRight(lose(`its agent has ended. ${backend.adviceOnLoss}`), sleep) : sleep
-    }
-    const retrying: StoreSession["retrying"] = (call) =>
-      Effect.catchAll(call, (error) => Effect.zipRight(pause(error), retrying(call)))
-
-    const follow = (prefix: string, onChange: (change: Change) => Effect.Effect<unknown>) =>
-      Effect.forkScoped(Effect.forever(retrying(Stream.runForEach(store.watch(prefix), onChange))))
+      const overdue = deadline("been able to watch it", () => problem)
+      yield* Effect.raceFirst(opened, overdue).pipe(Effect.zipRight(closed), Effect.forever, Effect.forkScoped)
+      return Effect.sync(() => isOpen.set(false))
+    })
 
     const entries = new Map<string, Entry>()
-    yield* follow(keys.watched, (change) => {
+    const watchAgain = yield* follow(keys.watched, (change) => {
       const before = view.value
       if (before.job.phase._tag === "Ended") return Effect.void
       applyChange(entries, change, (entry) => [entry])
@@ -134,20 +146,53 @@ export const openStoreSession = (agent: Agent, admission: Admission): Effect.Eff
       )
     })
     yield* keepRegistered.pipe(
-      Effect.catchTag("StoreError", pause),
+      Effect.catchTag("StoreError", (error) => {
+        lastProblem = error
+        return pause(error)
+      }),
       Effect.forever,
       Effect.catchAll((error) => Deferred.fail(failed, error)),
       Effect.forkScoped
     )
 
-    const outage = () =>
-      `this node has not reached it for ${formatDuration(terms.storeTimeout)} (${lastProblem ?? "it does not answer"}). ${backend.adviceOnLoss}`
     yield* clock
       .reach(() => leasedAt + terms.storeTimeout)
       .pipe(
-        Effect.andThen(() => lose(outage())),
+        Effect.andThen(() => waits.giveUp("reached it", lastProblem)),
         Effect.forkScoped
       )
+
+    const movedOn = ({ revision }: View) => Effect.asVoid(view.until((later) => later.revision !== revision))
+
+    /** A watch can fall silent on a connection of its own, while other calls go through. */
+    const insist = Effect.raceFirst(
+      Effect.forever(Effect.delay(watchAgain, 2 * timing.renewal)),
+      deadline("heard from it", () => behind)
+    )
+
+    const write = Effect.fnUntraced(function* (job: Job, ifRevision: number) {
+      const put = (record: Job) =>
+        store.put(keys.job, stored.job.encode(record), { ifRevision }).pipe(
+          Effect.as(undefined),
+          Effect.catchAll((error) => (error.kind === "tooLarge" ? Effect.succeed(error.reason) : Effect.fail(error))),
+          (call) => retrying("been able to write to it", call)
+        )
+      const refusal = yield* put(job)
+      if (refusal === undefined) return
+      for (const smaller of smallerRecords(job, backend.endpoint, refusal)) {
+        if ((yield* put(smaller)) === undefined) return
+      }
+      yield* lose(refusal)
+    })
+
+    /** The leader may be the coordinator too, and then sees each refusal twice. */
+    const noteRefusal = (change: Change) => {
+      if (change._tag !== "Put" || change.entry.revision <= lastRefusal) return Effect.void
+      const refusal = Option.getOrUndefined(stored.refusal.decode(change.entry.value))
+      if (refusal === undefined) return Effect.void
+      lastRefusal = change.entry.revision
+      return settings.onRefusal(refusal.refused, refusal.reason)
+    }
 
     return {
       ...agent,
@@ -155,31 +200,31 @@ export const openStoreSession = (agent: Agent, admission: Admission): Effect.Eff
       view,
       failed,
       retrying,
+      wasRefused: waits.wasRefused,
       jobClock: () => view.value.job.clock + Math.round(clock.now() - view.value.seenAt),
       lease: () => lease,
       isLeased: () => clock.now() - leasedAt < timing.lapse,
       offer: (offer) => self.set({ ...self.value, offer }),
       useOffer: () => self.set({ ...self.value, offer: "none" }),
-      replace: ({ revision }, job) =>
-        Effect.raceFirst(
-          // Before the first snapshot the revision is not known.
-          revision === 0
-            ? Effect.never
-            : Effect.zipRight(
-                retrying(store.put(keys.job, stored.job.encode(job), { ifRevision: revision })),
-                Effect.never
-              ),
-          Effect.asVoid(view.until((later) => later.revision !== revision))
-        ),
+      replace: (seen, job) =>
+        // Before the first snapshot the revision is not known.
+        seen.revision === 0
+          ? movedOn(seen)
+          : Effect.raceFirst(Effect.zipRight(write(job, seen.revision), insist), movedOn(seen)),
+      catchUp: (seen) => Effect.raceFirst(insist, movedOn(seen)),
       watchNodes: Effect.gen(function* () {
         const nodes = new Map<string, Node>()
         const watched = new WatchedValue<ReadonlyMap<string, Node> | undefined>(undefined)
-        yield* follow(keys.nodes(instance), (change) =>
-          Effect.sync(() => {
-            applyChange(nodes, change, toNodes)
-            watched.set(nodes)
-          })
-        )
+        const changed = yield* Effect.makeLatch()
+        yield* follow(keys.nodes(instance), (change) => {
+          applyChange(nodes, change, toNodes)
+          return Effect.zipRight(changed.open, noteRefusal(change))
+        })
+        yield* Effect.gen(function* () {
+          yield* Effect.zipRight(changed.await, changed.close)
+          watched.set(nodes)
+          if (nodes.size >= nodesPerPauseMilli) yield* Effect.sleep(Math.floor(nodes.size / nodesPerPauseMilli))
+        }).pipe(Effect.forever, Effect.forkScoped)
         return watched
       })
     }

@@ -25,6 +25,8 @@ export interface Link {
   readonly route: Route
   /** Never waits. What is sent on a closed link is dropped. */
   readonly send: (frame: unknown) => void
+  /** As `send`, for a frame of plain JSON that goes on many links. Its text is made and held once. */
+  readonly sendShared: (frame: object) => void
   /** Ends when either side has closed the link. */
   readonly incoming: Mailbox.ReadonlyMailbox<unknown>
   /** What was sent before is still delivered. */

@@ -47,10 +47,7 @@ const matches = (given: string | null, expected: string) => {
 
 export const wrongSecret = "its secret differs from this node's"
 
-export const proveAsCaller = Effect.fnUntraced(function* (link: Link, secret: string) {
-  const ours = greeting(secret)
-  link.send(ours)
-  const theirs = yield* receive(link, Greeting)
+const compare = Effect.fnUntraced(function* (ours: Greeting, theirs: Greeting) {
   if (theirs.regroup !== ours.regroup) {
     const versions = `it speaks protocol version ${theirs.regroup}, and this node ${ours.regroup}`
     return yield* denied(`${versions}. Install the same release of Regroup on every node`)
@@ -59,6 +56,13 @@ export const proveAsCaller = Effect.fnUntraced(function* (link: Link, secret: st
     const who = theirs.auth ? "this node has --no-auth, and it has not" : "it has --no-auth, and this node has not"
     return yield* denied(`${who}. Give --no-auth to every node or to none`)
   }
+})
+
+export const proveAsCaller = Effect.fnUntraced(function* (link: Link, secret: string) {
+  const ours = greeting(secret)
+  link.send(ours)
+  const theirs = yield* receive(link, Greeting)
+  yield* compare(ours, theirs)
   link.send({ proof: proof(secret, "caller", ours, theirs) })
   const answer = yield* receive(link, Proof)
   if (!matches(answer.proof, proof(secret, "listener", ours, theirs))) return yield* denied(wrongSecret)
@@ -69,10 +73,11 @@ export const proveAsListener = Effect.fnUntraced(function* (link: Link, secret: 
   const ours = greeting(secret)
   const theirs = yield* receive(link, Greeting)
   link.send(ours)
+  yield* compare(ours, theirs)
   const answer = yield* receive(link, Proof)
-  if (theirs.regroup !== ours.regroup || !matches(answer.proof, proof(secret, "caller", theirs, ours))) {
+  if (!matches(answer.proof, proof(secret, "caller", theirs, ours))) {
     link.send({ proof: null })
-    return yield* denied(wrongSecret)
+    return yield* denied(`${wrongSecret}. Set REGROUP_TOKEN to one value on every node`)
   }
   admit()
   link.send({ proof: proof(secret, "listener", theirs, ours) })

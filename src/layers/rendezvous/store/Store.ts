@@ -30,11 +30,14 @@ export type Conditions = typeof Conditions.Type
 
 /**
  * A write that fails may have been applied all the same. `unavailable` may pass, `gone` says that the store's process
- * has ended, and `denied` that the store will not have this client.
+ * has ended, and `denied` that the store will not have this client. A `readOnly` store, such as a full one, takes no
+ * writes, and may still renew leases. A write that is `tooLarge` was not applied, and never will be.
  */
 export class StoreError extends Data.TaggedError("StoreError")<{
-  readonly kind: "unavailable" | "gone" | "denied"
+  readonly kind: "unavailable" | "gone" | "denied" | "readOnly" | "tooLarge"
   readonly reason: string
+  /** Every member of the store would answer the same. */
+  readonly ofCluster?: boolean
 }> {}
 
 /** The key-value store that holds a job's membership: a small part of etcd's API. Every operation is linearizable. */
@@ -46,6 +49,7 @@ export interface Store {
   readonly revoke: (lease: string) => Effect.Effect<void, StoreError>
   /** False, with nothing written, if the revision differs or the lease has ended. */
   readonly put: (key: string, value: string, conditions?: Conditions) => Effect.Effect<boolean, StoreError>
+  readonly get: (key: string) => Effect.Effect<Entry | undefined, StoreError>
   readonly list: (prefix: string) => Effect.Effect<ReadonlyArray<Entry>, StoreError>
   /** A snapshot, then every later change in order. It fails rather than miss one. */
   readonly watch: (prefix: string) => Stream.Stream<Change, StoreError>

@@ -43,15 +43,16 @@ const toEntry = ({ create_revision, key, mod_revision, value }: typeof KeyValue.
 
 const unavailable = (reason: string) => new StoreError({ kind: "unavailable", reason })
 
-const toChanges = ({ result }: typeof Watched.Type): Stream.Stream<Change, StoreError> =>
+/** How long etcd may take to confirm a new watch. */
+const watchOpeningMillis = 8000
+
+const eventsIn = ({ result }: typeof Watched.Type) =>
   result.canceled
-    ? Stream.fail(unavailable(`it ended a watch: ${result.cancel_reason}`))
-    : Stream.fromIterable(
-        result.events.map(
-          ({ kv, type }): Change =>
-            type === "DELETE" ? { _tag: "Delete", key: kv.key } : { _tag: "Put", entry: toEntry(kv) }
-        )
-      )
+    ? Effect.fail(unavailable(`it ended a watch: ${result.cancel_reason}`))
+    : Effect.succeed(result.events)
+
+const toChange = ({ kv, type }: (typeof Watched.Type)["result"]["events"][number]): Change =>
+  type === "DELETE" ? { _tag: "Delete", key: kv.key } : { _tag: "Put", entry: toEntry(kv) }
 
 /** etcd, through its v3 JSON gateway. */
 export const etcdStore = (options: GatewayOptions): Effect.Effect<RemoteStore, never, Scope.Scope> =>
@@ -60,7 +61,28 @@ export const etcdStore = (options: GatewayOptions): Effect.Effect<RemoteStore, n
       Effect.flatMap(reply, (value) =>
         value === undefined ? unavailable("it answered: not found") : Effect.succeed(value)
       )
-    const range = (prefix: string) => required(call("kv/range", prefixRange(prefix), Range))
+    const range = (keys: object) => required(call("kv/range", keys, Range))
+
+    /**
+     * The watch opens at the present, and the snapshot is read afterwards. A watch from the snapshot's revision would
+     * need history, which may be compacted by then; and older releases of etcd silently drop a deletion that is at the
+     * very revision of a compaction. A watch that falls behind a compaction later is cancelled.
+     */
+    const watch = Effect.fnUntraced(function* (prefix: string) {
+      // This finds a member that answers, and renews the token.
+      yield* range({ key: base64(prefix) })
+      const next = Effect.flatMap(yield* stream("watch", { create_request: prefixRange(prefix) }, Watched), eventsIn)
+      yield* Effect.timeoutFail(next, {
+        duration: watchOpeningMillis,
+        onTimeout: () => unavailable("it does not confirm a watch")
+      })
+      const { header, kvs } = yield* range(prefixRange(prefix))
+      const snapshot: Change = { _tag: "Snapshot", entries: kvs.map(toEntry) }
+      const changes = Stream.mapConcat(Stream.repeatEffect(next), (events) =>
+        events.filter(({ kv }) => kv.mod_revision > header.revision).map(toChange)
+      )
+      return Stream.concat(Stream.make(snapshot), changes)
+    })
 
     return {
       route,
@@ -75,15 +97,8 @@ export const etcdStore = (options: GatewayOptions): Effect.Effect<RemoteStore, n
         const success = [{ request_put: { key, value: base64(value), lease } }]
         return Effect.map(call("kv/txn", { compare, success }, Done), (reply) => reply?.succeeded === true)
       },
-      list: (prefix) => Effect.map(range(prefix), ({ kvs }) => kvs.map(toEntry)),
-      watch: (prefix) =>
-        Stream.flatMap(range(prefix), ({ header, kvs }) => {
-          const create_request = { ...prefixRange(prefix), start_revision: `${header.revision + 1}` }
-          const snapshot: Change = { _tag: "Snapshot", entries: kvs.map(toEntry) }
-          return Stream.concat(
-            Stream.make(snapshot),
-            Stream.flatMap(stream("watch", { create_request }, Watched), toChanges)
-          )
-        })
+      get: (key) => Effect.map(range({ key: base64(key) }), ({ kvs }) => kvs.map(toEntry)[0]),
+      list: (prefix) => Effect.map(range(prefixRange(prefix)), ({ kvs }) => kvs.map(toEntry)),
+      watch: (prefix) => Stream.unwrapScoped(watch(prefix))
     }
   })

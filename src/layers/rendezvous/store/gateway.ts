@@ -10,10 +10,10 @@ import * as Option from "effect/Option"
 import * as Redacted from "effect/Redacted"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
-import * as Stream from "effect/Stream"
 import { frameParser } from "../../platform/frames.js"
 import { routeOf } from "../network/address.js"
 import { type Endpoint, formatEndpoint, type Route } from "../network/Network.js"
+import { failureIn, isLeaseGone, needsNewToken, toStoreError } from "./etcdFailure.js"
 import { StoreError } from "./Store.js"
 
 /* HTTP for etcd's v3 JSON gateway: which member to ask, how long to wait for it, and with what token. */
@@ -33,10 +33,14 @@ export interface Gateway {
     reply: Schema.Schema<A, I>
   ) => Effect.Effect<A | undefined, StoreError>
   /**
-   * The frames of a streaming call. It fails when calls move on to another member, because a member that is cut off
-   * would just stay silent.
+   * Starts a streaming call, and gives the effect that waits for its next frame. That fails when calls move on to
+   * another member, because a member that is cut off would just stay silent. It uses the token of the latest `call`.
    */
-  readonly stream: <A, I>(path: string, body: object, frame: Schema.Schema<A, I>) => Stream.Stream<A, StoreError>
+  readonly stream: <A, I>(
+    path: string,
+    body: object,
+    frame: Schema.Schema<A, I>
+  ) => Effect.Effect<Effect.Effect<A, StoreError>, StoreError, Scope.Scope>
   readonly route: () => Route | undefined
 }
 
@@ -44,31 +48,6 @@ export interface Gateway {
  * Bounds, in milliseconds, of the wait for one member. It starts short, for quick failover, and doubles on timeouts.
  */
 const waitLimits = { least: 1000, most: 8000 }
-
-const grpc = { invalid: 3, notFound: 5, forbidden: 7, precondition: 9, unauthenticated: 16 }
-
-/** Unary calls and streams report errors in different shapes. */
-const decodeFailure = Schema.decodeUnknownOption(
-  Schema.Union(
-    Schema.Struct({ error: Schema.String, code: Schema.Number }),
-    Schema.Struct({
-      error: Schema.Struct({
-        message: Schema.String,
-        grpc_code: Schema.optional(Schema.Number),
-        code: Schema.optional(Schema.Number)
-      })
-    })
-  )
-)
-
-const failureOf = (frame: unknown) =>
-  Option.match(decodeFailure(frame), {
-    onNone: () => undefined,
-    onSome: (failure) =>
-      "code" in failure
-        ? { code: failure.code, message: failure.error }
-        : { code: failure.error.grpc_code ?? failure.error.code, message: failure.error.message }
-  })
 
 const unavailable = (reason: string) => new StoreError({ kind: "unavailable", reason })
 const denied = (reason: string) => new StoreError({ kind: "denied", reason })
@@ -87,15 +66,9 @@ const fromNode = (error: NodeJS.ErrnoException) => {
   return unavailable(error.syscall === "getaddrinfo" ? "its name does not resolve" : error.message || code)
 }
 
-const fromEtcd = ({ code, message }: { readonly code: number | undefined; readonly message: string }) => {
-  const aboutUser =
-    code === grpc.forbidden || ((code === grpc.invalid || code === grpc.precondition) && /auth|user/.test(message))
-  return aboutUser ? denied(`${message}. Check user in --rdzv-conf, and REGROUP_ETCD_PASSWORD`) : unavailable(message)
-}
-
 const decodeAs = <A, I>(schema: Schema.Schema<A, I>, frame: unknown): Effect.Effect<A, StoreError> => {
-  const failure = failureOf(frame)
-  if (failure !== undefined) return Effect.fail(fromEtcd(failure))
+  const failure = failureIn(frame)
+  if (failure !== undefined) return Effect.fail(toStoreError(failure))
   return Effect.mapError(Schema.decodeUnknown(schema)(frame), () => unavailable("it does not answer as etcd v3 does"))
 }
 
@@ -128,6 +101,7 @@ export const makeGateway = ({
           start ||= chunk.toString("utf8", 0, 200).trim()
           if (parse(chunk) === undefined) return
           const reason = `it answered ${response.statusCode} ${JSON.stringify(start)}, which is not etcd's v3 JSON`
+          if (response.statusCode === 413) return fail(new StoreError({ kind: "tooLarge", reason, ofCluster: true }))
           fail(response.statusCode === 400 || response.statusCode === 404 ? denied(reason) : unavailable(reason))
         }
         if (response.statusCode === 200) route = seen
@@ -170,13 +144,14 @@ export const makeGateway = ({
     ) {
       yield* logIn(to)
       let frame = yield* exchange(to, path, body)
-      const stale = failureOf(frame)
-      if (stale?.code === grpc.unauthenticated || /revision (of|in) .*old/.test(stale?.message ?? "")) {
+      const stale = failureIn(frame)
+      if (stale !== undefined && needsNewToken(stale)) {
         token = undefined
         yield* logIn(to)
         frame = yield* exchange(to, path, body)
       }
-      return failureOf(frame)?.code === grpc.notFound ? undefined : yield* decodeAs(reply, frame)
+      const failure = failureIn(frame)
+      return failure !== undefined && isLeaseGone(failure) ? undefined : yield* decodeAs(reply, frame)
     })
 
     const current = () => Option.fromNullable(endpoints[member % endpoints.length])
@@ -193,6 +168,7 @@ export const makeGateway = ({
           wait = Math.min(wait, Math.max(waitLimits.least, 4 * Duration.toMillis(took)))
           return result.right
         }
+        if (result.left.ofCluster) return yield* result.left
         errors.set(to, result.left)
         // Calls that failed together move on by one member, not by one each.
         if (asked !== member) continue
@@ -209,13 +185,15 @@ export const makeGateway = ({
       return yield* (all.every(({ kind }) => kind === "denied") ? denied : unavailable)(reasons.join("; "))
     })
 
-    const stream: Gateway["stream"] = (path, body, frame) =>
-      Effect.gen(function* () {
-        const [abandoned, to] = [memberAbandoned, current()]
-        const frames = yield* post(yield* Effect.mapError(to, noEndpoint), path, body)
-        yield* Effect.forkScoped(Effect.catchAll(abandoned, (error) => frames.fail(error)))
-        return Stream.mapEffect(Mailbox.toStream(frames), (next) => decodeAs(frame, next))
-      }).pipe(Stream.unwrapScoped)
+    const stream: Gateway["stream"] = Effect.fnUntraced(function* (path, body, frame) {
+      const [abandoned, to] = [memberAbandoned, current()]
+      const frames = yield* post(yield* Effect.mapError(to, noEndpoint), path, body)
+      yield* Effect.forkScoped(Effect.catchAll(abandoned, (error) => frames.fail(error)))
+      return frames.take.pipe(
+        Effect.catchTag("NoSuchElementException", () => unavailable("it closed the connection")),
+        Effect.flatMap((next) => decodeAs(frame, next))
+      )
+    })
 
     return { call, stream, route: () => route }
   })

@@ -17,7 +17,8 @@ const Call = Schema.Union(
   Schema.TaggedStruct("renew", { lease: Schema.String }),
   Schema.TaggedStruct("revoke", { lease: Schema.String }),
   Schema.TaggedStruct("put", { key: Schema.String, value: Schema.String, conditions: Conditions }),
-  Schema.TaggedStruct("list", { prefix: Schema.String }),
+  /** With `exact`, only the key that is the prefix is wanted. A host of an earlier release gives the others too. */
+  Schema.TaggedStruct("list", { prefix: Schema.String, exact: Schema.optional(Schema.Boolean) }),
   Schema.TaggedStruct("watch", { prefix: Schema.String }),
   Schema.TaggedStruct("unwatch", {})
 )
@@ -26,6 +27,16 @@ type Call = typeof Call.Type
 const decodeRequest = Schema.decodeUnknown(Schema.Struct({ id: Schema.Int, call: Call }))
 const decodeAnswer = Schema.decodeUnknown(Schema.Struct({ id: Schema.Int, value: Schema.Unknown }))
 const Entries = Schema.Array(Entry)
+
+/** The frames that carry a change, by request id. Clients number their requests alike, so they share a few frames. */
+const framesOf = new WeakMap<Change, Map<number, object>>()
+
+const sharedFrame = (id: number, value: Change) => {
+  const frames = framesOf.get(value) ?? new Map<number, object>()
+  const frame = frames.get(id) ?? { id, value }
+  framesOf.set(value, frames.set(id, frame))
+  return frame
+}
 
 const serveLink = Effect.fnUntraced(function* (store: Store, link: Link) {
   const watches = yield* FiberMap.make<number>()
@@ -48,9 +59,13 @@ const serveLink = Effect.fnUntraced(function* (store: Store, link: Link) {
       case "put":
         return Effect.flatMap(store.put(call.key, call.value, call.conditions), answer)
       case "list":
-        return Effect.flatMap(store.list(call.prefix), answer)
-      case "watch":
-        return FiberMap.run(watches, id, Stream.runForEach(store.watch(call.prefix), answer))
+        return call.exact
+          ? Effect.flatMap(store.get(call.prefix), (entry) => answer(entry === undefined ? [] : [entry]))
+          : Effect.flatMap(store.list(call.prefix), answer)
+      case "watch": {
+        const forward = (change: Change) => Effect.sync(() => link.sendShared(sharedFrame(id, change)))
+        return FiberMap.run(watches, id, Stream.runForEach(store.watch(call.prefix), forward))
+      }
       case "unwatch":
         return FiberMap.remove(watches, id)
     }
@@ -168,6 +183,10 @@ export const hostedStore = (
       renew: (lease) => ask({ _tag: "renew", lease }, Schema.Boolean),
       revoke: (lease) => Effect.asVoid(ask({ _tag: "revoke", lease }, Schema.Boolean)),
       put: (key, value, conditions = {}) => ask({ _tag: "put", key, value, conditions }, Schema.Boolean),
+      get: (key) =>
+        Effect.map(ask({ _tag: "list", prefix: key, exact: true }, Entries), (all) =>
+          all.find((entry) => entry.key === key)
+        ),
       list: (prefix) => ask({ _tag: "list", prefix }, Entries),
       watch: (prefix) => Stream.unwrapScoped(watch(prefix))
     }

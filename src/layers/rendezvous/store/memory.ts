@@ -88,6 +88,7 @@ export const makeMemoryStore = Effect.fnUntraced(function* (tick: number): Effec
         publish(key, { _tag: "Put", entry })
         return true
       }),
+    get: (key) => Effect.sync(() => entries.get(key)?.entry),
     list: (prefix) => Effect.sync(() => list(prefix)),
     watch: (prefix) =>
       Mailbox.make<Change>().pipe(

@@ -12,7 +12,9 @@ export const limits = {
   /** What all clients together have sent of requests that are not whole yet. */
   unfinishedBytes: 1024 * MiB,
   /** NCCL opens a connection for each group that a rank is in. */
-  connections: (worldSize: number): number => 4096 + 256 * worldSize
+  connections: (worldSize: number): number => 4096 + 256 * worldSize,
+  /** Those that have made no request. A client of torch 2.1 is one until its first use. */
+  silentConnections: (worldSize: number): number => 256 + 16 * worldSize
 } as const
 
 /** What a key, a value or an item of a queue counts for beyond its bytes, so that small ones are bounded too. */

@@ -4,7 +4,9 @@ import type * as Scope from "effect/Scope"
 import { listen } from "../../platform/listen.js"
 import { ignoreErrors } from "../../platform/sockets.js"
 import { numeric } from "../network/address.js"
+import { largeShare, smallShare } from "../network/descriptors.js"
 import type { Endpoint, TorchStoreOptions } from "../network/Network.js"
+import { makeWaitingSockets } from "../network/waitingSockets.js"
 import { limits, Refusal } from "./limits.js"
 import { requestParser } from "./parser.js"
 import { makeTable } from "./table.js"
@@ -19,7 +21,9 @@ export const openTorchStore = ({
   Effect.gen(function* () {
     const table = makeTable()
     const sockets = new Set<Socket>()
-    const mostSockets = limits.connections(worldSize)
+    const mostSockets = largeShare(limits.connections(worldSize))
+    // Every rank may have connected, and be about to speak.
+    const silent = makeWaitingSockets(Math.max(worldSize, smallShare(limits.silentConnections(worldSize))))
     let unfinished = 0
     yield* Effect.addFinalizer(() =>
       Effect.sync(() => {
@@ -29,9 +33,9 @@ export const openTorchStore = ({
 
     return (socket) => {
       ignoreErrors(socket)
-      if (sockets.size >= mostSockets) {
+      if (sockets.size >= mostSockets && !silent.evict()) {
         socket.destroy()
-        return onRefusal(`it has ${mostSockets} connections, which is its limit`)
+        return onRefusal(`it has ${mostSockets} connections, which is its limit (see also ulimit -Hn)`)
       }
       const parser = requestParser()
       const client = table.connect((bytes) => void (socket.writable && socket.write(bytes)))
@@ -49,6 +53,7 @@ export const openTorchStore = ({
           const request = parser.next()
           if (request === undefined) break
           if (request instanceof Refusal) return request
+          if (!isTorch) silent.release(socket)
           isTorch = true
           const refusal = client.handle(request)
           if (refusal !== undefined) return refusal
@@ -75,6 +80,7 @@ export const openTorchStore = ({
       }
 
       sockets.add(socket)
+      silent.add(socket)
       socket.on("close", () => {
         sockets.delete(socket)
         client.leave()

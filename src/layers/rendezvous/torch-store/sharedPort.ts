@@ -2,7 +2,9 @@ import type { Socket } from "node:net"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
+import { largeShare } from "../network/descriptors.js"
 import type { TorchStoreOptions } from "../network/Network.js"
+import { makeWaitingSockets } from "../network/waitingSockets.js"
 import { beginsRequest } from "./parser.js"
 import { openTorchStore } from "./server.js"
 
@@ -48,21 +50,25 @@ const readAhead = (socket: Socket, isEnough: (bytes: number) => boolean) =>
     return Effect.sync(putBack)
   })
 
-export const makeSharedPort: Effect.Effect<SharedPort> = Effect.gen(function* () {
+/** `onDiverted` hears of each connection that is left to PyTorch's store. */
+export const makeSharedPort = Effect.fnUntraced(function* (
+  onDiverted: (socket: Socket) => void
+): Effect.fn.Return<SharedPort> {
   const opened = yield* Effect.makeLatch()
+  // An agent has two such ports.
+  const early = makeWaitingSockets(largeShare(2 * waiting.connections) / 2)
   let accept: ((socket: Socket) => void) | undefined
-  let waiters = 0
 
   // Reading on is what shows that the client has gone.
   const awaitStore = (socket: Socket) =>
     Effect.acquireUseRelease(
-      Effect.sync(() => waiters++),
+      Effect.sync(() => early.add(socket)),
       () =>
         Effect.raceFirst(
           readAhead(socket, (bytes) => bytes > waiting.bytes),
           opened.await
         ).pipe(Effect.timeoutOption(waiting.millis)),
-      () => Effect.sync(() => waiters--)
+      () => Effect.sync(() => early.release(socket))
     )
 
   const divert = Effect.fnUntraced(function* (socket: Socket) {
@@ -72,7 +78,8 @@ export const makeSharedPort: Effect.Effect<SharedPort> = Effect.gen(function* ()
     )
     const first = Option.getOrUndefined(heard)
     if (first !== undefined && !beginsRequest(first)) return false
-    if (first !== undefined && accept === undefined && waiters < waiting.connections) yield* awaitStore(socket)
+    onDiverted(socket)
+    if (first !== undefined && accept === undefined) yield* awaitStore(socket)
     if (accept === undefined || socket.destroyed) socket.destroy()
     else accept(socket)
     return true

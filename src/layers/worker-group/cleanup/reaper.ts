@@ -1,6 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { inheritedEnvironment } from "../../platform/secrets.js"
 import { cleanerCommand } from "./sharedMemory.js"
 
 /*
@@ -62,7 +63,7 @@ export const makeReaper = (marker: string, folder: string): Effect.Effect<Reaper
     const start = (): ChildProcess => {
       const child = spawn("/bin/sh", ["-c", script, "regroup-reaper", marker, folder, cleanerCommand.source], {
         cwd: "/",
-        env: { ...process.env, QUOTING_STYLE: "literal", PATH: `${process.env.PATH}:/usr/bin:/bin` },
+        env: { ...inheritedEnvironment(), QUOTING_STYLE: "literal", PATH: `${process.env.PATH}:/usr/bin:/bin` },
         detached: true,
         stdio: ["pipe", "ignore", "ignore"]
       })

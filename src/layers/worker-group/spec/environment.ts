@@ -5,6 +5,7 @@ import { type Attempt, localShare, type TorchStore } from "../../../services/Att
 import type { Placement } from "../../../services/Devices.js"
 import { workerVariables } from "../../../services/Protocol.js"
 import { type MissingAssetError, typeScriptLoader } from "../../platform/assets.js"
+import { inheritedEnvironment } from "../../platform/secrets.js"
 import type { Command, Environment, RankSpec } from "./launcher.js"
 import type { ProcessOptions, Program } from "./options.js"
 import { startupFailure } from "./startupFailure.js"
@@ -58,7 +59,7 @@ export const jobEnvironment = (
   bootFolder: string | undefined
 ): Environment => {
   const inherited: Record<string, string> = {}
-  for (const [name, value] of Object.entries({ ...process.env, ...options.env })) {
+  for (const [name, value] of Object.entries({ ...inheritedEnvironment(), ...options.env })) {
     if (value !== undefined) inherited[name] = value
   }
   // It tells a rank's children that they are not the rank. A job started by a rank has ranks of its own.
