@@ -6,7 +6,7 @@ import { oneLiveAttempt } from "../../../src/programs/testing/invariants.js"
 import type { VirtualRun } from "../../../src/programs/testing/virtualTime.js"
 import { isCharged } from "../../../src/services/Rendezvous.js"
 import { hostName, type NodeObservation } from "./run.js"
-import { etcdOutageLimit, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
+import { etcdOutageLimit, gracePeriod, isStoreFault, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
 
 interface SimulatedRun {
   readonly scenario: NodeScenario
@@ -16,7 +16,7 @@ interface SimulatedRun {
 type Breaches = Generator<string, void, void>
 
 const oneLiveAttemptOnAll = ({ trace }: SimulatedRun) =>
-  oneLiveAttempt({ trace: trace.filter((entry) => entry._tag !== "Fenced") })
+  oneLiveAttempt({ trace: trace.filter((entry) => entry._tag !== "Fenced" && entry._tag !== "WriteRefused" && entry._tag !== "AgentEnded") })
 
 function* noLateCommit({ trace }: SimulatedRun): Breaches {
   let latest = -1
@@ -37,21 +37,25 @@ function* noRankHeldTwice({ trace }: SimulatedRun): Breaches {
   }
 }
 
-/** The verdicts that came from the store. A node that lost the store, or was cut off, makes up one of its own. */
-const verdicts = (trace: SimulatedRun["trace"]) =>
+/** The verdicts that came from the store. A node that lost the store, was cut off or could not wait, makes up its own. */
+const verdicts = ({ scenario: { faults }, trace }: SimulatedRun) =>
   trace.flatMap((entry) => {
     if (entry._tag !== "AttemptDecided") return []
     const error = entry.verdict.outcome._tag === "Failed" ? entry.verdict.outcome.error : undefined
     const isOwnVerdict =
       error?._tag === "NodeLostError" && error.node === hostName(entry.node) && error.reason.includes("cut off")
-    return error?._tag === "StoreLostError" || isOwnVerdict ? [] : [entry]
+    const ranOutOfPatience =
+      entry.verdict.outcome._tag === "Interrupted" &&
+      faults.some((fault) => fault._tag === "Signal" && fault.node === entry.node && fault.at + 3000 <= entry.at)
+    return error?._tag === "StoreLostError" || isOwnVerdict || ranOutOfPatience ? [] : [entry]
   })
 
-function* oneVerdictAndBudget({ scenario, trace }: SimulatedRun): Breaches {
+function* oneVerdictAndBudget(record: SimulatedRun): Breaches {
+  const { scenario, trace } = record
   const first = new Map<number, string>()
   const jobOf = new Map(trace.flatMap((entry) => (entry._tag === "JobStarted" ? [[entry.node, entry.runId]] : [])))
   const spent = new Map<string | undefined, number>()
-  for (const { attempt, node, verdict } of verdicts(trace)) {
+  for (const { attempt, node, verdict } of verdicts(record)) {
     const text = stored.verdict.encode(verdict)
     if ((first.get(attempt) ?? text) !== text) yield `${hostName(node)} has another verdict for attempt ${attempt}`
     if (first.has(attempt)) continue
@@ -75,20 +79,23 @@ const splitsStart = (trace: SimulatedRun["trace"], time: number) => {
 
 /** Whether the scenario's only fault is too short to matter. */
 const isHarmless = (fault: NodeFault, { scenario, trace }: SimulatedRun) => {
-  if (!("lasts" in fault) || scenario.faults.length > 1) return false
+  if (fault._tag === "Compaction") return true
+  if (!("lasts" in fault) || scenario.faults.length > 1 || fault._tag === "SilentWatches") return false
+  if (fault._tag === "SlowStore") return fault.delay <= 250 || fault.lasts < nodeTimeout / 2
+  if (isStoreFault(fault)) return fault.lasts < etcdOutageLimit - nodeTimeout / 2
   const riddenOut = fault._tag === "StoreOutage" && !splitsStart(trace, fault.at + fault.lasts)
   return fault.lasts < (riddenOut ? etcdOutageLimit - nodeTimeout / 2 : nodeTimeout / 2)
 }
 
 function* blameIsTrue(record: SimulatedRun): Breaches {
-  const { scenario, trace } = record
-  for (const { at, attempt, verdict } of verdicts(trace)) {
+  const { scenario } = record
+  for (const { at, attempt, verdict } of verdicts(record)) {
     if (verdict.outcome._tag !== "Failed" || verdict.outcome.error._tag !== "NodeLostError") continue
     const { node } = verdict.outcome.error
     const touches = (fault: NodeFault) =>
       "node" in fault
         ? fault._tag !== "CrashRank" && hostName(fault.node) === node
-        : fault._tag === "StoreOutage" ||
+        : !("nodes" in fault) ||
           fault.nodes.some((each) => hostName(each) === node || (scenario.store === "hosted" && each === 0))
     // A node that comes back from a partition may be the first to speak, and cannot know which side was cut off.
     const confusing = (fault: NodeFault) => fault._tag === "Partition" && fault.at + fault.lasts <= at
@@ -112,7 +119,8 @@ function* jobEnds(record: SimulatedRun): Breaches {
     (serious.length === 0 || maxRestarts >= 100) &&
     !(store === "hosted" && struck.has(0)) &&
     // These faults may rightly end a job that has enough nodes, since some may not have come yet.
-    !serious.some(({ _tag }) => _tag === "StoreOutage" || _tag === "Signal" || _tag === "BreakDevice")
+    !serious.some(({ _tag }) => _tag === "StoreOutage" || _tag === "Signal" || _tag === "BreakDevice") &&
+    !serious.some(isStoreFault)
   for (const [node, exit] of run.exit.value.entries()) {
     if (Exit.isFailure(exit) && Cause.isDie(exit.cause)) yield `${hostName(node)} died of ${Cause.pretty(exit.cause)}`
     if (Exit.isFailure(exit) && canFinish && !struck.has(node))
@@ -126,9 +134,54 @@ function* jobEnds(record: SimulatedRun): Breaches {
   }
 }
 
+const endOf = ({ trace }: SimulatedRun, node: number) =>
+  trace.find((entry) => entry._tag === "AgentEnded" && entry.node === node)?.at ?? Number.POSITIVE_INFINITY
+
+/** What a node may take, beyond a deadline, to stop its workers and to leave the store. */
+const leavingMillis = 6000
+
+/** Until a node has joined there is no supervisor. The command itself hears the signal then. */
+function* signalEndsNode(record: SimulatedRun): Breaches {
+  for (const fault of record.scenario.faults) {
+    if (fault._tag !== "Signal") continue
+    const joined = record.trace.find(({ _tag, node }) => _tag === "JobStarted" && node === fault.node)
+    if (joined && endOf(record, fault.node) > Math.max(fault.at, joined.at) + gracePeriod + leavingMillis)
+      yield `${hostName(fault.node)} outlasted its grace period`
+  }
+}
+
+/** A node ends once a write that it needs has been refused for the store timeout. It needs no coordinator to train. */
+function* refusalEndsNode(record: SimulatedRun): Breaches {
+  const { scenario, trace } = record
+  const fault = scenario.faults.find(isStoreFault)
+  for (const node of scenario.starts.keys()) {
+    const refusals = trace.filter(
+      (entry) => entry._tag === "WriteRefused" && entry.node === node && !entry.key.includes("/steward/")
+    )
+    // A write in the fault's first moments may have been applied.
+    const first = refusals.find(({ at }) => fault && at > fault.at + 1000)
+    const deadline = (first?.at ?? 0) + etcdOutageLimit + leavingMillis
+    if (!first || !fault || fault.at + fault.lasts < deadline || endOf(record, node) <= deadline) continue
+    // A node that was cut off from the store meanwhile may have learnt late that the job went on.
+    if (refusals.some(({ at }) => at > deadline) || scenario.faults.every((other) => !("nodes" in other)))
+      yield `${hostName(node)} outlasted the store timeout, with its writes refused`
+  }
+}
+
+const invariants = [
+  oneLiveAttemptOnAll,
+  noLateCommit,
+  noRankHeldTwice,
+  oneVerdictAndBudget,
+  blameIsTrue,
+  jobEnds,
+  signalEndsNode,
+  refusalEndsNode
+]
+
 export const nodeViolationsIn = (record: SimulatedRun): Array<string> => [
   ...new Set(
-    [oneLiveAttemptOnAll, noLateCommit, noRankHeldTwice, oneVerdictAndBudget, blameIsTrue, jobEnds].flatMap(
+    invariants.flatMap(
       (invariant) => [...invariant(record)]
     )
   )

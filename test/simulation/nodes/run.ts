@@ -13,7 +13,7 @@ import { joinJob } from "../../../src/layers/rendezvous/cluster/cluster.js"
 import { nodeSettings } from "../../../src/layers/rendezvous/options.js"
 import { hostedStore, serveStore } from "../../../src/layers/rendezvous/store/hosted.js"
 import { makeMemoryStore } from "../../../src/layers/rendezvous/store/memory.js"
-import type { Store } from "../../../src/layers/rendezvous/store/Store.js"
+import type { Entry, Store } from "../../../src/layers/rendezvous/store/Store.js"
 import type { MakeRule } from "../../../src/layers/watchdog/engine/rule.js"
 import { makeWatchdog } from "../../../src/layers/watchdog/watchdog.js"
 import * as FiberWorkerGroup from "../../../src/layers/worker-group/FiberWorkerGroup.js"
@@ -25,7 +25,8 @@ import type { JournalEntry } from "../../../src/services/Journal.js"
 import { defaultSettings } from "../../../src/services/Settings.js"
 import { Shutdown } from "../../../src/services/Shutdown.js"
 import { Watchdog } from "../../../src/services/Watchdog.js"
-import { etcdOutageLimit, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
+import { faultyStore } from "./faultyStore.js"
+import { etcdOutageLimit, gracePeriod, isStoreFault, type StoreFault, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
 import { type Barrier, makeWire } from "./wire.js"
 
 /** An entry of the trace: each node's journal, and what the simulator saw, all on the simulator's unskewed clock. */
@@ -34,6 +35,9 @@ export type NodeObservation = { readonly at: number; readonly node: number } & (
   | { readonly _tag: "RankBegan" | "RankEnded"; readonly attempt: number; readonly rank: number }
   /** A leader passed the fence that guards a checkpoint's commit. */
   | { readonly _tag: "Fenced"; readonly attempt: number }
+  | { readonly _tag: "WriteRefused"; readonly key: string }
+  /** The agent has closed all that it opened. */
+  | { readonly _tag: "AgentEnded" }
 )
 
 export interface Traffic {
@@ -43,6 +47,8 @@ export interface Traffic {
   /** Attempted writes of keys. A lease's renewal counts only as a message. */
   storeWrites: number
   largestValue: number
+  /** The values written, and those read by key or by prefix. */
+  storeBytes: number
 }
 
 export const hostName = (node: number): string => `n${node}`
@@ -61,7 +67,7 @@ const skewed = (clock: Clock.Clock, millis: number): Clock.Clock => {
   }
 }
 
-const barrierOf = (fault: Extract<NodeFault, { lasts: number }>, storeHost: string): Barrier => {
+const barrierOf = (fault: Exclude<Extract<NodeFault, { lasts: number }>, StoreFault>, storeHost: string): Barrier => {
   const hosts = fault._tag === "StoreOutage" ? [storeHost] : fault.nodes.map(hostName)
   if (fault._tag === "OneWay") return (from, to) => from === hosts[0] && to === hosts[1]
   return (from, to) =>
@@ -88,10 +94,16 @@ export const runNodes = (
       const memory = yield* makeMemoryStore(Number.POSITIVE_INFINITY)
       const put: Store["put"] = (key, value, conditions) => {
         traffic.storeWrites++
+        traffic.storeBytes += value.length
         traffic.largestValue = Math.max(traffic.largestValue, value.length)
         return memory.put(key, value, conditions)
       }
-      yield* serveStore({ ...memory, put }, yield* Effect.orDie(wire.networkOf(storeHost).listen(storePort, "")))
+      const count = (entries: ReadonlyArray<Entry | undefined>) => {
+        for (const entry of entries) traffic.storeBytes += entry?.value.length ?? 0
+      }
+      const get: Store["get"] = (key) => Effect.tap(memory.get(key), (entry) => count([entry]))
+      const list: Store["list"] = (prefix) => Effect.tap(memory.list(prefix), count)
+      yield* serveStore({ ...memory, put, get, list }, yield* Effect.orDie(wire.networkOf(storeHost).listen(storePort, "")))
     })
     if (durable) yield* hostStore
 
@@ -137,7 +149,12 @@ export const runNodes = (
         const backend = {
           network,
           durable,
-          store: yield* hostedStore(network.dial({ host: storeHost, port: storePort }, "")),
+          store: faultyStore(
+            yield* hostedStore(network.dial({ host: storeHost, port: storePort }, "")),
+            scenario,
+            now,
+            (key) => note({ _tag: "WriteRefused", at, node, key })
+          ),
           endpoint: storeHost,
           secret: "",
           isHostedHere: () => host === storeHost,
@@ -167,7 +184,7 @@ export const runNodes = (
         const resumed = makeJournal({ runId: instance, write: (entry) => note({ ...entry, node }) }, firstAttempt)
         return Layer.provideMerge(layer, Layer.effectContext(resumed))
       })
-      const fiber = yield* supervise({ restart: Restart.budget(scenario.maxRestarts) }).pipe(
+      const fiber = yield* supervise({ restart: Restart.budget(scenario.maxRestarts), shutdownTimeout: gracePeriod }).pipe(
         Effect.provide(
           Layer.provideMerge(
             Layer.mergeAll(FiberWorkerGroup.layer(worker), devices, watchdog),
@@ -175,6 +192,7 @@ export const runNodes = (
           )
         ),
         Effect.provideService(Shutdown, { requested: signal, hurried: Effect.never, forwarded: Stream.empty }),
+        Effect.ensuring(note({ _tag: "AgentEnded", at, node })),
         Effect.withClock(skewed(clock, skew)),
         Effect.delay(at),
         Effect.forkScoped
@@ -184,6 +202,7 @@ export const runNodes = (
     const nodes = yield* Effect.forEach(scenario.starts, startNode)
 
     const injectFault = Effect.fnUntraced(function* (fault: NodeFault) {
+      if (isStoreFault(fault)) return
       if (!("node" in fault)) {
         yield* wire.block(barrierOf(fault, storeHost))
         return yield* Effect.sleep(fault.lasts)

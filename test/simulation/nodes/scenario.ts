@@ -1,6 +1,16 @@
 import * as Effect from "effect/Effect"
 import { between, chance, oneOf } from "../../../src/programs/testing/scenario.js"
 
+/** What a store that can be reached may do. Unless it is slow, it renews leases as ever. */
+export type StoreFault = { readonly at: number; readonly lasts: number } & (
+  | { readonly _tag: "SlowStore"; readonly delay: number }
+  /** A full store still revokes leases. The last two strike the watches that are open, and do not last. */
+  | { readonly _tag: "FullStore" | "ReadOnlyStore" | "StuckWrites" | "Compaction" | "SilentWatches" }
+)
+
+const storeFaults = ["SlowStore", "FullStore", "ReadOnlyStore", "StuckWrites", "Compaction", "SilentWatches"]
+export const isStoreFault = (fault: NodeFault): fault is StoreFault => storeFaults.includes(fault._tag)
+
 /** Times are in milliseconds from the start. Nodes are numbered in the order of `starts`. */
 export type NodeFault = { readonly at: number } & (
   | { readonly _tag: "Kill" | "PowerLoss" | "Signal" | "CrashRank" | "BreakDevice"; readonly node: number }
@@ -11,6 +21,7 @@ export type NodeFault = { readonly at: number } & (
   /** These nodes reach all but the store. */
   | { readonly _tag: "NoStore"; readonly nodes: ReadonlyArray<number>; readonly lasts: number }
   | { readonly _tag: "StoreOutage"; readonly lasts: number }
+  | StoreFault
 )
 
 export interface NodeScenario {
@@ -26,10 +37,14 @@ export interface NodeScenario {
   /** The first attempt to be training at this time finishes. */
   readonly finishAt: number
   readonly faults: ReadonlyArray<NodeFault>
+  /** The store refuses a longer value. */
+  readonly largestRequest?: number
 }
 
 export const nodeTimeout = 10_000
 export const etcdOutageLimit = 30_000
+export const gracePeriod = 30_000
+export const forever = 36_000_000
 const troubledMillis = 60_000
 
 const drawFault = Effect.fnUntraced(function* (count: number, store: NodeScenario["store"], after: number) {
@@ -49,6 +64,17 @@ const drawFault = Effect.fnUntraced(function* (count: number, store: NodeScenari
   )
 })
 
+const drawStoreFault = Effect.fnUntraced(function* (near: number) {
+  const at = Math.max(0, near + (yield* between(-1000, yield* oneOf(100, 2000, troubledMillis))))
+  const lasts = yield* oneOf(yield* between(1, nodeTimeout), yield* between(1, 2 * troubledMillis), forever)
+  return yield* oneOf<StoreFault>(
+    { _tag: "SlowStore", at, lasts, delay: yield* between(1, yield* oneOf(250, 3000, 2 * etcdOutageLimit)) },
+    { _tag: "FullStore", at, lasts },
+    { _tag: yield* oneOf("ReadOnlyStore", "StuckWrites"), at, lasts },
+    { _tag: yield* oneOf("Compaction", "SilentWatches"), at, lasts: 0 }
+  )
+})
+
 export const drawNodeScenario: Effect.Effect<NodeScenario> = Effect.gen(function* () {
   const count = yield* between(2, 6)
   const store = yield* oneOf("hosted", "etcd", "etcd")
@@ -65,7 +91,7 @@ export const drawNodeScenario: Effect.Effect<NodeScenario> = Effect.gen(function
   for (let left = yield* between(0, 3); left > 0; left--) {
     faults.push(yield* drawFault(count, store, faults.at(-1)?.at ?? (yield* between(0, 10_000))))
   }
-  return {
+  const scenario: NodeScenario = {
     store,
     starts,
     faults,
@@ -76,4 +102,6 @@ export const drawNodeScenario: Effect.Effect<NodeScenario> = Effect.gen(function
     stepMillis: 5000,
     finishAt: troubledMillis + 2 * nodeTimeout
   }
+  if (store === "hosted" || (yield* chance(0.5))) return scenario
+  return { ...scenario, faults: [...faults, yield* drawStoreFault(faults.at(-1)?.at ?? 0)] }
 })
