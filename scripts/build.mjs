@@ -79,6 +79,12 @@ await build({
   bundle: true,
   format: "esm"
 })
+await build({
+  ...forNode,
+  entryPoints: ["src/programs/cli/chaos/stall.ts"],
+  outfile: "dist/cli/stall.cjs",
+  format: "cjs"
+})
 // One function, for src/bin.ts to call: Node 20 has no code cache for ES modules. What the source loads with a dynamic
 // import is still set up only when it is asked for.
 await build({

@@ -3,7 +3,7 @@ import { join } from "node:path"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { describe, expect, it } from "vitest"
-import { checkBlame, drawFaults, faultKinds } from "../../src/programs/cli/chaos/faults.js"
+import { checkBlame, defaultKinds, drawFaults } from "../../src/programs/cli/chaos/faults.js"
 import { blaming } from "../processes/group.js"
 import { isAlive, readResult, regroup, start, until, workspace } from "../support/job.js"
 import { lacks } from "../support/tools.js"
@@ -53,6 +53,30 @@ describe.skipIf(lacks("python"))("regroup chaos", () => {
       expect(recoveredMillis).toBeGreaterThan(0)
     }
     expect(isAlive(bystander.pid)).toBe(true)
+  })
+
+  it("runs several nodes on this machine, whatever store the command names, and kills one", async () => {
+    const job = "--nnodes 1:3 --rdzv-backend etcd --rdzv-endpoint 127.0.0.1:1 main.py {out} 4"
+    const line = `--seed 1 --max-delay 0.1 --faults 4 --kinds node,kill,preempt,supervisor --compare {out}/total --json`
+    const { code, stderr, stdout } = await chaos(`${line} -- ${job}`).finished
+    expect(code, stderr).toBe(0)
+    const { faults, summary } = JSON.parse(stdout)
+    expect(summary).toMatchObject({ ok: true, recovered: 4, outputsCompared: 1 })
+    const { blamed, node, verdict } = faults.find(({ kind }) => kind === "node")
+    expect([verdict, blamed]).toEqual(["NodeLostError", [node]])
+  })
+
+  it("stalls the run folder for longer than every deadline, and the job runs on", async () => {
+    const script =
+      "import time, regroup\nwhile True:\n  regroup.barrier(); regroup.report({'x': 1}); print('x' * 999); time.sleep(0.05)"
+    const job = "--nnodes 2 --node-timeout 4 --health-check-timeout 4 --progress-timeout 4 main.py"
+    const { code, stderr, stdout } = await chaos(`--faults 1 --kinds disk --stall 7 --max-delay 0.1 --json -- ${job}`, {
+      "main.py": script
+    }).finished
+    expect(code, stderr).toBe(0)
+    const [{ runDir, verdict }] = JSON.parse(stdout).faults
+    expect(verdict).toBeNull()
+    expect(readFileSync(join(runDir, "../console.log"), "utf8")).toContain(`not answered for 5 s, at ${runDir}/`)
   })
 
   it("fails a script whose resume code is wrong", async () => {
@@ -111,6 +135,7 @@ time.sleep(1000)`
 
   it.each([
     ["--kinds kil -- main.py", "--kinds must be a comma list of kill, freeze"],
+    ["--kinds node -- main.py", "needs a job of several nodes"],
     ["--faults 2", "chaos needs a job"],
     ["-- absent.py", "absent.py"],
     ["-- --run-dir x main.py", "use its --dir"]
@@ -123,7 +148,7 @@ time.sleep(1000)`
 
 describe("faults", () => {
   const draw = (seed: number) =>
-    Effect.runSync(drawFaults({ seed, faults: 9, kinds: faultKinds, maxDelay: Duration.seconds(1) }))
+    Effect.runSync(drawFaults({ seed, faults: 9, kinds: defaultKinds(1), maxDelay: Duration.seconds(1) }))
 
   it("follow from the seed, and cover every kind in each round", () => {
     expect(draw(5)).toEqual(draw(5))
@@ -139,11 +164,11 @@ describe("faults", () => {
   })
 
   it("must be blamed on their rank, and a pre-emption on none", () => {
-    expect(checkBlame(1, blaming(1, [0]).outcome)).toBeUndefined()
-    expect(checkBlame(0, blaming(1, [0]).outcome)?.message).toContain(
+    expect(checkBlame([1], blaming(1, [0]).outcome)).toBeUndefined()
+    expect(checkBlame([0], blaming(1, [0]).outcome)?.message).toContain(
       "rank 0 was at fault, but the verdict was: rank 1"
     )
-    expect(checkBlame(undefined, blaming(1, []).outcome)?.kind).toBe("blame")
-    expect(checkBlame(undefined, { _tag: "Interrupted", signal: "SIGTERM" })).toBeUndefined()
+    expect(checkBlame([], blaming(1, []).outcome)?.kind).toBe("blame")
+    expect(checkBlame([], { _tag: "Interrupted", signal: "SIGTERM" })).toBeUndefined()
   })
 })

@@ -55,6 +55,8 @@ export const workFolder = ({ directory }: Place): string =>
 const evictWriters = Effect.fnUntraced(function* (place: Place, mine: string | undefined) {
   for (const name of yield* place.storage.list(place.directory)) {
     const folder = `${place.directory}/${name}`
+    // A job that was killed while it wrote its claim leaves the draft. A live node of this job would write it again.
+    if (name.startsWith(Format.claimPrefix) && name.endsWith(".new")) yield* Effect.ignore(place.storage.remove(folder))
     if (!name.startsWith(Format.workPrefix) || folder === mine) continue
     const moved = workFolder(place)
     yield* place.storage.rename(folder, moved).pipe(

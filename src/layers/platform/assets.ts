@@ -65,6 +65,8 @@ export const pageFiles = (): Found<{ readonly script: string; readonly style: st
     style: inPackage("the report's style sheet", "dist/page/style.css")
   })
 
+export const stallPreload = (): Found => inPackage("the part of chaos that stalls a disk", "dist/cli/stall.cjs")
+
 export const demoWorker = (): Found => inPackage("the demo's worker", "dist/cli/demo-worker.js")
 
 /**

@@ -1,14 +1,22 @@
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
-import { type Storage, StorageError } from "../../../src/layers/checkpoint-store/storage.js"
+import { aroundEach, type Storage, StorageError } from "../../../src/layers/checkpoint-store/storage.js"
 import type { Fault, When } from "../../../src/programs/testing/inject.js"
 import { between, chance, oneOf } from "../../../src/programs/testing/scenario.js"
+
+/** What the folder's file system, or its user, does. */
+export type Mishap = {
+  readonly from: number
+  readonly to: number
+} & /** The folder vanishes, and a rival starts, at `from`. Saves are bad from then on. */
+{ readonly _tag: "Stall" | "ReadErrors" | "ReadOnly" | "Vanish" | "Rival" | "EmptySaves" | "NaNSaves" }
 
 /** One run of the command. Times are in milliseconds from its start. */
 export interface TroubledJob {
   /** Its first attempts lose ranks. */
   readonly faults: ReadonlyArray<Fault>
   readonly diskFull: { readonly from: number; readonly to: number } | undefined
+  readonly mishap?: Mishap | undefined
   readonly end: { readonly how: "kill" | "preempt"; readonly at: number } | undefined
   /** What befalls the newest checkpoint afterwards. */
   readonly damage: "truncate" | "remove" | "flip" | undefined
@@ -52,9 +60,25 @@ const drawJob = Effect.fnUntraced(function* (worldSize: number) {
   } satisfies TroubledJob
 })
 
+const withMishap = Effect.fnUntraced(function* (job: TroubledJob): Effect.fn.Return<TroubledJob> {
+  if (yield* chance(0.4)) return job
+  const _tag = yield* oneOf("Stall", "Stall", "ReadErrors", "ReadOnly", "Vanish", "Rival", "EmptySaves", "NaNSaves")
+  const from = yield* between(0, yield* oneOf(50, jobMillis))
+  // Only a stop or a kill ends a job whose disk never answers again.
+  const longest = yield* oneOf(100, 5000, _tag === "Stall" && job.end !== undefined ? 3_000_000 : 5000)
+  const mishap = { _tag, from, to: from + (yield* between(1, longest)) }
+  const alone = _tag === "Rival" || (yield* chance(0.5))
+  return {
+    ...job,
+    mishap,
+    ...(alone && { faults: [], diskFull: undefined }),
+    ...(_tag === "Rival" && { end: undefined })
+  }
+})
+
 export const drawCheckpointScenario: Effect.Effect<CheckpointScenario> = Effect.gen(function* () {
   const worldSize = yield* between(1, 4)
-  const troubled = yield* Effect.replicateEffect(drawJob(worldSize), yield* between(1, 3))
+  const troubled = yield* Effect.replicateEffect(Effect.flatMap(drawJob(worldSize), withMishap), yield* between(1, 3))
   return {
     worldSize,
     steps: yield* between(6, 14),
@@ -64,8 +88,28 @@ export const drawCheckpointScenario: Effect.Effect<CheckpointScenario> = Effect.
   }
 })
 
+const reads = ["exists", "list", "walk", "read", "sha256"]
+
+const withMishapOn = (disk: Storage, { _tag, from, to }: Mishap, now: () => number) =>
+  aroundEach(disk, (operation, path, name) =>
+    Effect.suspend(() => {
+      if (now() < from || now() >= to) return operation
+      // A rank that is stuck in a write of its own is rightly blamed.
+      const byRank = /save-\d+(\/\d+)?$/.test(path) && (name === "write" || name === "makeFolder")
+      if (_tag === "Stall" && !byRank) return Effect.delay(operation, to - now())
+      if (_tag === "ReadErrors" && reads.includes(name)) return new StorageError({ message: "ESTALE", passing: true })
+      if (_tag === "ReadOnly" && !reads.includes(name)) return new StorageError({ message: "EROFS" })
+      return operation
+    })
+  )
+
 /** A disk on which every operation takes time. Once the job is killed, nothing more of it reaches the disk. */
-export const troubledStorage = (disk: Storage, { diskFull, end }: TroubledJob, now: () => number): Storage => {
+export const troubledStorage = (
+  healthy: Storage,
+  { diskFull, end, mishap }: TroubledJob,
+  now: () => number
+): Storage => {
+  const disk = mishap === undefined ? healthy : withMishapOn(healthy, mishap, now)
   const slow = <A>(operation: Effect.Effect<A, StorageError>) =>
     Effect.flatMap(Random.nextIntBetween(1, 5), Effect.sleep).pipe(
       Effect.zipRight(

@@ -6,7 +6,14 @@ import { oneLiveAttempt } from "../../../src/programs/testing/invariants.js"
 import type { VirtualRun } from "../../../src/programs/testing/virtualTime.js"
 import { isCharged } from "../../../src/services/Rendezvous.js"
 import { hostName, type NodeObservation } from "./run.js"
-import { etcdOutageLimit, gracePeriod, isStoreFault, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
+import {
+  etcdOutageLimit,
+  gracePeriod,
+  isStoreFault,
+  type NodeFault,
+  type NodeScenario,
+  nodeTimeout
+} from "./scenario.js"
 
 interface SimulatedRun {
   readonly scenario: NodeScenario
@@ -16,7 +23,11 @@ interface SimulatedRun {
 type Breaches = Generator<string, void, void>
 
 const oneLiveAttemptOnAll = ({ trace }: SimulatedRun) =>
-  oneLiveAttempt({ trace: trace.filter((entry) => entry._tag !== "Fenced" && entry._tag !== "WriteRefused" && entry._tag !== "AgentEnded") })
+  oneLiveAttempt({
+    trace: trace.filter(
+      (entry) => entry._tag !== "Fenced" && entry._tag !== "WriteRefused" && entry._tag !== "AgentEnded"
+    )
+  })
 
 function* noLateCommit({ trace }: SimulatedRun): Breaches {
   let latest = -1
@@ -180,9 +191,5 @@ const invariants = [
 ]
 
 export const nodeViolationsIn = (record: SimulatedRun): Array<string> => [
-  ...new Set(
-    invariants.flatMap(
-      (invariant) => [...invariant(record)]
-    )
-  )
+  ...new Set(invariants.flatMap((invariant) => [...invariant(record)]))
 ]

@@ -26,7 +26,15 @@ import { defaultSettings } from "../../../src/services/Settings.js"
 import { Shutdown } from "../../../src/services/Shutdown.js"
 import { Watchdog } from "../../../src/services/Watchdog.js"
 import { faultyStore } from "./faultyStore.js"
-import { etcdOutageLimit, gracePeriod, isStoreFault, type StoreFault, type NodeFault, type NodeScenario, nodeTimeout } from "./scenario.js"
+import {
+  etcdOutageLimit,
+  gracePeriod,
+  isStoreFault,
+  type NodeFault,
+  type NodeScenario,
+  nodeTimeout,
+  type StoreFault
+} from "./scenario.js"
 import { type Barrier, makeWire } from "./wire.js"
 
 /** An entry of the trace: each node's journal, and what the simulator saw, all on the simulator's unskewed clock. */
@@ -103,7 +111,10 @@ export const runNodes = (
       }
       const get: Store["get"] = (key) => Effect.tap(memory.get(key), (entry) => count([entry]))
       const list: Store["list"] = (prefix) => Effect.tap(memory.list(prefix), count)
-      yield* serveStore({ ...memory, put, get, list }, yield* Effect.orDie(wire.networkOf(storeHost).listen(storePort, "")))
+      yield* serveStore(
+        { ...memory, put, get, list },
+        yield* Effect.orDie(wire.networkOf(storeHost).listen(storePort, ""))
+      )
     })
     if (durable) yield* hostStore
 
@@ -184,7 +195,10 @@ export const runNodes = (
         const resumed = makeJournal({ runId: instance, write: (entry) => note({ ...entry, node }) }, firstAttempt)
         return Layer.provideMerge(layer, Layer.effectContext(resumed))
       })
-      const fiber = yield* supervise({ restart: Restart.budget(scenario.maxRestarts), shutdownTimeout: gracePeriod }).pipe(
+      const fiber = yield* supervise({
+        restart: Restart.budget(scenario.maxRestarts),
+        shutdownTimeout: gracePeriod
+      }).pipe(
         Effect.provide(
           Layer.provideMerge(
             Layer.mergeAll(FiberWorkerGroup.layer(worker), devices, watchdog),

@@ -23,7 +23,9 @@ export const simulateNodes = (seed: number): Effect.Effect<Simulation> =>
     const scenario = yield* Effect.withRandom(drawNodeScenario, Random.make(seed))
     const { trace, violations } = yield* play(scenario, seed)
     const lines = trace.flatMap((entry) =>
-      entry._tag === "Fenced" || entry._tag === "WriteRefused" || entry._tag === "AgentEnded" ? [] : [`${hostName(entry.node)} ${describe(entry)}`]
+      entry._tag === "Fenced" || entry._tag === "WriteRefused" || entry._tag === "AgentEnded"
+        ? []
+        : [`${hostName(entry.node)} ${describe(entry)}`]
     )
     return { transcript: [JSON.stringify(scenario), ...lines], violations }
   })

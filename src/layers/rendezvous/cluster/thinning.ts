@@ -1,16 +1,17 @@
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { WorkerMessage } from "../../../services/Protocol.js"
+import { lastWords, NewestReports } from "../../../services/protocol/reports.js"
 import type { WorkerEvent } from "../../../services/WorkerGroup.js"
 
 /*
  * Keeps reports from filling a queue that failures, stops, saves and heartbeats also use. Reports pass as they are while
- * a window has room. Beyond that, each rank's are merged into one, with the newest step and value of each metric.
+ * a window has room. Beyond that, only each rank's newest wait for their turn.
  */
 
 type Report = Extract<WorkerMessage, { _tag: "Report" }>
 
-export interface ThinningOptions {
+interface Options {
   readonly forward: (event: WorkerEvent) => void
   /** About how many bytes of reports may be forwarded between two renewals of the window. */
   readonly window: number
@@ -25,26 +26,10 @@ export interface Thinning {
 }
 
 interface Held {
-  step: number | undefined
-  /** From the least recently reported. */
-  readonly metrics: Map<string, number>
-  /** The rank has reported since its step was last forwarded. */
-  isNews: boolean
+  readonly reports: NewestReports<Report>
+  /** The rank's last report, until its step has been forwarded. */
+  news: Report | undefined
 }
-
-/** Bounds what is held of a rank that makes up new names without end. */
-const heldMetrics = 10_000
-
-/** What a rank may say at every step. All else follows the rank's held report, which may be its last. */
-const overtaking: ReadonlySet<WorkerMessage["_tag"]> = new Set([
-  "Alive",
-  "Position",
-  "Join",
-  "JoinChunk",
-  "EnterSection",
-  "LeaveSection",
-  "Load"
-] as const)
 
 const bytesOf = ({ metrics }: Report) => Object.keys(metrics).reduce((sum, name) => sum + name.length + 24, 100)
 
@@ -52,7 +37,7 @@ export const makeThinning = Effect.fnUntraced(function* ({
   forward,
   renewal,
   window
-}: ThinningOptions): Effect.fn.Return<Thinning, never, Scope.Scope> {
+}: Options): Effect.fn.Return<Thinning, never, Scope.Scope> {
   const held = new Map<number, Held>()
   const heardFrom = new Set<number>()
   const isLow = yield* Effect.makeLatch()
@@ -64,37 +49,24 @@ export const makeThinning = Effect.fnUntraced(function* ({
     forward({ _tag: "Said", rank, message })
   }
 
-  const hold = (rank: number, { metrics, step }: Report) => {
-    const merged = held.get(rank) ?? { step, metrics: new Map(), isNews: true }
-    held.set(rank, merged)
-    merged.step = step ?? merged.step
-    merged.isNews = true
-    for (const [name, value] of Object.entries(metrics)) {
-      merged.metrics.delete(name)
-      merged.metrics.set(name, value)
-    }
-    for (const name of merged.metrics.keys()) {
-      if (merged.metrics.size <= heldMetrics) break
-      merged.metrics.delete(name)
-    }
+  const hold = (rank: number, report: Report) => {
+    const reports = held.get(rank)?.reports ?? new NewestReports<Report>()
+    reports.add(Object.keys(report.metrics), report)
+    held.set(rank, { reports, news: report })
   }
 
   const release = (rank: number) => {
-    const merged = held.get(rank)
-    if (merged === undefined) return
+    for (const report of held.get(rank)?.reports.takeAll() ?? []) pass(rank, report)
     held.delete(rank)
-    pass(rank, { _tag: "Report", step: merged.step, metrics: Object.fromEntries(merged.metrics) })
   }
 
   /** The ranks that have waited longest go first. The step of the others goes alone, as their sign of progress. */
   const renew = () => {
     room = Math.min(window, room + window)
-    for (const [rank, merged] of held) {
+    for (const [rank, waiting] of held) {
       if (room > 0) release(rank)
-      else if (merged.isNews) {
-        merged.isNews = false
-        forward({ _tag: "Said", rank, message: { _tag: "Report", step: merged.step, metrics: {} } })
-      }
+      else if (waiting.news) forward({ _tag: "Said", rank, message: { ...waiting.news, metrics: {} } })
+      waiting.news = undefined
     }
     return room < window / 2 ? Effect.void : isLow.close
   }
@@ -108,8 +80,7 @@ export const makeThinning = Effect.fnUntraced(function* ({
       heardFrom.add(rank)
       return passes ? pass(rank, message) : hold(rank, message)
     }
-    const overtakes = event._tag === "Said" ? overtaking.has(event.message._tag) : event._tag === "Printed"
-    if ("rank" in event && !overtakes) release(event.rank)
+    if (event._tag === "Exited" || (event._tag === "Said" && lastWords.has(event.message._tag))) release(event.rank)
     forward(event)
   }
 

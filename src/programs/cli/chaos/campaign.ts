@@ -57,7 +57,7 @@ const watchFile = (file: string) => {
 }
 
 const runUndisturbed = Effect.fnUntraced(function* ({ command, folder }: Campaign, name: string) {
-  const subject = yield* startSubject(command, join(folder, "undisturbed"), false)
+  const subject = yield* startSubject(command, join(folder, "undisturbed"), [])
   const file = fillIn(name, subject.out)
   const written = watchFile(file)
   const [took, status] = yield* Effect.timed(subject.exit(Duration.infinity))
@@ -93,7 +93,8 @@ const injectFaults = Effect.fnUntraced(function* (
 const failuresWithoutFault = (subject: Subject, trials: ReadonlyArray<Trial>): Array<Problem> =>
   subject.attempts
     .flatMap(({ decided, number }) =>
-      decided?.outcome._tag === "Failed" && !trials.some(({ attempt }) => attempt === number)
+      decided?.outcome._tag === "Failed" &&
+      !trials.some(({ attempt, verdict }) => attempt === number && verdict !== null)
         ? {
             kind: "failure" as const,
             message: `attempt ${number} failed with no fault: ${describeOutcome(decided.outcome)}`
@@ -109,7 +110,7 @@ const runJob = Effect.fnUntraced(function* (
   trials: Array<Trial>,
   { speedup, name }: { readonly name: string; readonly speedup: number }
 ) {
-  const subject = yield* startSubject(campaign.command, join(campaign.folder, name), true)
+  const subject = yield* startSubject(campaign.command, join(campaign.folder, name), campaign.faults)
   const file = campaign.compare === undefined ? undefined : fillIn(campaign.compare, subject.out)
   const written = file === undefined ? undefined : watchFile(file)
   const before = trials.length
@@ -120,7 +121,7 @@ const runJob = Effect.fnUntraced(function* (
   if (!disturbed.stuck) {
     // With no output to wait for, a job that would train for days is stopped after its last fault.
     const hasSucceeded = () => subject.attempts.at(-1)?.decided?.outcome._tag === "Succeeded"
-    const stopped = reference === undefined && !hasSucceeded() && subject.signalSupervisor("SIGTERM")
+    const stopped = reference === undefined && !hasSucceeded() && subject.signalSupervisors("SIGTERM")
     const limit = Duration.sum(campaign.timeout, Duration.times(reference?.took ?? 0, 3))
     const status = yield* subject.exit(limit)
     const succeeded = hasSucceeded()

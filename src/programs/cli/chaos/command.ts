@@ -14,9 +14,21 @@ export const fillIn = (text: string, out: string): string => text.replaceAll(pla
 
 const described: Readonly<Record<string, Described>> = { ...torchrunFlags, ...regroupFlags }
 
+interface Placed {
+  readonly runDir: string
+  readonly out: string
+  readonly disturbed: boolean
+  /** Where its nodes meet. */
+  readonly port: number
+}
+
+/** Each is a process with ranks of its own. */
+const maxNodes = 32
+
 export interface JobCommand {
-  /** The arguments of `regroup` for one job. One that gets faults (`disturbed`) restarts at once, and without limit. */
-  readonly args: (job: { readonly runDir: string; readonly out: string; readonly disturbed: boolean }) => Array<string>
+  /** The arguments of `regroup` for one node. A job that gets faults (`disturbed`) restarts at once, and without limit. */
+  readonly args: (job: Placed, node: number) => Array<string>
+  readonly nodes: number
   readonly usesPlaceholder: boolean
 }
 
@@ -32,8 +44,9 @@ export const readCommand = (words: ReadonlyArray<string>, now: Date): Either.Eit
     if (words.length === 0)
       return yield* refuse("chaos needs a job: regroup chaos [options] -- [flags] PROGRAM [ARGS...]")
     const line = yield* split(withoutLauncher(words))
-    const { settings, topology } = yield* makePlan(line, process.env, now)
-    if (topology._tag !== "OneNode") return yield* refuse("chaos runs jobs of one node only.")
+    const { flags, settings, topology } = yield* makePlan(line, process.env, now)
+    const nodes = topology._tag === "OneNode" ? 1 : flags.nnodes.max
+    if (nodes > maxNodes) return yield* refuse(`chaos runs ${maxNodes} nodes at most, and --nnodes allows ${nodes}.`)
     if (line.given.has("runDir"))
       return yield* refuse("chaos makes a run folder for each job: use its --dir, not --run-dir.")
     if (settings.checkpoints.directory?.includes(placeholder) === false) {
@@ -44,10 +57,17 @@ export const readCommand = (words: ReadonlyArray<string>, now: Date): Either.Eit
     // Without a deadline nothing would end an attempt with a frozen rank.
     const hasDeadline = [settings.healthCheckTimeout, settings.collectiveTimeout].some(Duration.isFinite)
     const forFaults = { maxRestarts: "-1", restartBackoff: "off", ...(!hasDeadline && { healthCheckTimeout: "5s" }) }
+    // Whatever store the command names, the nodes meet on this machine. All are needed, so the job keeps its size.
+    const onLoopback = (port: number, node: number) => ({
+      ...{ nnodes: `${nodes}`, nodeRank: `${node}`, rdzvBackend: "static", rdzvConf: `is_host=${node === 0}` },
+      ...{ rdzvEndpoint: `127.0.0.1:${port}`, localAddr: "127.0.0.1" }
+    })
     return {
+      nodes,
       usesPlaceholder: words.some((word) => word.includes(placeholder)),
-      args: ({ disturbed, out, runDir }) => {
-        const given = new Map([...line.given, ...Object.entries(disturbed ? forFaults : {})])
+      args: ({ disturbed, out, port, runDir }, node) => {
+        const own = { ...(disturbed && forFaults), ...(topology._tag !== "OneNode" && onLoopback(port, node)) }
+        const given = new Map([...line.given, ...Object.entries(own)])
         const options = [...given].map(([key, value]) => flagName(key) + (described[key]?.takes ? `=${value}` : ""))
         return ["run", `--run-dir=${runDir}`, ...[...options, "--", ...line.rest].map((word) => fillIn(word, out))]
       }

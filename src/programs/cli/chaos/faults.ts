@@ -2,21 +2,23 @@ import * as Chunk from "effect/Chunk"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
-import { formatRanks } from "../../../errors/format.js"
+import { ranksThat } from "../../../errors/format.js"
 import type { Outcome } from "../../../services/Attempt.js"
 
-export const faultKinds = ["kill", "freeze", "preempt", "supervisor"] as const
+export const faultKinds = ["kill", "freeze", "preempt", "supervisor", "node", "disk"] as const
 export type FaultKind = (typeof faultKinds)[number]
+
+/** A stall takes long, so it has to be asked for. */
+export const defaultKinds = (nodes: number): ReadonlyArray<FaultKind> =>
+  faultKinds.filter((kind) => kind !== "disk" && (kind !== "node" || nodes > 1))
 
 export interface Fault {
   readonly kind: FaultKind
-  /** Chooses the rank, as a fraction of the world size from 0 up to 1. */
+  /** Chooses the rank or the node, as a fraction from 0 up to 1. */
   readonly where: number
   /** How long the ranks run before the fault. */
   readonly delay: Duration.Duration
 }
-
-export const hitsRank = (kind: FaultKind): boolean => kind === "kill" || kind === "freeze"
 
 export interface FaultOptions {
   readonly seed: number
@@ -51,10 +53,10 @@ export interface Problem {
 export const describeOutcome = (outcome: Outcome): string =>
   outcome._tag === "Failed" ? `${outcome.error.message} (${outcome.error._tag})` : outcome._tag.toLowerCase()
 
-/** A fault in a rank must be blamed on that rank alone, and a pre-emption on none. */
-export const checkBlame = (rank: number | undefined, outcome: Outcome): Problem | undefined => {
+/** A fault must be blamed on the ranks that it hit and no other, and a pre-emption on none. */
+export const checkBlame = (hit: ReadonlyArray<number>, outcome: Outcome): Problem | undefined => {
   const blamed = outcome._tag === "Failed" ? outcome.error.ranks : []
-  if (rank === undefined ? outcome._tag === "Interrupted" : blamed.length === 1 && blamed[0] === rank) return undefined
-  const expected = formatRanks(rank === undefined ? [] : [rank])
-  return { kind: "blame", message: `${expected} was at fault, but the verdict was: ${describeOutcome(outcome)}` }
+  if (hit.length === 0 ? outcome._tag === "Interrupted" : `${blamed}` === `${hit}`) return undefined
+  const message = `${ranksThat(hit, "was", "were")} at fault, but the verdict was: ${describeOutcome(outcome)}`
+  return { kind: "blame", message }
 }

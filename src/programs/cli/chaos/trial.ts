@@ -1,11 +1,13 @@
+import { range } from "effect/Array"
 import * as Clock from "effect/Clock"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import { formatLimit } from "../../../errors/format.js"
 import type { ProcessInfo } from "../../../layers/platform/procfs.js"
+import type { CommandFailed } from "../exit.js"
 import { statusOf } from "../signals.js"
-import { checkBlame, type Fault, type FaultKind, hitsRank, type Problem } from "./faults.js"
+import { checkBlame, type Fault, type FaultKind, type Problem } from "./faults.js"
 import type { SeenAttempt, Subject } from "./subject.js"
 
 export interface Timeouts {
@@ -13,6 +15,8 @@ export interface Timeouts {
   readonly timeout: Duration.Duration
   /** How long after their start ranks count as running, if they never send `Ready`. */
   readonly readyAfter: Duration.Duration
+  /** How long the run folder does not answer in a `disk` fault. */
+  readonly stall: Duration.Duration
 }
 
 /** One fault, and what came of it. */
@@ -21,6 +25,7 @@ export interface Trial {
   readonly runDir: string
   readonly attempt: number
   readonly rank: number | null
+  readonly node: number | null
   /** The tag of the verdict's error, else of its outcome. A killed supervisor gives none. */
   readonly verdict: string | null
   readonly blamed: ReadonlyArray<number>
@@ -76,7 +81,81 @@ export const checkLeaks = (subject: Subject): Effect.Effect<Array<Problem>> =>
     Effect.zipLeft(subject.clear)
   )
 
-const signals = { kill: "SIGKILL", freeze: "SIGSTOP", preempt: "SIGTERM", supervisor: "SIGKILL" } as const
+/** The journal was stalled too, and this lets it catch up. */
+const afterStall = Duration.seconds(1)
+
+/** A fault that has been injected. */
+interface Strike {
+  readonly rank?: number
+  readonly node?: number
+  /** Waits for the fault's effect, and sets right what a scheduler would. `goesOn` is false if the job is stuck. */
+  readonly aftermath: Effect.Effect<{ readonly goesOn: boolean; readonly problems: Array<Problem> }, CommandFailed>
+}
+
+/** Gives nothing if what was to be hit has ended. */
+const strike = (
+  subject: Subject,
+  attempt: SeenAttempt,
+  { kind, where }: Fault,
+  timeouts: Timeouts
+): Strike | undefined => {
+  const { timeout } = timeouts
+  const blame = (hit: ReadonlyArray<number>) => {
+    const wrong = attempt.decided && checkBlame(hit, attempt.decided.outcome)
+    return wrong ? [wrong] : []
+  }
+  const verdictOn = (hit: ReadonlyArray<number>) =>
+    Effect.map(
+      subject.until(timeout, () => attempt.decided),
+      (decided) => ({
+        goesOn: decided !== undefined,
+        problems: decided ? blame(hit) : [timedOut(subject, "the job gave no verdict", timeout)]
+      })
+    )
+
+  if (kind === "kill" || kind === "freeze") {
+    const rank = Math.floor(where * attempt.worldSize)
+    const pid = attempt.pids.get(rank)
+    const hit = pid !== undefined && subject.signalRank(pid, kind === "kill" ? "SIGKILL" : "SIGSTOP")
+    return hit ? { rank, aftermath: verdictOn([rank]) } : undefined
+  }
+
+  if (kind === "node") {
+    // The first node holds the store, and the job would end with it.
+    const [node, size] = [1 + Math.floor(where * (subject.nodes - 1)), attempt.worldSize / subject.nodes]
+    const replace = Effect.suspend(() =>
+      attempt.decided?.outcome._tag === "Succeeded" ? Effect.void : subject.startNode(node)
+    )
+    const aftermath = Effect.zipLeft(verdictOn(range(node * size, (node + 1) * size - 1)), replace)
+    return subject.killNode(node) ? { node, aftermath } : undefined
+  }
+
+  if (kind === "disk") {
+    const aftermath = Effect.gen(function* () {
+      yield* subject.stallFor(timeouts.stall)
+      const outcome = (yield* subject.until(afterStall, () => attempt.decided))?.outcome
+      // A commit has the job's own --collective-timeout as its limit.
+      const isFair = outcome?._tag !== "Failed" || outcome.error._tag === "CheckpointWriteError"
+      return { goesOn: true, problems: isFair ? [] : blame([]) }
+    })
+    return { aftermath }
+  }
+
+  const signal = kind === "preempt" ? "SIGTERM" : "SIGKILL"
+  const aftermath = Effect.gen(function* () {
+    const status = yield* subject.exit(timeout)
+    if (status === undefined) return { goesOn: false, problems: [timedOut(subject, "the job did not stop", timeout)] }
+    if (attempt.decided?.outcome._tag === "Succeeded") return { goesOn: false, problems: [] }
+    const problems = kind === "preempt" ? blame([]) : []
+    if (status !== statusOf(signal)) {
+      problems.push({ kind: "failure", message: `the job answered ${signal} with status ${status}` })
+    }
+    problems.push(...(yield* checkLeaks(subject)))
+    yield* subject.resume
+    return { goesOn: true, problems }
+  })
+  return subject.signalSupervisors(signal) ? { aftermath } : undefined
+}
 
 /**
  * Injects a fault into a running attempt, and checks the verdict and the recovery. Gives nothing if the attempt ended
@@ -85,48 +164,31 @@ const signals = { kill: "SIGKILL", freeze: "SIGSTOP", preempt: "SIGTERM", superv
 export const runTrial = Effect.fnUntraced(function* (
   subject: Subject,
   attempt: SeenAttempt,
-  { kind, where }: Fault,
+  fault: Fault,
   timeouts: Timeouts
 ) {
-  const { timeout } = timeouts
-  const rank = hitsRank(kind) ? Math.floor(where * attempt.worldSize) : undefined
-  const pid = rank === undefined ? undefined : attempt.pids.get(rank)
   const processes = subject.processesOf(attempt)
   const at = yield* Clock.currentTimeMillis
-  const signalled =
-    rank === undefined ? subject.signalSupervisor(signals[kind]) : pid && subject.signalRank(pid, signals[kind])
-  if (!signalled) return undefined
-
-  yield* rank === undefined ? subject.exit(timeout) : subject.until(timeout, () => attempt.decided)
+  const struck = strike(subject, attempt, fault, timeouts)
+  if (struck === undefined) return undefined
+  const { goesOn, problems } = yield* struck.aftermath
   const { decided } = attempt
   if (decided && (decided.at < at || decided.outcome._tag === "Succeeded")) return undefined
 
-  const problems: Array<Problem> = []
-  const wrong = decided && kind !== "supervisor" && checkBlame(rank, decided.outcome)
-  if (wrong) problems.push(wrong)
-  const goesOn = rank === undefined ? subject.status() !== undefined : decided !== undefined
-  if (!goesOn)
-    problems.push(timedOut(subject, `the job ${rank === undefined ? "did not stop" : "gave no verdict"}`, timeout))
-  else if (rank === undefined) {
-    const status = subject.status()
-    if (status !== statusOf(signals[kind])) {
-      problems.push({ kind: "failure", message: `the job answered ${signals[kind]} with status ${status}` })
-    }
-    problems.push(...(yield* checkLeaks(subject)))
-    yield* subject.resume
-  }
-
-  const recovery = goesOn ? yield* awaitRunning(subject, timeouts, attempt.number) : undefined
-  const next = recovery && Either.getOrUndefined(recovery)
+  const ranOn = fault.kind === "disk" && decided === undefined
+  const recovery = goesOn && !ranOn ? yield* awaitRunning(subject, timeouts, attempt.number) : undefined
+  const restarted = recovery && Either.getOrUndefined(recovery)
   if (recovery && Either.isLeft(recovery)) problems.push(recovery.left)
-  if (next) problems.push(...leak(yield* subject.survivors(0, processes), "their attempt"))
+  if (restarted) problems.push(...leak(yield* subject.survivors(0, processes), "their attempt"))
+  const next = ranOn ? { attempt, since: at } : restarted
 
   const error = decided?.outcome._tag === "Failed" ? decided.outcome.error : undefined
   const trial: Trial = {
-    kind,
+    kind: fault.kind,
     runDir: subject.runDir,
     attempt: attempt.number,
-    rank: rank ?? null,
+    rank: struck.rank ?? null,
+    node: struck.node ?? null,
     verdict: error?._tag ?? decided?.outcome._tag ?? null,
     blamed: error?.ranks ?? [],
     detectedMillis: decided ? decided.at - at : null,

@@ -15,7 +15,7 @@ import { paintFor, safeLine } from "../../views/terminal.js"
 import { displayPath } from "../../views/verdict.js"
 import { runCampaign } from "../chaos/campaign.js"
 import { placeholder, readCommand } from "../chaos/command.js"
-import { drawFaults, faultKinds } from "../chaos/faults.js"
+import { defaultKinds, drawFaults, faultKinds } from "../chaos/faults.js"
 import { heading, jobLines, summarize, summaryLines, trialLines } from "../chaos/report.js"
 import { CommandFailed, UsageError } from "../exit.js"
 import * as Values from "../run/values.js"
@@ -24,12 +24,13 @@ import { subcommand, TrailingArguments } from "../subcommand.js"
 const seeds = 2 ** 31
 
 const Settings = Schema.Struct({
-  faults: Schema.optionalWith(Values.integer(1, 100_000), { default: () => faultKinds.length }),
-  kinds: Schema.optionalWith(Values.choices(...faultKinds), { default: () => faultKinds }),
+  faults: Schema.optional(Values.integer(1, 100_000)),
+  kinds: Schema.optional(Values.choices(...faultKinds)),
   seed: Schema.optionalWith(Values.integer(0, seeds - 1), { default: () => randomInt(seeds) }),
   maxDelay: Schema.optionalWith(Values.Interval, { default: () => Duration.seconds(2) }),
   timeout: Schema.optionalWith(Values.Timeout, { default: () => Duration.minutes(5) }),
   readyAfter: Schema.optionalWith(Values.Timeout, { default: () => Duration.infinity }),
+  stall: Schema.optionalWith(Values.Interval, { default: () => Duration.seconds(12) }),
   compare: Schema.optional(Values.Name),
   dir: Schema.optionalWith(Values.Name, { default: () => defaultRunsFolder })
 })
@@ -38,12 +39,13 @@ const option = (name: string, takes: string, help: string) =>
   Options.text(name).pipe(Options.withPseudoName(takes), Options.withDescription(help), Options.optional)
 
 const options = {
-  faults: option("faults", "N", "How many faults to inject (4)."),
-  kinds: option("kinds", "KIND,...", `Any of ${faultKinds.join(", ")} (all).`),
+  faults: option("faults", "N", "How many faults to inject (4, or 5 on several nodes)."),
+  kinds: option("kinds", "KIND,...", `Any of ${faultKinds.join(", ")} (all but disk).`),
   seed: option("seed", "N", "Fixes the faults' order, ranks and delays (random, and printed)."),
   maxDelay: option("max-delay", "TIME", "The longest that the ranks run before a fault (2s)."),
   timeout: option("timeout", "TIME", "A start, verdict or recovery that takes longer is a stall (5m)."),
   readyAfter: option("ready-after", "TIME", "For ranks that use no collective: when they count as running."),
+  stall: option("stall", "TIME", "How long a disk fault stalls the run folder (12s)."),
   compare: option("compare", "FILE", `A file that must equal an undisturbed job's, such as ${placeholder}/model.pt.`),
   dir: option("dir", "DIR", `Where a new folder for the jobs is made (${defaultRunsFolder}).`)
 }
@@ -67,6 +69,11 @@ const chaos = Command.make(
     const settings = yield* Values.decodeAll(Settings, new Map(texts), flagName)
     const { compare, seed } = settings
     const command = yield* readCommand(yield* TrailingArguments, new Date(yield* Clock.currentTimeMillis))
+    const usual = defaultKinds(command.nodes)
+    const { faults: count = usual.length, kinds = usual } = settings
+    if (kinds.includes("node") && command.nodes === 1) {
+      return yield* new UsageError({ message: "the fault node needs a job of several nodes: give it --nnodes." })
+    }
     const folder = yield* newFolder(settings.dir)
 
     // With --json the table still shows how a long campaign is going, on standard error.
@@ -83,7 +90,7 @@ const chaos = Command.make(
       compare,
       command,
       folder,
-      faults: yield* drawFaults(settings),
+      faults: yield* drawFaults({ ...settings, kinds, faults: count }),
       onTrial: (trial, index) => print([...(index === 0 ? [heading] : []), ...trialLines(trial, index, paint)]),
       onJob: (job) => print(jobLines(job))
     })
