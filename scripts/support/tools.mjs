@@ -172,6 +172,10 @@ const tools = {
     remedy: "run as root on Linux, with iproute2 and nftables",
     provide: () => ["ip", "nft"].every(onPath) && spawnSync("unshare", ["-n", "-m", "-u", "true"]).status === 0
   },
+  loop: {
+    remedy: "run as root on Linux, with loop devices, e2fsprogs and util-linux",
+    provide: () => ["mkfs.ext4", "fsfreeze"].every(onPath) && spawnSync("losetup", ["--find"]).status === 0
+  },
   slurm: {
     remedy: "install Slurm (Debian: slurmctld slurmd slurm-client munge)",
     provide: () => ["slurmctld", "slurmd", "srun", "munged"].every(onPath)

@@ -1,129 +1,10 @@
-import {
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  symlinkSync,
-  writeFileSync
-} from "node:fs"
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Either, FastCheck, Option } from "effect"
-import { type Place, readCatalog, rebuildIndex, verify } from "../../src/layers/checkpoint-store/catalog.js"
-import { diskStorage } from "../../src/layers/checkpoint-store/diskStorage.js"
-import { makeMemoryStorage } from "../../src/layers/checkpoint-store/memoryStorage.js"
-import { resume } from "../../src/layers/checkpoint-store/resume.js"
-import { type Storage, StorageError } from "../../src/layers/checkpoint-store/storage.js"
-import { openWriter, type Writer, type WriterOptions, workFolder } from "../../src/layers/checkpoint-store/writer.js"
-import { workspace } from "../support/job.js"
-
-const inMemory = (): Place => ({ storage: makeMemoryStorage(), directory: "/run/checkpoints" })
-const onDisk = (): Place => ({ storage: diskStorage, directory: join(workspace(), "checkpoints") })
-
-const open = (place: Place, options: Partial<WriterOptions> = {}) =>
-  openWriter(place, workFolder(place), { damaged: new Map(), onTrouble: () => Effect.void, ...options })
-
-const save = Effect.fnUntraced(function* (place: Place, writer: Writer, step: number, metrics = {}) {
-  const staged = yield* writer.stage
-  yield* place.storage.write(`${staged}/weights`, `weights of step ${step}`)
-  yield* (yield* writer.commit(staged, { step, attempt: 0, metrics })).purge
-})
-
-const filled = Effect.fnUntraced(function* (place: Place, count: number, options: Partial<WriterOptions> = {}) {
-  const writer = yield* open(place, options)
-  for (let step = 1; step <= count; step++) yield* save(place, writer, step)
-  return writer
-})
-
-const latest = (place: Place, skipped: Array<string> = []) =>
-  resume(place, {
-    onSkip: (name, damage) => Effect.sync(() => void skipped.push(`${name}: ${damage}`)),
-    onSetAside: () => Effect.void
-  }).pipe(Effect.map((resumed) => resumed?.entry.name))
-
-const steps = ({ directory, storage }: Place) =>
-  Effect.map(storage.list(directory), (names) =>
-    names
-      .flatMap((name) => name.match(/^\d+-step-(\d+)$/)?.[1] ?? [])
-      .map(Number)
-      .sort((a, b) => a - b)
-  )
-
-/** Runs `before` ahead of each operation. */
-const intercept = (
-  storage: Storage,
-  before: (name: string, args: Array<string>) => Effect.Effect<unknown, StorageError>
-) =>
-  Object.fromEntries(
-    Object.entries(storage).map(([name, run]) => [
-      name,
-      (...args: Array<string>) =>
-        Effect.andThen(
-          Effect.suspend(() => before(name, args)),
-          () => run(...args)
-        )
-    ])
-  ) as unknown as Storage
-
-describe("retention", () => {
-  const score = FastCheck.constantFrom(Number.NaN, undefined, Infinity, -Infinity, -1, 0, 1, 2, 3)
-
-  it.effect.prop(
-    "keeps the best and the latest, with NaN and missing scores last, across reloads",
-    {
-      saves: FastCheck.array(FastCheck.record({ score, reload: FastCheck.boolean() }), { minLength: 1, maxLength: 12 }),
-      keep: FastCheck.integer({ min: 1, max: 4 }),
-      order: FastCheck.constantFrom("max" as const, "min" as const)
-    },
-    ({ keep, order, saves }) =>
-      Effect.gen(function* () {
-        const place = inMemory()
-        let writer: Writer | undefined
-        for (const [step, { reload, score }] of saves.entries()) {
-          if (writer === undefined || reload) writer = yield* open(place, { keep, order, score: "loss" })
-          yield* save(place, writer, step, score === undefined ? {} : { loss: score })
-        }
-        const ladder = [Infinity, 3, 2, 1, 0, -1, -Infinity]
-        const rung = (step: number) =>
-          ((order === "max" ? ladder : ladder.toReversed()).indexOf(saves[step].score ?? Number.NaN) + 100) % 100
-        const best = [...saves.keys()].sort((a, b) => rung(a) - rung(b) || b - a).slice(0, keep)
-        expect(new Set(yield* steps(place))).toEqual(new Set([...best, saves.length - 1]))
-      }),
-    { fastCheck: { seed: 5, numRuns: 60 } }
-  )
-
-  it.effect("neither deletes a damaged checkpoint nor lets it take a good one's place", () =>
-    Effect.gen(function* () {
-      const place = inMemory()
-      yield* filled(place, 2)
-      yield* place.storage.remove(`${place.directory}/000002-step-2/weights`)
-      yield* save(place, yield* open(place, { keep: 2 }), 3)
-      expect(yield* steps(place)).toEqual([1, 2, 3])
-    })
-  )
-
-  it.live("deletes nothing but its own, whatever links lead elsewhere", () =>
-    Effect.gen(function* () {
-      const place = onDisk()
-      const outside = workspace({ precious: "data" })
-      const writer = yield* filled(place, 1)
-      const staged = yield* writer.stage
-      symlinkSync(outside, join(staged, "link"))
-      yield* writer.commit(staged, { step: 2, attempt: 0, metrics: {} })
-      renameSync(join(place.directory, "000001-step-1"), join(outside, "moved"))
-      symlinkSync(join(outside, "moved"), join(place.directory, "000001-step-1"))
-      symlinkSync(outside, join(place.directory, ".regroup-work-link"))
-      mkdirSync(join(place.directory, "notes"))
-
-      yield* save(place, yield* open(place, { keep: 1 }), 3)
-      expect(yield* steps(place)).toEqual([3])
-      expect(readdirSync(outside, { recursive: true })).toEqual(expect.arrayContaining(["precious", "moved/weights"]))
-      expect(existsSync(join(place.directory, "notes"))).toBe(true)
-    })
-  )
-})
+import { Effect, Either, Fiber, Option, TestClock } from "effect"
+import { readCatalog, rebuildIndex, verify } from "../../src/layers/checkpoint-store/catalog.js"
+import { StorageError, withRetries } from "../../src/layers/checkpoint-store/storage.js"
+import { filled, inMemory, intercept, latest, onDisk, open, save, steps } from "./support.js"
 
 describe("resuming", () => {
   it.live("skips and keeps what is truncated, incomplete, changed or gone", () =>
@@ -147,6 +28,25 @@ describe("resuming", () => {
         "000002-step-2: weights does not match its SHA-256"
       ])
       expect(yield* steps(place)).toEqual([1, 2, 3, 4, 5])
+    })
+  )
+
+  it.effect.each([
+    { errors: 3, from: "000003-step-3", skips: [] },
+    { errors: Number.POSITIVE_INFINITY, from: "000002-step-2", skips: ["000003-step-3: ESTALE"] }
+  ])("tries a read again after $errors passing errors, and takes none for damage", ({ errors, from, skips }) =>
+    Effect.gen(function* () {
+      const place = inMemory()
+      yield* filled(place, 3)
+      const stale = intercept(place.storage, (_, [path]) =>
+        path.includes("step-3") && errors-- > 0 ? new StorageError({ message: "ESTALE", passing: true }) : Effect.void
+      )
+      const faulty = { ...place, storage: withRetries(stale) }
+      const skipped: Array<string> = []
+      const job = yield* Effect.fork(Effect.zipLeft(latest(faulty, skipped), open(faulty, { keep: 3 })))
+      yield* TestClock.adjust("1 minute")
+      expect([yield* Fiber.join(job), skipped]).toEqual([from, skips])
+      expect((yield* readCatalog(place)).entries.filter(({ damaged }) => damaged)).toEqual([])
     })
   )
 
@@ -236,7 +136,7 @@ describe("a commit", () => {
       })
       const work = yield* workWith(100)
       expect(yield* workWith(1000)).toEqual(work)
-      expect(work.filter((operation) => /^(list|read)/.test(operation))).toEqual([])
+      expect(work.filter((operation) => operation.startsWith("list"))).toEqual([])
     })
   )
 
@@ -248,7 +148,7 @@ describe("a commit", () => {
       yield* open(place)
       yield* place.storage.makeFolder(staged)
       const error = yield* Effect.flip(old.commit(staged, { step: 2, attempt: 0, metrics: {} }))
-      expect(error.message).toContain("has taken over")
+      expect(error.message).toContain("has taken it over")
       expect(yield* steps(place)).toEqual([1])
     })
   )

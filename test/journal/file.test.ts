@@ -19,7 +19,7 @@ import { openJournal, type ReadOptions } from "../../src/layers/journal/read.js"
 import { findRun } from "../../src/layers/journal/runs.js"
 import { Journal } from "../../src/services/Journal.js"
 import { readEvents, readResult, workspace } from "../support/job.js"
-import { ended, failed, open, raised, started, succeeded } from "./support.js"
+import { ended, eventually, failed, open, raised, started, succeeded } from "./support.js"
 
 const read = (directory: string, options?: ReadOptions) =>
   Effect.map(Effect.flatMap(openJournal(directory, options), Stream.runCollect), Chunk.toArray)
@@ -28,7 +28,7 @@ const refusalOf = (directory: string, job?: string) =>
   Effect.map(Effect.flip(Effect.scoped(open({ directory, job }))), (error) => error.message)
 
 describe("FileJournal", () => {
-  it.scopedLive("has the verdict in result.json before teardown, and the exit code at the end", () =>
+  it.scopedLive("has the verdict in result.json without waiting for teardown, and the exit code at the end", () =>
     Effect.gen(function* () {
       const directory = join(workspace(), "new", "run")
       const { record } = yield* open({ directory, runId: "r" })
@@ -38,6 +38,7 @@ describe("FileJournal", () => {
         { _tag: "RankFailed", attempt: 0, rank: 1, host: "a", summary: "ValueError: bad batch" },
         failed(0)
       )
+      yield* eventually(() => expect(readResult(directory).attempts[0].outcome).toBe("failed"))
       expect(readResult(directory)).toMatchObject({
         version: 1,
         runId: "r",
@@ -169,6 +170,7 @@ describe("FileJournal", () => {
             { _tag: "RankFailed", attempt: 0, rank: 1, host: "a", summary: "x" }
           )
           for (const node of [a, b, c]) yield* node.record(failed(0), ended(0), started(1))
+          yield* eventually(() => expect(readResult(directory).attempts[0].outcome).toBe("failed"))
         })
       )
       expect(yield* refusalOf(directory, "other")).toMatch(/another job/)
@@ -211,6 +213,7 @@ describe("FileJournal", () => {
       const { record } = yield* open({ directory })
       const error = raised(1, "ValueError", "x".repeat(10_000))
       for (let n = 0; n < 500; n++) yield* record(started(n), failed(n, error), ended(n))
+      yield* record({ _tag: "JobEnded", status: "failed" })
       const { attempts } = readResult(directory)
       expect(attempts).toHaveLength(500)
       expect(attempts[0]).toEqual({
@@ -224,6 +227,27 @@ describe("FileJournal", () => {
     })
   )
 
+  it.scoped("writes no more for a restart after 3,000 than the lines that it pays for", () =>
+    Effect.gen(function* () {
+      const directory = workspace()
+      const { record } = yield* open({ directory })
+      const written = () => Number(/wchar: (\d+)/.exec(readFileSync("/proc/self/io", "utf8"))?.[1])
+      const isStored = (n: number) => readFileSync(ownFile(directory), "utf8").endsWith(`"attempt":${n}}\n`)
+      const restart = (n: number) => record(started(n), failed(n), ended(n))
+      for (let n = 0; n < 3000; n++) yield* restart(n)
+      yield* eventually(() =>
+        expect([isStored(2999), readResult(directory).attempts.length > 2000]).toEqual([true, true])
+      )
+      const before = written()
+      for (let n = 3000; n < 3060; n++)
+        yield* Effect.zipRight(
+          restart(n),
+          eventually(() => expect(isStored(n)).toBe(true))
+        )
+      expect((written() - before) / 60).toBeLessThan(statSync(join(directory, "result.json")).size / 4)
+    })
+  )
+
   it.scoped("bounds reports, but keeps rare ones, NaN and the last step", () =>
     Effect.gen(function* () {
       const directory = workspace()
@@ -233,6 +257,7 @@ describe("FileJournal", () => {
         for (const rank of [1, 0]) yield* record({ _tag: "Reported", attempt: 0, rank, step, metrics: { loss: 1 } })
       }
       yield* record({ _tag: "Reported", attempt: 0, rank: 1, metrics: { accuracy: Number.NaN } }, succeeded(0))
+      yield* record({ _tag: "JobEnded", status: "succeeded" })
       const reports = yield* read(directory, { tags: ["Reported"] })
       expect(reports).toHaveLength(2002)
       expect(reports.slice(-2)).toMatchObject([{ metrics: { accuracy: Number.NaN } }, { rank: 0, step: 3000 }])
@@ -244,10 +269,10 @@ describe("FileJournal", () => {
       const directory = workspace()
       const unread = Stream.runCollect(yield* openJournal(directory))
       expect([...(yield* unread)]).toEqual([])
-      const error = raised(1, "é".repeat(200_000))
-      yield* (yield* open({ directory })).record(started(0), failed(0, error))
+      const error = raised(1, "ValueError", "€".repeat(100_000))
+      yield* (yield* open({ directory })).record(started(0), failed(0, error), { _tag: "JobEnded", status: "failed" })
       expect([...(yield* unread)][2]).toMatchObject({
-        verdict: { outcome: { error: { summary: error.summary } } }
+        verdict: { outcome: { error: { traceback: error.traceback } } }
       })
     })
   )

@@ -2,6 +2,7 @@ import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import { vi } from "vitest"
 import type { JobError } from "../../src/errors/job.js"
 import { UserExceptionWithTraceback } from "../../src/errors/worker.js"
 import * as FileJournal from "../../src/layers/journal/FileJournal.js"
@@ -41,3 +42,7 @@ export const open = Effect.fnUntraced(function* (options: FileJournal.Options) {
   yield* record({ _tag: "JobStarted", runId: journal.runId })
   return { ...journal, record }
 })
+
+/** The run folder is written in the background. This waits until the expectation holds. */
+export const eventually = <A>(check: () => A) =>
+  Effect.promise(() => vi.waitFor(check, { timeout: 60_000, interval: 5 }))

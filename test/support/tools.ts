@@ -20,7 +20,7 @@ export const deviceSource: string = readFileSync(new URL("testdevice.py", import
 const missing = (process.env.REGROUP_TEST_MISSING ?? "").split(",")
 
 type Tool = "python" | "torch" | "old-torch" | "jupyter" | "etcd" | "chromium" | "promtool" | "mounts"
-type ClusterTool = "namespaces" | "slurm" | "kubernetes"
+type ClusterTool = "namespaces" | "loop" | "slurm" | "kubernetes"
 
 /** For `describe.skipIf(lacks("torch"))`. scripts/support/tools.mjs provides each. */
 export const lacks = (tool: Tool | ClusterTool | "frameworks"): boolean => missing.includes(tool)

@@ -8,8 +8,9 @@ import { between, chance, oneOf } from "../../../src/programs/testing/scenario.j
 export type Mishap = {
   readonly from: number
   readonly to: number
-} & /** The folder vanishes, and a rival starts, at `from`. Saves are bad from then on. */
-{ readonly _tag: "Stall" | "ReadErrors" | "ReadOnly" | "Vanish" | "Rival" | "EmptySaves" | "NaNSaves" }
+} /** The folder vanishes, and a rival starts, at `from`. Saves are bad from then on. */ & {
+  readonly _tag: "Stall" | "ReadErrors" | "ReadOnly" | "Vanish" | "Rival" | "EmptySaves" | "NaNSaves"
+}
 
 /** One run of the command. Times are in milliseconds from its start. */
 export interface TroubledJob {

@@ -54,20 +54,31 @@ const parse = (name: string): { readonly key: string; readonly maker?: number } 
 /** A loader makes and removes files for each batch. After this many such events the watch rests. */
 const flood = { events: 100, rest: "250 millis" } as const
 
+/** The kernel tells of a new file before its maker holds it. So one that nobody holds gets a second look, this much later. */
+const secondLookMillis = 50
+
 /** Claims files as they appear, so that those of a process that dies without warning are known too. */
 const watchFolder = (claim: (names?: ReadonlyArray<string>) => void, isUnknown: (name: string) => boolean) =>
   Effect.async<void>((resume) => {
     let events = 0
-    const end = () => {
+    const timers = new Set<NodeJS.Timeout>()
+    const close = () => {
       watcher.close()
+      timers.forEach(clearTimeout)
+    }
+    const end = () => {
+      close()
       resume(Effect.void)
     }
     const watcher = watch(folder, { persistent: false }, (_, name) => {
-      if (name !== null && isUnknown(name)) claim([name])
+      if (name !== null && isUnknown(name)) {
+        claim([name])
+        if (isUnknown(name)) timers.add(setTimeout(claim, secondLookMillis, [name]).unref())
+      }
       if (++events === flood.events) end()
     }).on("error", end)
     claim()
-    return Effect.sync(() => watcher.close())
+    return Effect.sync(close)
   }).pipe(
     // Without inotify, a look after each rest will do.
     Effect.catchAllDefect(() => Effect.sync(() => claim())),
@@ -87,6 +98,8 @@ export const makeSharedMemory = Effect.fnUntraced(function* (
     })
   /** By key, the job's process that the files belong to. It is undefined for files that are another's. */
   const owners = new Map<string, number | undefined>()
+  /** Those that nobody held at the first look. */
+  const unheld = new Set<string>()
 
   /** A shared machine may have thousands of files there, so one that has just appeared is claimed without a listing. */
   const claim = (names?: ReadonlyArray<string>) => {
@@ -98,12 +111,15 @@ export const makeSharedMemory = Effect.fnUntraced(function* (
     const files = newFiles(names)
     for (const { key, maker, name } of files) {
       if (owners.has(key)) continue
-      owners.set(key, maker === undefined ? holderOf(name) : !ambiguous && processes.has(maker) ? maker : undefined)
+      const owner = maker === undefined ? holderOf(name) : !ambiguous && processes.has(maker) ? maker : undefined
+      if (owner === undefined && maker === undefined && !unheld.delete(key)) unheld.add(key)
+      else owners.set(key, owner)
     }
     if (names !== undefined) return
     // A pid may go to a stranger, so its maker is forgotten with the last of its files.
     const keys = new Set(files.map(({ key }) => key))
     for (const [key, owner] of owners) if (!keys.has(key) && !isAlive(owner)) owners.delete(key)
+    for (const key of unheld) if (!keys.has(key)) unheld.delete(key)
   }
   const isUnknown = (name: string) => {
     const key = parse(name)?.key
