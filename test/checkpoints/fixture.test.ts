@@ -28,6 +28,7 @@ it.skipIf(lacks("python"))("a version 1 run folder is shown, resumed and added t
     "000006-step-5",
     "failures.json",
     "index.jsonl",
+    "ranking.json",
     "set-aside"
   ])
 })

@@ -90,6 +90,16 @@ describe("retention", () => {
     })
   )
 
+  it.effect("prefers one that has files to an empty one, even if its loss is not finite", () =>
+    Effect.gen(function* () {
+      const place = inMemory()
+      const writer = yield* open(place, { keep: 1 })
+      yield* save(place, writer, 1, { loss: Number.NaN })
+      for (const step of [2, 3]) yield* writer.commit(yield* writer.stage, { step, attempt: 0, metrics: { loss: 1 } })
+      expect(yield* steps(place)).toEqual([1, 3])
+    })
+  )
+
   it.effect.each([1, 3])("keeps a good one of %i when files are finished after their commit", (keep) =>
     Effect.gen(function* () {
       const place = inMemory()

@@ -8,12 +8,14 @@ import { lacks, python } from "../support/tools.js"
 const page = readFileSync(join(root, "docs/protocol.md"), "utf8")
 
 it("documents every message, with its fields", () => {
-  for (const { fields, ast } of [...WorkerMessage.members, ...SupervisorMessage.members]) {
+  const missing = [...WorkerMessage.members, ...SupervisorMessage.members].flatMap(({ fields, ast }) => {
     const { _tag, ...rest } = fields
     const tag = /_tag: "(\w+)"/.exec(String(ast))?.[1]
-    const names = Object.keys(rest).map((name) => `${name}\\??`)
-    expect(page, tag).toMatch(new RegExp(`\`${tag}${names.length === 0 ? "" : ` \\{${names.join(", ")}\\}`}\``))
-  }
+    const names = Object.keys(rest).join(", ")
+    const shape = names === "" ? `\`${tag}\`` : `\`${tag} {${names}}\``
+    return page.replaceAll("?", "").includes(shape) ? [] : [shape]
+  })
+  expect(missing).toEqual([])
 })
 
 it.skipIf(lacks("python"))("runs the page's example, with no probe beside it", async () => {

@@ -135,7 +135,7 @@ with regroup.checkpoint(1, {huge: 1}):
     const sizes = [stderr.length, ...stored.map((name) => statSync(join(cwd, "run", name)).size)]
     expect(code).toBe(1)
     expect(Math.max(...sizes)).toBeLessThan(1_000_000)
-    expect(readResult(join(cwd, "run")).attempts[0].failure.message).toMatch(/start x+ .*x+ end/)
+    expect(readResult(join(cwd, "run")).attempts[0].failure.message).toMatch(/start x+ \[\d+ characters left out\] x/)
   })
 
   it("of reports keeps the newest, and holds up neither a save nor a refusal to retry", async () => {

@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import { check, type Place } from "./catalog.js"
 import type { Entry } from "./format.js"
-import { bestFirst, isGood, newestFirst, type Retention, surplusOf } from "./retention.js"
+import { bestFirst, gradeOf, newestFirst, type Retention, surplusOf } from "./retention.js"
 
 /** So many of the newest that remain are checked, and the best, so that a commit's cost has a bound. */
 const checkedAtMost = 8
@@ -34,7 +34,8 @@ export const makeKeeper = (place: Place, retention: Retention, stored: ReadonlyA
       const all = [...kept].sort(newestFirst)
       const surplus = new Set(surplusOf(retention, all, spared))
       if (surplus.size === 0) return { surplus: [], damaged }
-      const proven = (all.some(isGood) ? all.filter(isGood) : all).filter((entry) => entry !== fresh)
+      const grade = all.reduce((best, entry) => Math.min(best, gradeOf(entry)), Number.POSITIVE_INFINITY)
+      const proven = all.filter((entry) => gradeOf(entry) === grade && entry !== fresh)
       const remaining = proven.filter((entry) => !surplus.has(entry))
       const best = remaining.toSorted(bestFirst(retention)).slice(0, 1)
       const relied = remaining.length > 0 ? [...best, ...remaining.slice(0, checkedAtMost)] : proven.slice(0, 1)

@@ -19,7 +19,9 @@ export const doubtOf = ({ empty, metrics }: Entry): string | undefined => {
   return name === undefined ? undefined : `its metric "${name}" is ${value}`
 }
 
-export const isGood = (entry: Entry): boolean => doubtOf(entry) === undefined
+/** 0 for a good checkpoint. Of the others, one with files is worth more than one without. */
+export const gradeOf = ({ empty, metrics }: Entry): number =>
+  (empty ? 2 : 0) + (Object.values(metrics).every(Number.isFinite) ? 0 : 1)
 
 /** NaN if the metric is missing. */
 const scoreOf = ({ metrics }: Entry, score: string | undefined): number =>
@@ -38,8 +40,8 @@ export const bestFirst =
   }
 
 /**
- * The checkpoints that may go. It never names the latest, or `spared`. Good ones rank before all others, and while the
- * latest is not good, none of them goes.
+ * The checkpoints that may go. It never names the latest, or `spared`. The grade counts before the score, and none of a
+ * better grade than the latest goes.
  */
 export const surplusOf = (
   retention: Retention,
@@ -48,8 +50,10 @@ export const surplusOf = (
 ): ReadonlyArray<Entry> => {
   const [latest] = retention.keep === undefined ? [] : stored.toSorted(newestFirst)
   if (latest === undefined) return []
-  const ranked = stored.toSorted(bestFirst(retention))
-  return [...(isGood(latest) ? ranked.filter(isGood) : []), ...ranked.filter((entry) => !isGood(entry))]
+  const byScore = bestFirst(retention)
+  return stored
+    .filter((entry) => gradeOf(entry) >= gradeOf(latest))
+    .sort((a, b) => gradeOf(a) - gradeOf(b) || byScore(a, b))
     .slice(retention.keep)
     .filter((entry) => entry !== latest && entry.name !== spared)
 }

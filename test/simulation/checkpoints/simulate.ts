@@ -7,7 +7,7 @@ import * as Random from "effect/Random"
 import * as Stream from "effect/Stream"
 import { CheckpointStorage } from "../../../src/layers/checkpoint-store/CheckpointStorage.js"
 import { verify } from "../../../src/layers/checkpoint-store/catalog.js"
-import { isName, stepOf } from "../../../src/layers/checkpoint-store/format.js"
+import { claimPrefix, isName, stepOf } from "../../../src/layers/checkpoint-store/format.js"
 import { makeMemoryStorage } from "../../../src/layers/checkpoint-store/memoryStorage.js"
 import type { Storage } from "../../../src/layers/checkpoint-store/storage.js"
 import * as MemoryJournal from "../../../src/layers/journal/MemoryJournal.js"
@@ -185,6 +185,9 @@ const runWithMishap = Effect.fnUntraced(function* (world: World, job: TroubledJo
     const vanish = Effect.zipRight(disk.makeFolder(directory), disk.rename(directory, away))
     yield* Effect.all([run, Effect.delay(vanish, job.mishap.from)], { concurrency: 2 })
     yield* Effect.zipRight(disk.remove(directory), disk.rename(away, directory))
+    // All simulated jobs are one process, so the claim that left with the folder would seem alive.
+    for (const claim of (yield* disk.list(directory)).filter((name) => name.startsWith(claimPrefix)))
+      yield* disk.remove(`${directory}/${claim}`)
   } else yield* run
   if (hadGood && !(yield* hasGood(world))) violations.push(`${name} deleted the last good checkpoint`)
 })

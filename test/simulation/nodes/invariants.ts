@@ -170,7 +170,12 @@ function* refusalEndsNode(record: SimulatedRun): Breaches {
       (entry) => entry._tag === "WriteRefused" && entry.node === node && !entry.key.includes("/steward/")
     )
     // A write in the fault's first moments may have been applied.
-    const first = refusals.find(({ at }) => fault && at > fault.at + 1000)
+    const counted = refusals.filter(({ at }) => fault && at > fault.at + 1000)
+    // A node that has yet to join stops writing while it waits for an abandoned job's id, and then begins again.
+    const joined = trace.some((entry) => entry._tag === "JobStarted" && entry.node === node)
+    const first = counted.findLast(
+      ({ at }, index) => index === 0 || (!joined && at > counted[index - 1].at + nodeTimeout)
+    )
     const deadline = (first?.at ?? 0) + etcdOutageLimit + leavingMillis
     if (!first || !fault || fault.at + fault.lasts < deadline || endOf(record, node) <= deadline) continue
     // A node that was cut off from the store meanwhile may have learnt late that the job went on.

@@ -192,7 +192,7 @@ export const runNodes = (
           (next, entry) => ("attempt" in entry ? Math.max(next, (entry.attempt ?? 0) + 1) : next),
           0
         )
-        const resumed = makeJournal({ runId: instance, write: (entry) => note({ ...entry, node }) }, firstAttempt)
+        const resumed = makeJournal({ runId: instance, write: (entry) => note({ ...entry, node }) }, { firstAttempt })
         return Layer.provideMerge(layer, Layer.effectContext(resumed))
       })
       const fiber = yield* supervise({

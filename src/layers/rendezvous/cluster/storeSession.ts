@@ -66,6 +66,12 @@ const readJob = (text: string) => {
 /** Each look at the registrations takes time in proportion to their number, and so does the pause between two. */
 const nodesPerPauseMilli = 32
 
+/**
+ * A proxy can lose a watch and keep its connection, so a quiet watch is opened anew. That sends the whole record, so a large
+ * job waits longer.
+ */
+const quietMillisPerNode = 100
+
 const behind = new StoreError({ kind: "unavailable", reason: "its watch does not show what was written" })
 
 export const openStoreSession = (agent: Agent, admission: Admission): Effect.Effect<StoreSession, never, Scope.Scope> =>
@@ -93,7 +99,9 @@ export const openStoreSession = (agent: Agent, admission: Admission): Effect.Eff
     const follow = Effect.fnUntraced(function* (prefix: string, onChange: (change: Change) => Effect.Effect<unknown>) {
       const isOpen = new WatchedValue(false)
       let problem: StoreError | undefined
+      let heardAt = clock.now()
       const watch = Stream.runForEach(store.watch(prefix), (change) => {
+        heardAt = clock.now()
         if (change._tag === "Snapshot") isOpen.set(true)
         return onChange(change)
       })
@@ -104,7 +112,10 @@ export const openStoreSession = (agent: Agent, admission: Admission): Effect.Eff
         isOpen.set(false)
         return pause(error)
       }
-      yield* Effect.raceFirst(watch, Effect.zipRight(opened, closed)).pipe(
+      const quiet = clock
+        .reach(() => heardAt + Math.max(terms.storeTimeout, view.value.job.members.length * quietMillisPerNode))
+        .pipe(Effect.map(() => isOpen.set(false)))
+      yield* Effect.raceFirst(watch, Effect.zipRight(opened, Effect.raceFirst(closed, quiet))).pipe(
         Effect.catchAll(onError),
         Effect.forever,
         Effect.forkScoped
