@@ -8,13 +8,20 @@ const source = (file: string) => fileURLToPath(new URL(`src/${file}`, import.met
 const apart = ["cluster", "frameworks", "package"]
 const filesOf = (suite: string) => `test/${suite}/**/*.test.ts`
 
+/** What takes minutes: the simulators, chaos, and the long scenarios on real PyTorch. `npm run test:long` runs it. */
+const long = [
+  ...["testing/simulator", "rendezvous/simulator", "checkpoints/simulation", "chaos/chaos", "guides/pytorch"],
+  ...["hangs/torch", "hangs/nccl", "causes/torch", "checkpoints/torch", "warm/variables", "views/status"]
+].map((name) => `test/${name}.test.ts`)
+
 /** The files whose PyTorch scripts take their device and backend from the environment. */
 const onDevices = ["hangs/torch", "cli/restarts", "views/status"].map((name) => `test/${name}.test.ts`)
 
 /** Vitest begins with the largest files. These are small but slow, and would keep one core busy long after the other. */
 class SlowFirst extends BaseSequencer {
   override async sort(files: Array<TestSpecification>) {
-    const slow = ({ moduleId }: TestSpecification) => Number(/(torch|simulator|docs|nccl)\.test\.ts$/.test(moduleId))
+    const slow = ({ moduleId }: TestSpecification) =>
+      Number(/(torch|simulator|docs|restarts)\.test\.ts$/.test(moduleId))
     return (await super.sort(files)).toSorted((a, b) => slow(b) - slow(a))
   }
 }
@@ -30,7 +37,11 @@ export default defineConfig({
   },
   test: {
     projects: [
-      { extends: true, test: { name: "main", include: ["test/**/*.test.ts"], exclude: apart.map(filesOf) } },
+      {
+        extends: true,
+        test: { name: "main", include: ["test/**/*.test.ts"], exclude: [...long, ...apart.map(filesOf)] }
+      },
+      { extends: true, test: { name: "long", include: long } },
       ...apart.map((name) => ({ extends: true as const, test: { name, include: [filesOf(name)] } })),
       ...(process.env.REGROUP_TEST_DEVICE === "cuda"
         ? [{ extends: true as const, test: { name: "gpu", include: onDevices } }]

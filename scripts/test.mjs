@@ -6,6 +6,7 @@ import { inCi, provide, provideGpu } from "./support/tools.mjs"
 /** What each suite needs beside Python, torch and etcd. `cluster`, `frameworks` and `package` are folders of test/. */
 const suites = {
   main: ["jupyter", "chromium", "promtool", "mounts"],
+  long: ["promtool"],
   cluster: ["namespaces", "loop", "slurm", "kubernetes"],
   frameworks: ["frameworks", "old-torch"],
   package: [],

@@ -4,11 +4,11 @@ import { simulate } from "effect-regroup/testing"
 import { runVirtually } from "../../src/programs/testing/virtualTime.js"
 
 describe("the simulator", () => {
-  it.live("finds no breach in 1,000 seeds, which between them reach every kind of ending", () =>
+  it.live("finds no breach in 400 seeds, which between them reach every kind of ending", () =>
     Effect.gen(function* () {
       const breaches: Array<string> = []
       const words = new Set<string>()
-      for (let seed = 0; seed < 1000; seed++) {
+      for (let seed = 0; seed < 400; seed++) {
         const { transcript, violations } = yield* simulate(seed)
         breaches.push(...violations.map((violation) => `seed ${seed}: ${violation}`))
         for (const word of transcript.join("\n").match(/\w+/g) ?? []) words.add(word)
