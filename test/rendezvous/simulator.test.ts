@@ -66,6 +66,15 @@ describe("simulated nodes", () => {
     })
   )
 
+  it.live("tell a spare of the job's end, though its watch has fallen silent", () =>
+    Effect.gen(function* () {
+      const scenario = { ...threeNodes("etcd", { _tag: "SilentWatches", at, lasts: 0 }), maxNodes: 2 }
+      const { trace, violations } = yield* play(scenario, 0)
+      expect(violations).toEqual([])
+      expect(trace.findLast(({ _tag }) => _tag === "JobEnded")).toMatchObject({ node: 2, status: "succeeded" })
+    })
+  )
+
   it.live("ride out an outage of twice the node timeout", () =>
     Effect.gen(function* () {
       const { trace, violations } = yield* play(

@@ -59,6 +59,14 @@ export interface Traffic {
   storeBytes: number
 }
 
+/** Wraps a node's whole agent, and the end of one that a fault strikes. */
+export interface Meter {
+  readonly agent: <A, E, R>(node: number) => (agent: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
+  readonly loss: (ending: Effect.Effect<unknown>) => Effect.Effect<unknown>
+}
+
+const noMeter: Meter = { agent: () => (agent) => agent, loss: (ending) => ending }
+
 export const hostName = (node: number): string => `n${node}`
 const storePort = 2379
 
@@ -86,7 +94,8 @@ const barrierOf = (fault: Exclude<Extract<NodeFault, { lasts: number }>, StoreFa
 export const runNodes = (
   scenario: NodeScenario,
   trace: Array<NodeObservation>,
-  traffic: Traffic
+  traffic: Traffic,
+  meter: Meter = noMeter
 ): Effect.Effect<ReadonlyArray<Exit.Exit<ReadonlyArray<unknown>, JobError>>> =>
   Effect.gen(function* () {
     const clock = yield* Effect.clock
@@ -208,6 +217,7 @@ export const runNodes = (
         Effect.provideService(Shutdown, { requested: signal, hurried: Effect.never, forwarded: Stream.empty }),
         Effect.ensuring(note({ _tag: "AgentEnded", at, node })),
         Effect.withClock(skewed(clock, skew)),
+        meter.agent(node),
         Effect.delay(at),
         Effect.forkScoped
       )
@@ -228,7 +238,7 @@ export const runNodes = (
       target.state.broken ||= fault._tag === "BreakDevice"
       if (fault._tag !== "Kill" && fault._tag !== "PowerLoss") return
       wire.kill(host, (to) => fault._tag === "Kill" && to !== "etcd")
-      yield* Fiber.interrupt(target.fiber)
+      yield* meter.loss(Fiber.interrupt(target.fiber))
       if (fault._tag === "PowerLoss")
         yield* Effect.zipRight(
           wire.block((...ends) => ends.includes(host)),

@@ -3,13 +3,13 @@ import * as Random from "effect/Random"
 import { describe, type Simulation } from "../../../src/programs/testing/simulate.js"
 import { runVirtually } from "../../../src/programs/testing/virtualTime.js"
 import { nodeViolationsIn } from "./invariants.js"
-import { hostName, type NodeObservation, runNodes, type Traffic } from "./run.js"
+import { hostName, type Meter, type NodeObservation, runNodes, type Traffic } from "./run.js"
 import { drawNodeScenario, type NodeScenario } from "./scenario.js"
 
-export const play = Effect.fnUntraced(function* (scenario: NodeScenario, seed: number) {
+export const play = Effect.fnUntraced(function* (scenario: NodeScenario, seed: number, meter?: Meter) {
   const trace: Array<NodeObservation> = []
   const traffic: Traffic = { storeMessages: 0, linkMessages: 0, storeWrites: 0, largestValue: 0, storeBytes: 0 }
-  const run = yield* runVirtually(runNodes(scenario, trace, traffic), seed, "1 hour")
+  const run = yield* runVirtually(runNodes(scenario, trace, traffic, meter), seed, "1 hour")
   return { trace, traffic, run, violations: nodeViolationsIn({ scenario, trace, run }) }
 })
 

@@ -54,6 +54,11 @@ const applyChange = <A>(map: Map<string, A>, change: Change, read: (entry: Entry
   }
 }
 
+const repeats = (change: Change, revisions: ReadonlyMap<string, number>) =>
+  change._tag === "Snapshot" &&
+  change.entries.length === revisions.size &&
+  change.entries.every(({ key, revision }) => revisions.get(key) === revision)
+
 /**
  * Caches the last decoded record. It grows with the number of nodes, and all nodes in one process read the same text.
  */
@@ -100,9 +105,14 @@ export const openStoreSession = (agent: Agent, admission: Admission): Effect.Eff
       const isOpen = new WatchedValue(false)
       let problem: StoreError | undefined
       let heardAt = clock.now()
+      let revisions: Map<string, number> | undefined
       const watch = Stream.runForEach(store.watch(prefix), (change) => {
         heardAt = clock.now()
         if (change._tag === "Snapshot") isOpen.set(true)
+        // The coordinator counts the time for which nothing has changed.
+        if (revisions !== undefined && repeats(change, revisions)) return Effect.void
+        revisions ??= new Map()
+        applyChange(revisions, change, ({ revision }) => [revision])
         return onChange(change)
       })
       const opened = isOpen.until((open) => open)
