@@ -100,6 +100,34 @@ describe("retention", () => {
     })
   )
 
+  it.effect("tells a NaN loss from a metric that is always infinite", () =>
+    Effect.gen(function* () {
+      const [place, warnings] = [inMemory(), [] as Array<string>]
+      const writer = yield* open(place, { keep: 1, ...warnTo(warnings) })
+      for (const step of [1, 2, 3, 4])
+        yield* save(place, writer, step, { best: Infinity, loss: step < 3 ? 1 : Number.NaN })
+      expect(yield* steps(place)).toEqual([2, 4])
+      expect(warnings).toEqual([
+        expect.stringContaining('"best" is Infinity'),
+        expect.stringContaining('"loss" is NaN')
+      ])
+    })
+  )
+
+  it.effect("checks the hashes of what will remain", () =>
+    Effect.gen(function* () {
+      const place = inMemory()
+      const writer = yield* filled(place, 2, { keep: 2, hashes: true })
+      for (const step of [3, 4, 5]) {
+        const staged = yield* writer.stage
+        yield* place.storage.write(`${staged}/weights`, "0000")
+        const { entry } = yield* writer.commit(staged, { step, attempt: 0, metrics: {} })
+        yield* place.storage.write(`${place.directory}/${entry.name}/weights`, "1111")
+      }
+      expect(yield* latest(place)).toBe("000002-step-2")
+    })
+  )
+
   it.effect.each([1, 3])("keeps a good one of %i when files are finished after their commit", (keep) =>
     Effect.gen(function* () {
       const place = inMemory()

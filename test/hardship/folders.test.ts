@@ -73,6 +73,33 @@ if attempt == 0:
     })
   })
 
+  it("is not made anew if it goes between the resume and the first save, nor swapped in silence", async () => {
+    const { cwd, run } = project(`
+if regroup.latest_checkpoint():
+    os.rename("stored", "elsewhere")
+save(7)
+`)
+    const flags = "--run-dir=run --checkpoint-dir=stored"
+    await run(flags).finished
+    expect(await run(flags).finished).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/reached\s+the\s+checkpoint/)
+    })
+    expect(existsSync(join(cwd, "stored"))).toBe(false)
+    expect((await run("--run-dir=run").finished).stderr).toMatch(/step 7 was in \S+stored, .* starts from nothing/)
+  })
+
+  it("keeps its good checkpoint when any one rank's loss is NaN", async () => {
+    const { cwd, run } = project(`
+for step in range(1, 5):
+    with regroup.checkpoint(step, {"loss": float("nan") if rank == 1 and step > 1 else 0.5}) as folder:
+        (folder / str(rank)).write_text("weights")
+`)
+    const { stderr } = await run("--nproc-per-node=2 --checkpoint-dir=stored --keep-checkpoints=1").finished
+    expect(stderr).toContain('its metric "loss" is NaN')
+    expect(readdirSync(join(cwd, "stored")).sort()).toEqual(["000001-step-1", "000004-step-4", "index.jsonl"])
+  })
+
   it.skipIf(lacks("mounts"))("on a read-only disk is called that, as a run folder is", async () => {
     const { cwd } = project("save(1)")
     const jobs = ["--run-dir=disk/run", "--run-dir=run --checkpoint-dir=disk/stored"]

@@ -232,7 +232,8 @@ describe("FileJournal", () => {
       const directory = workspace()
       const { record } = yield* open({ directory })
       const written = () => Number(/wchar: (\d+)/.exec(readFileSync("/proc/self/io", "utf8"))?.[1])
-      const isStored = (n: number) => readFileSync(ownFile(directory), "utf8").endsWith(`"attempt":${n}}\n`)
+      const isStored = (n: number) =>
+        readFileSync(ownFile(directory), "utf8").includes(`"AttemptEnded","attempt":${n}}`)
       const restart = (n: number) => record(started(n), failed(n), ended(n))
       for (let n = 0; n < 3000; n++) yield* restart(n)
       yield* eventually(() =>

@@ -195,3 +195,40 @@ describe("concurrent calls", () => {
     })
   )
 })
+
+describe("a call that only one rank repeats", () => {
+  const mismatch = { _tag: "CollectiveMismatchError", ranks: [0] }
+
+  const block = (g: Group, slowOn: ReadonlyArray<number>) => {
+    let tries = 0
+    return Effect.gen(function* () {
+      const sum = yield* g.allReduce(1)
+      if (slowOn.includes(g.rank) && tries++ === 0) yield* Effect.sleep(1000)
+      return sum
+    })
+  }
+
+  it.effect("is refused if its block timed out after it had finished", () =>
+    Effect.gen(function* () {
+      const worker = (slowOn) => (g: Group) => Effect.all([retried(block(g, slowOn)), g.allReduce(100)])
+      expect(yield* run(worker([0]))).toMatchObject(mismatch)
+      expect(yield* run(worker([0, 1]))).toEqual(Array(2).fill([2, 200]))
+    })
+  )
+
+  it.effect("is refused if it is raced against itself, before a peer has a wrong sum", () =>
+    Effect.gen(function* () {
+      const sums: Array<number> = []
+      const worker = (g: Group) =>
+        Effect.gen(function* () {
+          yield* lateRankOne(g)
+          const call = g.allReduce(1)
+          sums.push(yield* Effect.race(call, Effect.delay(call, 100)))
+          if (g.rank === 0) yield* Effect.sleep(100)
+          sums.push(yield* g.allReduce(100))
+        })
+      expect(yield* run(worker)).toMatchObject(mismatch)
+      expect(sums).toEqual([2, 2])
+    })
+  )
+})

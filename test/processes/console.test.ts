@@ -14,7 +14,7 @@ const screen = (prefixes: Array<string>) => {
       done()
     }
   })
-  const [sink, cursor] = [new Sink(stream), new Cursor()]
+  const [sink, cursor] = [Sink.of(stream), new Cursor()]
   const feeds = prefixes.map((prefix) => new Feed(sink, cursor, prefix, () => {}))
   /** Writes, lets time pass, and gives all that has been shown. */
   return (rank: number, text: string, millis = 0) => {
@@ -65,7 +65,7 @@ describe("the console", () => {
         pending.push(done)
       }
     })
-    const sink = new Sink(stream)
+    const sink = Sink.of(stream)
     while (!sink.full) sink.write("x".repeat(65536))
     const resume = vi.fn()
     sink.whenReady(resume)

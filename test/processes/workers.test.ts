@@ -6,6 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import { outOfMemoryKills } from "../../src/layers/platform/cgroup.js"
 import { type Cpu, cpusFor } from "../../src/layers/worker-group/spec/numa.js"
+import { eventually } from "../journal/support.js"
 import { isAlive, until, workspace } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
 import { attemptOf, blaming, rawWorker, startGroup } from "./group.js"
@@ -111,7 +112,7 @@ describe.skipIf(lacks("python"))("a rank's remains", () => {
       const cwd = workspace({ "main.py": `${first}\nimport os\ndef doomed(): os.kill(os.getpid(), 11)\ndoomed()` })
       const group = yield* startGroup({ ...script(cwd), runDir: cwd })
       expect(yield* group.next("Exited")).toMatchObject({ signal: "SIGSEGV", stack: expect.stringContaining("doomed") })
-      expect(readFileSync(join(cwd, "attempt_0/0/stack.txt"), "utf8")).toContain("doomed")
+      yield* eventually(() => expect(readFileSync(join(cwd, "attempt_0/0/stack.txt"), "utf8")).toContain("doomed"))
     })
   )
 

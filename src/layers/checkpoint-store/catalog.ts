@@ -27,6 +27,13 @@ const upgrade = `Upgrade Regroup. ${startAfresh}.`
 export const inaccessible = (place: Place) => (error: StorageError) =>
   unusable(place, error.message, "Check the folder's permissions and its file system, then run the job again.")
 
+export const vanished = (place: Place, step: number) =>
+  unusable(
+    place,
+    `this job had reached the checkpoint of step ${step} there, and the folder now holds none`,
+    "It has been moved, deleted or unmounted. Bring it back, and run the job again."
+  )
+
 const byAge = (a: string, b: string) => Format.serialOf(a) - Format.serialOf(b)
 
 const namesIn = (storage: Storage, folder: string) =>

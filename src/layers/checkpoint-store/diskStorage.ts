@@ -3,26 +3,15 @@ import { createReadStream } from "node:fs"
 import * as fs from "node:fs/promises"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
-import { codeOf, makeFolders, onDisk } from "../platform/files.js"
+import { codeOf, isPassing, makeFolders, onDisk } from "../platform/files.js"
 import { type Item, type Storage, StorageError } from "./storage.js"
 
 // Effect's FileSystem follows links in `stat`, and a link in a checkpoint may lead anywhere.
 
-/** These say something of the path itself. Any other code may be the file system's or the machine's. */
-const lasting: ReadonlySet<unknown> = new Set([
-  "ENOENT",
-  "ENOTDIR",
-  "EISDIR",
-  "EACCES",
-  "EPERM",
-  "ELOOP",
-  "ENAMETOOLONG"
-])
-
 const failure = (error: unknown) =>
   new StorageError({
     message: error instanceof Error ? error.message : String(error),
-    passing: /^E[A-Z]+$/.test(String(codeOf(error))) && !lasting.has(codeOf(error))
+    passing: isPassing(error)
   })
 
 /**

@@ -26,6 +26,8 @@ export interface Keeper {
 
 export const makeKeeper = (place: Place, retention: Retention, stored: ReadonlyArray<Entry>): Keeper => {
   const kept = new Set(stored)
+  /** The hashes of a new commit are checked only once, since that reads it whole. Resuming checks the older ones. */
+  const hashed = new WeakSet(stored)
   let heldBack = false
 
   const choose = Effect.fnUntraced(function* (fresh: Entry | undefined, spared: string | undefined) {
@@ -40,7 +42,8 @@ export const makeKeeper = (place: Place, retention: Retention, stored: ReadonlyA
       const best = remaining.toSorted(bestFirst(retention)).slice(0, 1)
       const relied = remaining.length > 0 ? [...best, ...remaining.slice(0, checkedAtMost)] : proven.slice(0, 1)
       for (const entry of new Set(relied)) {
-        const checked = yield* Effect.either(check(place, entry.name, "sizes"))
+        const checked = yield* Effect.either(check(place, entry.name, hashed.has(entry) ? "sizes" : "hashes"))
+        hashed.add(entry)
         if (Either.isRight(checked)) continue
         kept.delete(entry)
         // One that cannot be read just now is left alone by this attempt only.

@@ -12,16 +12,17 @@ export interface Retention extends Ranking {
   readonly keep?: number | undefined
 }
 
-/** What is wrong with a checkpoint that is intact, but must not take a good one's place. */
-export const doubtOf = ({ empty, metrics }: Entry): string | undefined => {
-  if (empty) return "it is empty"
-  const [name, value] = Object.entries(metrics).find(([, value]) => !Number.isFinite(value)) ?? []
-  return name === undefined ? undefined : `its metric "${name}" is ${value}`
-}
+export const notFinite = ({ metrics }: Entry): ReadonlyArray<string> =>
+  Object.keys(metrics).filter((name) => !Number.isFinite(metrics[name]))
 
-/** 0 for a good checkpoint. Of the others, one with files is worth more than one without. */
-export const gradeOf = ({ empty, metrics }: Entry): number =>
-  (empty ? 2 : 0) + (Object.values(metrics).every(Number.isFinite) ? 0 : 1)
+/** More than a checkpoint has metrics. */
+const emptyGrade = 2 ** 32
+
+/**
+ * 0 for a good checkpoint. Each metric that is not finite counts, since some jobs always have one, and any checkpoint with
+ * files is worth more than one without.
+ */
+export const gradeOf = (entry: Entry): number => (entry.empty ? emptyGrade : 0) + notFinite(entry).length
 
 /** NaN if the metric is missing. */
 const scoreOf = ({ metrics }: Entry, score: string | undefined): number =>
@@ -51,9 +52,12 @@ export const surplusOf = (
   const [latest] = retention.keep === undefined ? [] : stored.toSorted(newestFirst)
   if (latest === undefined) return []
   const byScore = bestFirst(retention)
+  const best = gradeOf(latest)
   return stored
-    .filter((entry) => gradeOf(entry) >= gradeOf(latest))
-    .sort((a, b) => gradeOf(a) - gradeOf(b) || byScore(a, b))
+    .map((entry) => ({ entry, grade: gradeOf(entry) }))
+    .filter(({ grade }) => grade >= best)
+    .sort((a, b) => a.grade - b.grade || byScore(a.entry, b.entry))
+    .map(({ entry }) => entry)
     .slice(retention.keep)
     .filter((entry) => entry !== latest && entry.name !== spared)
 }

@@ -1,7 +1,7 @@
 import * as Data from "effect/Data"
 import * as Effect from "effect/Effect"
 import type * as Option from "effect/Option"
-import * as Schedule from "effect/Schedule"
+import { readRetries } from "../platform/files.js"
 
 /** A file operation failed. The message is the system's own. */
 export class StorageError extends Data.TaggedError("StorageError")<{
@@ -59,15 +59,11 @@ export const aroundEach = (
 
 const reads: ReadonlySet<keyof Storage> = new Set(["exists", "list", "walk", "read", "sha256"] as const)
 
-/** The same storage, but a read that meets a passing error is tried again, for about 13 s. */
+/** The same storage, but a read that meets a passing error is tried again. */
 export const withRetries = (storage: Storage): Storage =>
   aroundEach(storage, (operation, _path, name) =>
     reads.has(name)
-      ? Effect.retry(operation, {
-          schedule: Schedule.exponential(100),
-          times: 7,
-          while: ({ passing }) => passing === true
-        })
+      ? Effect.retry(operation, { schedule: readRetries, while: ({ passing }) => passing === true })
       : operation
   )
 

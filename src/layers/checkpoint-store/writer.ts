@@ -9,7 +9,7 @@ import { type Place, readCatalog, verify } from "./catalog.js"
 import * as Format from "./format.js"
 import { type Keeper, makeKeeper } from "./keeper.js"
 import { settleRanking } from "./ranking.js"
-import { doubtOf, type Retention } from "./retention.js"
+import { notFinite, type Retention } from "./retention.js"
 import { concurrency, replaceDurably, StorageError, syncTree } from "./storage.js"
 
 export interface WriterOptions extends Retention {
@@ -181,13 +181,13 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
 
   const warnOfDoubts = Effect.fnUntraced(function* (entry: Format.Entry) {
     const { score } = retention
-    const doubt = doubtOf(entry)
-    if (doubt !== undefined) {
-      const hint = entry.empty ? " Write and close the files inside the save, in the folder that it gives." : ""
-      yield* warnOnce(
-        `${entry.empty}`,
-        `${entry.name} was saved, but ${doubt}. Such a checkpoint displaces no good one.${hint}`
-      )
+    const saved = (doubt: string) => `${entry.name} was saved, but ${doubt}. Such a checkpoint displaces no good one.`
+    const hint = "Write and close the files inside the save, in the folder that it gives."
+    if (entry.empty) yield* warnOnce("empty", `${saved("it is empty")} ${hint}`)
+    const [name] = notFinite(entry).filter((name) => !said.has(`metric ${name}`))
+    if (name !== undefined) {
+      for (const other of notFinite(entry)) said.add(`metric ${other}`)
+      yield* options.onTrouble(saved(`its metric "${name}" is ${entry.metrics[name]}`))
     }
     if (score === undefined || Object.hasOwn(entry.metrics, score)) return
     const given = Object.keys(entry.metrics).join(", ") || "none"

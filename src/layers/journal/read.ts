@@ -1,4 +1,5 @@
 import { closeSync, openSync, readSync } from "node:fs"
+import { open, readdir } from "node:fs/promises"
 import { join } from "node:path"
 import * as Chunk from "effect/Chunk"
 import * as Effect from "effect/Effect"
@@ -8,8 +9,9 @@ import * as Stream from "effect/Stream"
 import type { RunFolderError } from "../../errors/runFolder.js"
 import type { JobEvent, JournalEntry } from "../../services/Journal.js"
 import { namesIn } from "../platform/files.js"
+import type { FolderQueue } from "../platform/folderQueue.js"
 import { decodeEvent } from "./decode.js"
-import { ifNewer, reading } from "./runFolder.js"
+import { ifNewer, insisting } from "./runFolder.js"
 
 /** An entry, and the node whose file holds it. */
 export type StoredEntry = JournalEntry & { readonly node: string }
@@ -19,6 +21,8 @@ export interface ReadOptions {
   readonly tags?: ReadonlyArray<JobEvent["_tag"]>
   /** Hears of each line that was skipped as damaged. One that a killed supervisor left unfinished does not count. */
   readonly onDamage?: (node: string, line: number) => void
+  /** For a job that is running. Without it, the reads hold the event loop. */
+  readonly queue?: FolderQueue
 }
 
 const blockBytes = 64 * 1024
@@ -68,6 +72,16 @@ class Cursor {
     } finally {
       closeSync(fd)
     }
+    this.accept(bytes)
+  }
+
+  async advanceLater(block: Buffer): Promise<void> {
+    const handle = await open(this.file, "r")
+    const { bytesRead } = await handle.read(block, 0, block.length, this.offset).finally(() => handle.close())
+    this.accept(block.subarray(0, bytesRead))
+  }
+
+  private accept(bytes: Buffer): void {
     this.offset += bytes.length
     this.atEnd = bytes.length === 0
     const end = bytes.lastIndexOf(newline) + 1
@@ -134,7 +148,7 @@ const takeInOrder = (cursors: ReadonlyArray<Cursor>): Array<StoredEntry> => {
  */
 export const openJournal = (
   directory: string,
-  { onDamage, tags }: ReadOptions = {}
+  { onDamage, queue, tags }: ReadOptions = {}
 ): Effect.Effect<Stream.Stream<StoredEntry, RunFolderError>> =>
   Effect.sync(() => {
     const folder = join(directory, "events")
@@ -142,8 +156,15 @@ export const openJournal = (
     const cursors = new Map<string, Cursor>()
     const block = Buffer.allocUnsafe(blockBytes)
 
-    const discover = reading(folder, () => {
-      for (const name of namesIn(folder)) {
+    const read = <A>(now: () => A, later: () => Promise<A>) =>
+      insisting(folder, queue ? Effect.tryPromise(() => queue.run(folder, later)) : Effect.try(now))
+
+    const listing = read(
+      () => namesIn(folder),
+      async () => (await readdir(folder)).sort()
+    )
+    const discover = Effect.map(listing, (names) => {
+      for (const name of names) {
         if (!name.endsWith(".jsonl") || name.startsWith(".")) continue
         const cursor =
           cursors.get(name) ?? new Cursor(join(folder, name), name.slice(0, -".jsonl".length), wanted, onDamage)
@@ -151,10 +172,15 @@ export const openJournal = (
         cursors.set(name, cursor)
       }
     })
-    const step = reading(folder, () => {
+    const step = Effect.gen(function* () {
       const all = [...cursors.values()]
       if (all.every((cursor) => cursor.atEnd && cursor.entries.length === 0)) return undefined
-      for (const cursor of all) if (cursor.entries.length === 0 && !cursor.atEnd) cursor.advance(block)
+      for (const cursor of all.filter(({ atEnd, entries }) => entries.length === 0 && !atEnd)) {
+        yield* read(
+          () => cursor.advance(block),
+          () => cursor.advanceLater(block)
+        )
+      }
       const entries = takeInOrder(all)
       return tags === undefined ? entries : entries.filter((entry) => tags.includes(entry._tag))
     })

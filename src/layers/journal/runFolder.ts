@@ -1,7 +1,8 @@
+import type { UnknownException } from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { RunFolderError } from "../../errors/runFolder.js"
-import { describeCause } from "../platform/files.js"
+import { describeCause, isPassing, readRetries } from "../platform/files.js"
 
 /*
  * A run folder is opened, and read by the commands, synchronously: `TestClock` can drive that. A job that is running
@@ -13,13 +14,23 @@ export const formatVersion = 1
 
 export const refusal = (path: string, reason: string): RunFolderError => new RunFolderError({ ranks: [], path, reason })
 
-/** Runs `read`, and turns what it throws into an error about `path`. */
+/** Tries a read again after a passing error, and turns any other into an error about `path`. */
+export const insisting = <A>(
+  path: string,
+  read: Effect.Effect<A, UnknownException>
+): Effect.Effect<A, RunFolderError> =>
+  Effect.catchAll(read, (first) =>
+    isPassing(first.error)
+      ? Effect.retry(read, { schedule: readRetries, while: ({ error }) => isPassing(error) })
+      : Effect.fail(first)
+  ).pipe(
+    Effect.mapError(({ error }) =>
+      error instanceof RunFolderError ? error : refusal(path, `cannot be read: ${describeCause(error)}`)
+    )
+  )
+
 export const reading = <A>(path: string, read: () => A): Effect.Effect<A, RunFolderError> =>
-  Effect.try({
-    try: read,
-    catch: (cause) =>
-      cause instanceof RunFolderError ? cause : refusal(path, `cannot be read: ${describeCause(cause)}`)
-  })
+  insisting(path, Effect.try(read))
 
 /** The refusal for stored data that a later release wrote, if one did. */
 export const ifNewer = (path: string, json: unknown): RunFolderError | undefined =>

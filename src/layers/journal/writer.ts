@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto"
-import { access } from "node:fs/promises"
 import { join } from "node:path"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -136,15 +135,12 @@ export const openRunFolder = Effect.fn("FileJournal.open")(function* (options: O
   /** Looks for lost steps in the files, which hold other nodes' and earlier jobs' steps. The job does not wait for it. */
   const checkStoredSteps = (first: JobEvent & { readonly attempt: number }) =>
     Effect.gen(function* () {
-      // These reads hold the event loop, so they are left out unless the disk has just answered.
-      const answers = queue.briefly(directory, () => access(directory))
       const lostSteps = new LostSteps()
-      yield* Effect.flatten(answers)
-      const stored = yield* openJournal(directory, { tags: ["Reported", "JobEnded"] })
+      const stored = yield* openJournal(directory, { queue, tags: ["Reported", "JobEnded"] })
       yield* Stream.runForEachChunk(stored, (entries) => {
         for (const entry of entries)
           if (!("attempt" in entry) || (entry.attempt ?? 0) < first.attempt) lostSteps.apply(entry)
-        return Effect.flatten(answers)
+        return Effect.void
       })
       const warning = lostSteps.apply(first)
       if (warning !== undefined) yield* journal.record(warning)

@@ -3,9 +3,28 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, w
 import * as fs from "node:fs/promises"
 import { dirname, resolve } from "node:path"
 import * as Predicate from "effect/Predicate"
+import * as Schedule from "effect/Schedule"
 
 /** The code of a system error, such as `ENOENT`. */
 export const codeOf = (cause: unknown): unknown => (Predicate.hasProperty(cause, "code") ? cause.code : undefined)
+
+/** These say something of the path itself. Any other code may be the file system's or the machine's. */
+const lasting: ReadonlySet<unknown> = new Set([
+  "ENOENT",
+  "ENOTDIR",
+  "EISDIR",
+  "EACCES",
+  "EPERM",
+  "ELOOP",
+  "ENAMETOOLONG"
+])
+
+/** Whether a system error may not happen again, as when a network file system has lost its server. */
+export const isPassing = (cause: unknown): boolean =>
+  /^E[A-Z]+$/.test(String(codeOf(cause))) && !lasting.has(codeOf(cause))
+
+/** For a read that meets such an error: about 13 s in all. */
+export const readRetries = Schedule.intersect(Schedule.exponential(100), Schedule.recurs(7))
 
 /** A system error without the call and the path that Node adds to it. */
 export const describeCause = (cause: unknown): string =>

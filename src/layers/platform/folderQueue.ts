@@ -50,9 +50,11 @@ const makeQueue = () => {
     waiting++
     const result = last.then(() => {
       since = performance.now()
-      const timer = setTimeout(warn, limits.warnMillis, path).unref()
+      // In ticks, since a process that was suspended or busy has not been waiting for the disk.
+      let ticks = 0
+      const timer = setInterval(() => ++ticks === 10 && warn(path), limits.warnMillis / 10).unref()
       return onDisk(call()).finally(() => {
-        clearTimeout(timer)
+        clearInterval(timer)
         since = undefined
         waiting--
       })

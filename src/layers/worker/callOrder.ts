@@ -12,7 +12,7 @@ import { branchOf, type Caller, currentCaller, forksOf, isStarting, wasInterrupt
 type Name = Operation["_tag"]
 
 /** What tells a call from the others that its rank runs at the same time. */
-type Place = Pick<typeof Join.Type, "overtakes" | "branch">
+type Place = Pick<typeof Join.Type, "overtakes" | "branch" | "again">
 
 /** A round that a call has taken. It outlives an interruption. */
 interface Taken<A, R> {
@@ -46,6 +46,8 @@ interface Batch {
 /** One round's worth of a call. */
 interface Run<A = unknown, R = unknown> {
   readonly name: Name
+  readonly call: Call
+  readonly fiber: Caller
   readonly place: () => Place
   round: Taken<A, R> | undefined
   joining: boolean
@@ -63,11 +65,11 @@ const stopJoining = (run: Run) => {
 
 /** A call that has not run may only have been dropped. It counts if it could be waiting in another fiber. */
 const countOvertaken = ({ calls, creator }: Batch, index: number, call: Call, fiber: Caller) => {
-  if (index === 0) return undefined
+  if (index === 0) return 0
   const forks = fiber === creator ? forksOf(fiber) : Number.POSITIVE_INFINITY
   const earlier = calls.slice(Math.max(0, index - lookBack), index)
   const count = earlier.filter((other) => other.kind === call.kind && other.runs <= call.runs && other.forks < forks)
-  return count.length === 0 ? undefined : count.length
+  return count.length
 }
 
 /** For one rank's calls on one group. `outOfStep` must close the group. */
@@ -81,6 +83,8 @@ export const makeCallOrder = (
   let started = 0
   /** Who began the last call. */
   let latest: Caller | undefined
+  /** Who finished the last call, and the kinds of those that it has finished in a row. */
+  let finisher: { readonly fiber: Caller; readonly kinds: Set<string> } | undefined
 
   return <A, R>(name: Name, kind: string, take: Take<A, R>) => {
     const creator = currentCaller()
@@ -109,13 +113,23 @@ export const makeCallOrder = (
       if (hasValue && last !== undefined && !movedOn && last.fiber !== fiber && wasInterrupted(last.fiber)) {
         return "it is run again after an interruption, but it had already finished"
       }
-      const overtakes = countOvertaken(batch, index, call, fiber)
-      const place = () => (hasValue ? { overtakes, branch: branchOf(fiber) } : {})
+      const overtaken = countOvertaken(batch, index, call, fiber)
+      // This may be a retry or the next step of a loop. Either is right only if every rank does the same.
+      const again =
+        (finisher?.fiber !== fiber && finisher?.kinds.has(kind) && wasInterrupted(finisher.fiber)) || undefined
+      const twins = running.filter((other) => other.call === call)
+      const place = () => {
+        if (!hasValue) return {}
+        const branch = branchOf(fiber)
+        // An Effect that races itself takes two rounds, perhaps on this rank alone.
+        const raced = twins.filter((twin) => branchOf(twin.fiber)?.item === branch?.item).length
+        return { overtakes: overtaken + raced || undefined, branch, again }
+      }
       used.add(name)
       call.runs++
       last = { fiber, started: ++started }
       latest = fiber
-      return { name, place, round: undefined, joining: true, joined: undefined }
+      return { name, call, fiber, place, round: undefined, joining: true, joined: undefined }
     }
 
     const finish = (run: Run<A, R>): Effect.Effect<A, CollectiveError, R> => {
@@ -152,6 +166,10 @@ export const makeCallOrder = (
           } else if (Exit.isFailure(exit)) {
             call.runs--
             last = undefined
+            finisher = undefined
+          } else {
+            if (finisher?.fiber !== caller) finisher = { fiber: caller, kinds: new Set() }
+            finisher.kinds.add(kind)
           }
           return exit
         })

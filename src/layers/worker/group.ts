@@ -88,7 +88,7 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
       receive: (payloads: ReadonlyArray<string>, copies: ReadonlyArray<Uint8Array>) => Received<A, R>,
       inPlace = false
     ): Take<A, R> =>
-    ({ branch, overtakes }, took) =>
+    ({ again, branch, overtakes }, took) =>
       Effect.flatMap(give, (own) => {
         // A call that is refused here takes no round's number, so the worker can try again with less.
         const refusal = tooLarge(operation, own)
@@ -122,6 +122,7 @@ export const makeGroup = (link: WorkerLink["Type"], rounds: OpenRounds, members:
           payload: given.value,
           chunked: small ? undefined : true,
           overtakes,
+          again,
           branch: members.branchesAlike() ? branch : undefined
         }
         return rounds.join(fields, (round) => {

@@ -43,8 +43,11 @@ interface Server {
   readonly cancel: (id: number) => Effect.Effect<unknown>
 }
 
+/** The fibers of the handlers that are running. */
+export type Handlers = Set<Fiber.RuntimeFiber<unknown, unknown>>
+
 /** The worker's end of `Inbox`. */
-export const makeWorkerInbox = Effect.fnUntraced(function* (link: WorkerLink["Type"]) {
+export const makeWorkerInbox = Effect.fnUntraced(function* (link: WorkerLink["Type"], busy: Handlers) {
   const told = yield* Deferred.make<"stop" | "resize">()
   let watching = false
   let server: Server | undefined
@@ -114,6 +117,8 @@ export const makeWorkerInbox = Effect.fnUntraced(function* (link: WorkerLink["Ty
         Effect.sync(() => {
           const fiber = Runtime.runFork(runtime, Effect.uninterruptible(answer(schema, handlers, request)))
           FiberMap.unsafeSet(running, request.id, fiber)
+          busy.add(fiber)
+          fiber.addObserver(() => busy.delete(fiber))
         }),
       cancel: (id) => Effect.ignore(Effect.flatMap(FiberMap.get(running, id), Fiber.interruptFork))
     }

@@ -11,7 +11,7 @@ import type { WorkerLink } from "../../services/WorkerLink.js"
 import { makeCheckpoints } from "./checkpoints.js"
 import { makeMonitor, type Pulse } from "./monitor.js"
 import type { Memory } from "./rankState.js"
-import { makeWorkerInbox } from "./requests.js"
+import { type Handlers, makeWorkerInbox } from "./requests.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
 export type WorkerServices = Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Scope.Scope
@@ -21,12 +21,13 @@ export const makeServices = Effect.fnUntraced(function* (
   link: WorkerLink["Type"],
   collective: Collective["Type"],
   memory: Memory,
-  pulse: Pulse
+  pulse: Pulse,
+  handlers: Handlers = new Set()
 ) {
   return Context.make(Collective, collective).pipe(
     Context.add(Monitor, yield* makeMonitor(link, pulse)),
     Context.add(Checkpoints, yield* makeCheckpoints(link)),
-    Context.add(Inbox, yield* makeWorkerInbox(link)),
+    Context.add(Inbox, yield* makeWorkerInbox(link, handlers)),
     Context.add(DeviceStream, memory.stream),
     Context.add(Recovery, memory.recovery(collective))
   )

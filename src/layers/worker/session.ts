@@ -18,6 +18,7 @@ import { withBranches } from "./branches.js"
 import { makeCollective } from "./collective.js"
 import { toJobError } from "./failure.js"
 import type { Memory } from "./rankState.js"
+import type { Handlers } from "./requests.js"
 import { makeRouter } from "./router.js"
 import { makeServices, type WorkerServices } from "./services.js"
 
@@ -44,6 +45,9 @@ export interface Session extends RankIdentity {
 
 /** `stopped` is for a worker that the supervisor, or the loss of it, cut short. */
 export type Ending = "done" | "failed" | "stopped"
+
+/** Of the worker and its requests' handlers. */
+const maxPlaces = 8
 
 /** A fiber has no stack to read, but its spans say where it is. The innermost comes last. */
 const spansOf = (span: Tracer.AnySpan | undefined): ReadonlyArray<string> =>
@@ -89,8 +93,9 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
     const monitorInterval = session.monitorInterval ?? welcome.heartbeat ?? defaultSettings.monitorInterval
     const pulse = { heartbeat: welcome.heartbeat, monitorInterval }
     const scope = yield* Scope.make()
+    const handlers: Handlers = new Set()
     const services = Context.add(
-      yield* makeServices(workerLink, collective.service, session.memory, pulse),
+      yield* makeServices(workerLink, collective.service, session.memory, pulse, handlers),
       Scope.Scope,
       scope
     )
@@ -138,7 +143,10 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
         yield* Fiber.await(fiber)
       })
     )
-    const whereabouts = () => spansOf(fiber.currentSpan).join("\n") || undefined
+    const whereabouts = () => {
+      const places = new Set([fiber, ...handlers].map(({ currentSpan }) => spansOf(currentSpan).join("\n")))
+      return [...places].filter(Boolean).slice(0, maxPlaces).join("\n") || undefined
+    }
     session.onStart?.(whereabouts)
     yield* on("StackRequest", () => link.send({ _tag: "Stack", text: whereabouts() ?? "" }))
     yield* listening.open

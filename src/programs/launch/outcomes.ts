@@ -1,9 +1,11 @@
 import { hostname } from "node:os"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
+import * as ParseResult from "effect/ParseResult"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
+import { cutSummary } from "../../errors/cut.js"
 import { AnyValue } from "../../errors/fields.js"
 import { framesOf, stackOf } from "../../errors/frames.js"
 import type { JobError } from "../../errors/job.js"
@@ -64,7 +66,9 @@ export const decodeResult = <A, I>(
       return schema === undefined ? encoded : Schema.decodeUnknownSync(toSchema(schema))(encoded)
     },
     catch: (error) => {
-      const summary = `a result that does not fit the success Schema: ${summarize(error)}`
+      const [issue] = ParseResult.isParseError(error) ? ParseResult.ArrayFormatter.formatErrorSync(error) : []
+      const reason = issue ? `${["result", ...issue.path].map(String).join(".")}: ${issue.message}` : summarize(error)
+      const summary = cutSummary(`a result that does not fit the success Schema: ${reason}`)
       // It is this host that could not read it.
       const where = { ranks: [rank], host: hostname() }
       return new UserExceptionWithTraceback({ ...where, summary, traceback: String(error), error })

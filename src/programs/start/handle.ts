@@ -62,6 +62,7 @@ export const makeHandle = Effect.fnUntraced(function* ({ run, settings, typed }:
   const dispatcher = makeDispatcher()
   const size = yield* makeSize(settings.worldSize)
   const [feed, state] = [makeFeed(), foldRun()]
+  const scope = yield* Effect.scope
   const outside = yield* Shutdown
   const asked = yield* Deferred.make<string>()
   const begun = yield* Effect.makeLatch()
@@ -101,7 +102,12 @@ export const makeHandle = Effect.fnUntraced(function* ({ run, settings, typed }:
     events: Stream.unwrapScoped(events),
     stop: Effect.suspend(() => {
       dispatcher.refuse("the job is stopping")
-      return Effect.zipRight(Deferred.succeed(asked, "the application"), Effect.asVoid(ended))
+      // A job whose ranks are still starting would end at once, and drop the calls that wait for them.
+      const ask = Effect.zipRight(
+        Effect.timeoutOption(dispatcher.attended, settings.shutdownTimeout),
+        Deferred.succeed(asked, "the application")
+      )
+      return Effect.zipRight(Effect.forkIn(Effect.interruptible(ask), scope), Effect.asVoid(ended))
     }),
     resize: (worldSize: number) => {
       const tooLate = Effect.flatMap(ended, (exit) => new ResizeError({ worldSize, reason: describeEnd(exit) }))

@@ -63,6 +63,8 @@ export const Join = Schema.TaggedStruct("Join", {
   chunked: Schema.optional(Schema.Boolean),
   /** How many calls like it the rank made earlier, and has yet to run. All members must give the same. */
   overtakes: Schema.optional(Schema.Int),
+  /** It follows a like call that had finished, in a fiber that was then interrupted. All members must give the same. */
+  again: Schema.optional(Schema.Boolean),
   /** Members that give the same `of` must give the same `item`. */
   branch: Schema.optional(Branch),
   /** The oldest round that the rank still waits for. If that one was aborted, so is this. */
@@ -118,6 +120,7 @@ export const isPlainJoin = (frame: unknown): frame is typeof Join.Type =>
   (frame.chunked === undefined || typeof frame.chunked === "boolean") &&
   (frame.waitsFor === undefined || Number.isSafeInteger(frame.waitsFor)) &&
   frame.overtakes === undefined &&
+  frame.again === undefined &&
   frame.branch === undefined &&
   (Predicate.isTagged(frame.operation, "barrier") || isOperation(frame.operation))
 

@@ -82,7 +82,7 @@ export const killSaves = (folder: string, wanted: number, seed: number): Tally =
     kills.set(label, (kills.get(label) ?? 0) + 1)
   }
   run({})
-  const left = readdirSync(join(folder, "run/checkpoints")).filter((name) => !/^(index|failures)\./.test(name))
+  const left = readdirSync(join(folder, "run/checkpoints")).filter((name) => !/^(index|failures|ranking)\./.test(name))
   if (left.length > 2) faults.push(`left behind: ${left}`)
   return { kills, commits: committed.size, faults }
 }

@@ -85,11 +85,25 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
     const warn: Watch["warn"] = (topic, message, about) =>
       record({ _tag: "Notice", level: "warning", topic, message, attempt: attempt.number, ...about })
 
+    /** The ranks that have failed while the job was stopping. Under one-for-one recovery, the others drain on. */
+    const givenUp = new Set<number>()
+    const isAnyLeft = () => living(ranks).some(({ rank }) => !givenUp.has(rank))
+
+    const failWhileStopping = (error: JobError, stop: Outcome) => {
+      const isNews = error.ranks.length === 0 || error.ranks.some((rank) => !givenUp.has(rank))
+      for (const rank of error.ranks) givenUp.add(rank)
+      const goesOn = oneForOne !== undefined && error.ranks.length > 0 && isAnyLeft()
+      const warning = isNews ? warn("stop", `while stopping, ${error.message}`) : Effect.void
+      return goesOn ? warning : decide(() => Effect.zipRight(warning, conclude(stop)))
+    }
+
     const fail: Watch["fail"] = (error, failOptions = {}) =>
+      unlessDecided(() =>
+        stopping?._tag === "Interrupted" ? failWhileStopping(error, stopping) : failAttempt(error, failOptions)
+      )
+
+    const failAttempt = (error: JobError, failOptions: FailOptions) =>
       decide(() => {
-        if (stopping?._tag === "Interrupted") {
-          return Effect.zipRight(warn("stop", `while stopping, ${error.message}`), conclude(stopping))
-        }
         const { withStacks } = failOptions
         if (withStacks === undefined) return concludeFailure(error, failOptions, [])
         const doomed = living(ranks).filter(({ rank }) => !oneForOne || error.ranks.includes(rank))
@@ -180,6 +194,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
           const handling = decided ? undefined : dispatch(rule, heard, from)
           if (handling !== undefined) yield* handling
         }
+        if (event._tag === "Exited" && stopping && givenUp.size > 0 && !isAnyLeft()) yield* watch.end(stopping)
       }
     })
 

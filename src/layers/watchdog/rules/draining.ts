@@ -36,7 +36,8 @@ export const draining = withMemory<"drains" | "polls">((watch, stopsBy) => {
       StopRequested: () => tell,
       Exited: ({ code, rank }) => {
         const [state, stop] = [watch.ranks[rank], watch.stopping()]
-        const last = code === 0 && state !== undefined && waitedFor.delete(state) && waitedFor.size === 0
+        const isGone = code === 0 || watch.oneForOne !== undefined
+        const last = isGone && state !== undefined && waitedFor.delete(state) && waitedFor.size === 0
         return last && stop !== undefined && told.size > 0 ? watch.end(stop) : Effect.void
       }
     },

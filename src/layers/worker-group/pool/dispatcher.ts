@@ -1,3 +1,4 @@
+import { hostname } from "node:os"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as FiberSet from "effect/FiberSet"
@@ -5,6 +6,7 @@ import * as Mailbox from "effect/Mailbox"
 import { RequestError } from "../../../errors/handle.js"
 import type { JobError } from "../../../errors/job.js"
 import { withStacks } from "../../../errors/stacks.js"
+import { WorkerExitedError } from "../../../errors/worker.js"
 import { localShare, type Verdict } from "../../../services/Attempt.js"
 import type { SupervisorMessage, WorkerMessage } from "../../../services/Protocol.js"
 import type { Reply, Request } from "../../../services/protocol/inbox.js"
@@ -32,6 +34,8 @@ interface Server {
   capacity: number
   /** It has been told to drain, or has failed. */
   closed: boolean
+  /** How it failed. A rank that fails as it drains is in no verdict. */
+  cause?: JobError | undefined
   /** A `Drain` that waits until the queue holds nothing more for the rank. */
   drain?: SupervisorMessage | undefined
 }
@@ -47,6 +51,8 @@ export interface Dispatcher {
   ) => Effect.Effect<string, JobError | RequestError>
   /** Whether any rank is serving. */
   readonly isServed: () => boolean
+  /** After `refuse`, waits until a rank is serving, or no call waits for one. */
+  readonly attended: Effect.Effect<void>
   /** Refuses new calls. Those that wait are still served. */
   readonly refuse: (why: string) => void
   /** Fails the calls that wait, too. */
@@ -59,6 +65,15 @@ const causePatience = "1 second"
 const failure = ({ tag }: Pick<Call, "tag">, reason: RequestError["reason"], detail: string) =>
   Exit.fail(new RequestError({ request: tag, reason, detail }))
 
+const failCalls = (server: Server, cause: JobError | undefined, by = "") => {
+  const calls = [...server.calls.values()]
+  server.calls.clear()
+  for (const call of calls) {
+    call.server = undefined
+    call.settle(cause ? Exit.fail(cause) : failure(call, "Interrupted", `it was cut short by ${by}`))
+  }
+}
+
 export const makeDispatcher = (): Dispatcher => {
   /** The one that has gone longest without a request comes first. */
   const servers = new Set<Server>()
@@ -67,6 +82,10 @@ export const makeDispatcher = (): Dispatcher => {
   const known = { tags: new Set<string>(), ranks: new Set<number>(), size: 1 }
   let lastId = 0
   let refusal: string | undefined
+  const attended = Effect.unsafeMakeLatch()
+
+  const isServed = () => [...servers].some(({ capacity, closed }) => capacity > 0 && !closed)
+  const isAttended = () => queues.size === 0 || isServed()
 
   const enqueue = (call: Call, first = false) => {
     const queue = queues.get(call.tag) ?? new Set()
@@ -122,6 +141,7 @@ export const makeDispatcher = (): Dispatcher => {
       failWaiting(unknown, "Unknown", `no rank has a handler for it. They serve ${[...known.tags].join(", ")}`)
     }
     if (refusal === undefined) return
+    if (isAttended()) attended.unsafeOpen()
     for (const server of servers) {
       const { capacity, drain, tags } = server
       if (drain === undefined || (capacity > 0 && [...tags].some((tag) => queues.has(tag)))) continue
@@ -141,18 +161,17 @@ export const makeDispatcher = (): Dispatcher => {
   }
 
   /** The ranks are being stopped, so no answer will come. */
-  const lose = (lost: Iterable<Server>, outcome: Verdict["outcome"] | undefined) => {
-    const calls = [...lost].flatMap((server) => (servers.delete(server) ? [...server.calls.values()] : []))
-    for (const server of lost) server.calls.clear()
+  const lose = (lost: ReadonlyArray<Server>, outcome: Verdict["outcome"] | undefined) => {
     const by = outcome?._tag === "Resized" ? "a resize" : "the end of the job"
-    for (const call of calls) {
-      call.server = undefined
-      call.settle(
-        outcome?._tag === "Failed"
-          ? Exit.fail(withStacks(outcome))
-          : failure(call, "Interrupted", `it was cut short by ${by}`)
-      )
-    }
+    for (const server of lost.filter((server) => servers.delete(server)))
+      failCalls(server, outcome?._tag === "Failed" ? withStacks(outcome) : server.cause, by)
+  }
+
+  /** Once the job is stopping, no verdict will come. */
+  const noteFailure = (server: Server, cause: JobError) => {
+    server.closed = true
+    server.cause ??= cause
+    if (refusal !== undefined) failCalls(server, server.cause)
   }
 
   const attach = Effect.fnUntraced(function* (workers: LocalWorkers) {
@@ -192,7 +211,7 @@ export const makeDispatcher = (): Dispatcher => {
         known.ranks.add(rank)
         for (const tag of message.tags) known.tags.add(tag)
       } else if (message._tag === "Reply") hearReply(serverOf(rank), message)
-      else if (message._tag === "Fail") serverOf(rank).closed = true
+      else if (message._tag === "Fail") noteFailure(serverOf(rank), message.error)
       else if (message._tag === "Done") {
         // It has replied to all that it read.
         const server = Object.assign(serverOf(rank), { closed: true })
@@ -206,7 +225,13 @@ export const makeDispatcher = (): Dispatcher => {
       if (event._tag !== "Said" || event.message._tag !== "Reply") events.unsafeOffer(event)
       if (stopped) return
       if (event._tag === "Said") hear(event.rank, event.message)
-      else if (event._tag === "Disconnected" || event._tag === "Exited") serverOf(event.rank).closed = true
+      else if (event._tag === "Exited" && event.code !== 0) {
+        const { code, lastOutput, rank, signal } = event
+        noteFailure(
+          serverOf(rank),
+          new WorkerExitedError({ ranks: [rank], host: hostname(), code, signal, lastOutput })
+        )
+      } else if (event._tag === "Disconnected" || event._tag === "Exited") serverOf(event.rank).closed = true
     }
     yield* relay(workers.events, pass, () => unreadIn(events))
     const sendAll = Effect.flatMap(outbox.takeAll, ([all]) => Effect.forEach(all, workers.command, { discard: true }))
@@ -258,7 +283,8 @@ export const makeDispatcher = (): Dispatcher => {
           dispatch()
         })
       }),
-    isServed: () => [...servers].some(({ capacity, closed }) => capacity > 0 && !closed),
+    isServed,
+    attended: Effect.suspend(() => (isAttended() ? Effect.void : attended.await)),
     refuse: (why) => {
       refusal ??= why
     },

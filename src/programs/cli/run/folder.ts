@@ -1,9 +1,11 @@
 import { randomUUID } from "node:crypto"
-import { accessSync, constants, lstatSync, mkdirSync, mkdtempSync, writeFileSync } from "node:fs"
-import { rm, writeFile } from "node:fs/promises"
+import { accessSync, constants, createReadStream, lstatSync, mkdirSync, mkdtempSync, writeFileSync } from "node:fs"
+import { readdir, readFile, rm, writeFile } from "node:fs/promises"
 import { tmpdir } from "node:os"
 import { join, resolve } from "node:path"
+import { finished } from "node:stream/promises"
 import * as Effect from "effect/Effect"
+import { resultFile } from "../../../layers/journal/result.js"
 import { defaultRunsFolder } from "../../../layers/journal/runs.js"
 import { makeFolders, onDisk } from "../../../layers/platform/files.js"
 import { UsageError } from "../exit.js"
@@ -43,7 +45,7 @@ export const chooseRunDir = (
 }
 
 /**
- * Waits until the folder's file system takes a write. Opening the folder holds the event loop, and so would keep a signal
+ * Waits until the folder's file system takes a write, and has given what will be read. Opening the folder holds the event loop, and so would keep a signal
  * from being heard. Any error is left for that to name.
  */
 export const awaitFolder = (runDir: string, warn: (message: string) => Effect.Effect<void>): Effect.Effect<void> => {
@@ -51,6 +53,10 @@ export const awaitFolder = (runDir: string, warn: (message: string) => Effect.Ef
   const probe = async () => {
     await makeFolders(runDir)
     await writeFile(file, "\n").finally(() => rm(file, { force: true }))
+    await readFile(resultFile(runDir)).catch(() => {})
+    for (const folder of ["agents", "events"].map((name) => join(runDir, name)))
+      for (const name of await readdir(folder).catch(() => []))
+        await finished(createReadStream(join(folder, name)).resume())
   }
   const slow = warn(`the file system has not answered for 5 s, at ${runDir}. The job starts when it does.`)
   return Effect.raceFirst(

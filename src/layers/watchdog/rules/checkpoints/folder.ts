@@ -5,8 +5,8 @@ import type * as Scope from "effect/Scope"
 import type { CheckpointManagerInitializationError, CheckpointWriteError } from "../../../../errors/checkpoint.js"
 import type { Outcome } from "../../../../services/Attempt.js"
 import type { CheckpointInfo } from "../../../../services/protocol/checkpoint.js"
-import { inaccessible, type Place, unusable } from "../../../checkpoint-store/catalog.js"
-import { type Entry, stepOf } from "../../../checkpoint-store/format.js"
+import { inaccessible, type Place, unusable, vanished } from "../../../checkpoint-store/catalog.js"
+import { type Entry, isName, stepOf } from "../../../checkpoint-store/format.js"
 import type { CheckpointOptions } from "../../../checkpoint-store/settings.js"
 import type { StorageError } from "../../../checkpoint-store/storage.js"
 import { openWriter, type Writer, workFolder } from "../../../checkpoint-store/writer.js"
@@ -68,6 +68,7 @@ export const makeFolder = (
     const damaged = new Map<string, string>()
     let writer: Writer | undefined
     let touched = false
+    let reachedStep: number | undefined
 
     const warn = (message: string) => watch.warn("checkpoint", message)
 
@@ -82,6 +83,9 @@ export const makeFolder = (
       claimant && Effect.flatMap(watched(claimant.claim), (claimed) => Effect.asVoid(Either.mapLeft(claimed, refuse)))
 
     const open = Effect.gen(function* () {
+      // A new folder in its place would lack the stored ranking, and part the run's checkpoints in two.
+      if (writer === undefined && reachedStep !== undefined && !(yield* storage.list(place.directory)).some(isName))
+        return yield* vanished(place, reachedStep)
       touched = true
       const given = { damaged, claim, confirm: attempt.confirm, onTrouble: warn, spared: () => folder.spared() }
       writer ??= yield* openWriter(place, work, { ...options, ...given })
@@ -102,6 +106,7 @@ export const makeFolder = (
       }),
       reached: (entry) => {
         const { path, step } = folder.infoOf(entry)
+        reachedStep = step
         return watch.send(
           attempt.nodes.map(({ firstRank }) => firstRank),
           { _tag: "CheckpointReached", path, step }

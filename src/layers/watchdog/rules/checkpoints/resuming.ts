@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import { traitsOf } from "../../../../errors/traits.js"
 import type { Outcome } from "../../../../services/Attempt.js"
 import type { WorkerEvent } from "../../../../services/WorkerGroup.js"
-import { unusable } from "../../../checkpoint-store/catalog.js"
+import { unusable, vanished } from "../../../checkpoint-store/catalog.js"
 import { asideFolder, type Entry, stepOf } from "../../../checkpoint-store/format.js"
 import { type Resumed, resume, writeStreak } from "../../../checkpoint-store/resume.js"
 import { describeAgent } from "../../../platform/claims.js"
@@ -74,16 +74,15 @@ export const resuming = (
   const accountFor = ({ own, path, step }: Known, resumed: Resumed | undefined): Effect.Effect<boolean> => {
     const name = basename(path)
     const from = resumed && stepOf(resumed.entry.name)
-    if (dirname(path) !== place.directory || explained.has(name) || (from ?? -1) >= step) return Effect.succeed(true)
+    const isHere = dirname(path) === place.directory
+    if (explained.has(name) || (from ?? -1) >= step) return Effect.succeed(true)
     explained.add(name)
-    if (from === undefined && own) {
-      const reason = `this job had reached the checkpoint of step ${step} there, and the folder now holds none`
-      const remedy = "It has been moved, deleted or unmounted. Bring it back, and run the job again."
-      return Effect.as(watch.fail(unusable(place, reason, remedy), { retry: "never" }), false)
-    }
+    if (from === undefined && own && isHere)
+      return Effect.as(watch.fail(vanished(place, step), { retry: "never" }), false)
     const start = from === undefined ? "starts from nothing" : `resumes from step ${from}`
+    const where = isHere ? `is gone from` : `was in ${dirname(path)}, and is not in`
     return Effect.as(
-      folder.warn(`the checkpoint of step ${step} is gone from ${place.directory}, so the job ${start}`),
+      folder.warn(`the checkpoint of step ${step} ${where} ${place.directory}, so the job ${start}`),
       true
     )
   }

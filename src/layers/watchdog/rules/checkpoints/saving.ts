@@ -109,9 +109,11 @@ export const saving = (
           { discard: true }
         )
 
-  /** Where writers give the same metric, the lowest rank's value stands. */
-  const metricsOf = (save: Save): Metrics =>
-    Object.fromEntries(save.writers.toReversed().flatMap((r) => Object.entries(save.arrivals.get(r)?.metrics ?? {})))
+  /** Where writers give the same metric, the lowest rank's value stands, unless another's is not finite. */
+  const metricsOf = (save: Save): Metrics => {
+    const all = save.writers.toReversed().flatMap((rank) => Object.entries(save.arrivals.get(rank)?.metrics ?? {}))
+    return Object.fromEntries([...all, ...all.filter(([, value]) => !Number.isFinite(value))])
+  }
 
   const commit = (save: Save, { path, writer }: NonNullable<Save["staged"]>) => {
     const metrics = metricsOf(save)

@@ -17,6 +17,7 @@ export const describeCall = (call: Call): string => {
   const reduces = call.operation._tag === "allReduce"
   if (call._tag === "JoinChunk") return reduces ? `${operation} with a chunk of ${call.bytes.length} bytes` : operation
   const form = reduces && call.chunked ? `${operation} in chunks` : operation
+  if (call.again) return `${form} again, after an interruption of the fiber that had finished one`
   return call.overtakes ? `${form} ahead of ${call.overtakes} like it in other fibers` : form
 }
 
@@ -71,7 +72,7 @@ export const disagreement = (
   }))
   if (readAlike) return { operations, ranks: minorityOf(operations.filter((_, index) => all[index]?.join?.branch)) }
   // A rank that has kept to the order of its calls is not at fault, even if it is in the minority.
-  const overtaking = all.filter(({ join }) => join?.overtakes).map(({ rank }) => rank)
+  const overtaking = all.filter(({ join }) => join?.overtakes || join?.again).map(({ rank }) => rank)
   const some = overtaking.length > 0 && overtaking.length < all.length
   return { operations, ranks: some ? overtaking : minorityOf(operations) }
 }
