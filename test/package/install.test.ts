@@ -49,7 +49,7 @@ const expectToWorkFrom = async (source: string) => {
     "main.mts": program,
     "job.ts": "console.log('typed' as string)"
   })
-  await run(app, `npm install ${source}`)
+  await run(app, `npm install effect@3 ${source}`)
   expect(readdirSync(join(app, "node_modules"))).not.toContain("@effect")
   await run(app, join(root, "node_modules/.bin/tsc"))
   expect(await run(app, "node main.mjs")).toBe("[0,1]\n")

@@ -24,7 +24,7 @@ runWorker(Effect.gen(function* () {
   if (process.argv[2] === "fail") return yield* new Bad({ seed: 7n })
   if (process.argv[2] === "serve") yield* (yield* Inbox).serve(Echo, { Echo: ({ batch }) => Effect.succeed(batch) })
   const own = new Batch({ at: new Date(group.rank), size: 1 })
-  const refused = yield* Effect.flip(group.broadcast(toSchema(Batch.fields.size), -1, { root: group.rank }))
+  const refused = yield* Effect.flip(group.broadcast(toSchema(Batch.fields.size), -1, { root: group.rank })).pipe(Effect.orDie)
   // @ts-expect-error Without toSchema, a collective takes it only at run time.
   const sizes = yield* group.allGather<number, number, never>(Batch.fields.size, 2)
   const first = yield* group.broadcast(toSchema(Batch), new Batch({ ...own, note: refused._tag + sizes }))
