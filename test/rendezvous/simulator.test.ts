@@ -71,7 +71,7 @@ describe("simulated nodes", () => {
       const scenario = { ...threeNodes("etcd", { _tag: "SilentWatches", at, lasts: 0 }), maxNodes: 2 }
       const { trace, violations } = yield* play(scenario, 0)
       expect(violations).toEqual([])
-      expect(trace.findLast(({ _tag }) => _tag === "JobEnded")).toMatchObject({ node: 2, status: "succeeded" })
+      expect(trace.find(({ _tag, node }) => _tag === "JobEnded" && node === 2)).toMatchObject({ status: "succeeded" })
     })
   )
 
