@@ -2,12 +2,12 @@ import { randomUUID } from "node:crypto"
 import { accessSync, constants, createReadStream, lstatSync, mkdirSync, mkdtempSync, writeFileSync } from "node:fs"
 import { readdir, readFile, rm, writeFile } from "node:fs/promises"
 import { tmpdir } from "node:os"
-import { join, resolve } from "node:path"
+import { dirname, join, resolve } from "node:path"
 import { finished } from "node:stream/promises"
 import * as Effect from "effect/Effect"
 import { resultFile } from "../../../layers/journal/result.js"
 import { defaultRunsFolder } from "../../../layers/journal/runs.js"
-import { makeFolders, onDisk } from "../../../layers/platform/files.js"
+import { codeOf, onDisk } from "../../../layers/platform/files.js"
 import { UsageError } from "../exit.js"
 import type { Plan } from "./plan.js"
 
@@ -44,15 +44,23 @@ export const chooseRunDir = (
   return Effect.map(root, (folder) => join(folder, name))
 }
 
+/** In the nearest folder that exists, since a job that is refused must leave none behind. */
+const probeWrite = (folder: string): Promise<void> => {
+  const file = join(folder, `.regroup-probe-${randomUUID()}`)
+  return writeFile(file, "\n")
+    .finally(() => rm(file, { force: true }))
+    .catch((cause: unknown) =>
+      codeOf(cause) === "ENOENT" && dirname(folder) !== folder ? probeWrite(dirname(folder)) : undefined
+    )
+}
+
 /**
  * Waits until the folder's file system takes a write, and has given what will be read. Opening the folder holds the event loop, and so would keep a signal
  * from being heard. Any error is left for that to name.
  */
 export const awaitFolder = (runDir: string, warn: (message: string) => Effect.Effect<void>): Effect.Effect<void> => {
-  const file = join(runDir, `.probe-${randomUUID()}`)
   const probe = async () => {
-    await makeFolders(runDir)
-    await writeFile(file, "\n").finally(() => rm(file, { force: true }))
+    await probeWrite(runDir).catch(() => {})
     await readFile(resultFile(runDir)).catch(() => {})
     for (const folder of ["agents", "events"].map((name) => join(runDir, name)))
       for (const name of await readdir(folder).catch(() => []))
