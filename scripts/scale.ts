@@ -1,4 +1,4 @@
-// node --expose-gc --max-old-space-size=16000 --import tsx scripts/scale.ts [NODES...]
+// node --expose-gc --max-old-space-size=12000 --import tsx scripts/scale.ts [NODES...]
 // How the leading node's CPU time and memory grow, in simulated jobs of 8 ranks a node, as docs/cluster.md has it.
 import * as Effect from "effect/Effect"
 import { measureLeader } from "../test/simulation/nodes/scale.js"
