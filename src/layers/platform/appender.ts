@@ -10,7 +10,10 @@ export interface Appender {
 }
 
 export interface AppenderOptions {
-  /** `lines`: if the file ends in half a line, a new one is begun first. `replace`: what it held is dropped. */
+  /**
+   * `lines`: the file is made only for its first line, and if it ends in half a line, a new one is begun first.
+   * `replace`: what it held is dropped.
+   */
   readonly mode?: "lines" | "replace"
   /** What waits for the disk, here and in the files that share this count. Past `maxBytes`, further bytes are lost. */
   readonly backlog: { bytes: number }
@@ -63,7 +66,7 @@ export const openAppender = (queue: FolderQueue, file: string, options: Appender
     batch ??= []
     return batch
   }
-  if (backlog.bytes <= maxBytes) nextBatch()
+  if (mode !== "lines" && backlog.bytes <= maxBytes) nextBatch()
 
   return {
     write: (bytes, done) => {

@@ -55,12 +55,12 @@ const probeWrite = (folder: string): Promise<void> => {
 }
 
 /**
- * Waits until the folder's file system takes a write, and has given what will be read. Opening the folder holds the event loop, and so would keep a signal
- * from being heard. Any error is left for that to name.
+ * Waits until the folder's file system takes a write, and has given what will be read. Opening the folder holds the event
+ * loop, and so would keep a signal from being heard. Any error is left for that to name.
  */
 export const awaitFolder = (runDir: string, warn: (message: string) => Effect.Effect<void>): Effect.Effect<void> => {
   const probe = async () => {
-    await probeWrite(runDir).catch(() => {})
+    await probeWrite(runDir)
     await readFile(resultFile(runDir)).catch(() => {})
     for (const folder of ["agents", "events"].map((name) => join(runDir, name)))
       for (const name of await readdir(folder).catch(() => []))
