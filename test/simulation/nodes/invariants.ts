@@ -172,12 +172,15 @@ function* refusalEndsNode(record: SimulatedRun): Breaches {
     // A write in the fault's first moments may have been applied.
     const counted = refusals.filter(({ at }) => fault && at > fault.at + 1000)
     // A node that has yet to join stops writing while it waits for an abandoned job's id, and then begins again.
-    const joined = trace.some((entry) => entry._tag === "JobStarted" && entry.node === node)
+    const joinedAt = trace.find((entry) => entry._tag === "JobStarted" && entry.node === node)?.at ?? Infinity
     const first = counted.findLast(
-      ({ at }, index) => index === 0 || (!joined && at > counted[index - 1].at + nodeTimeout)
+      ({ at }, index) => index === 0 || (at < joinedAt && at > counted[index - 1].at + nodeTimeout)
     )
     const deadline = (first?.at ?? 0) + etcdOutageLimit + leavingMillis
     if (!first || !fault || fault.at + fault.lasts < deadline || endOf(record, node) <= deadline) continue
+    const wasWaiting =
+      first.at < joinedAt && joinedAt > deadline && counted.every(({ at }) => at < first.at + etcdOutageLimit)
+    if (wasWaiting) continue
     // A node that was cut off from the store meanwhile may have learnt late that the job went on.
     if (refusals.some(({ at }) => at > deadline) || scenario.faults.every((other) => !("nodes" in other)))
       yield `${hostName(node)} outlasted the store timeout, with its writes refused`
