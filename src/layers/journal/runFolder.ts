@@ -19,11 +19,7 @@ export const insisting = <A>(
   path: string,
   read: Effect.Effect<A, UnknownException>
 ): Effect.Effect<A, RunFolderError> =>
-  Effect.catchAll(read, (first) =>
-    isPassing(first.error)
-      ? Effect.retry(read, { schedule: readRetries, while: ({ error }) => isPassing(error) })
-      : Effect.fail(first)
-  ).pipe(
+  Effect.retry(read, { schedule: readRetries, while: ({ error }) => isPassing(error) }).pipe(
     Effect.mapError(({ error }) =>
       error instanceof RunFolderError ? error : refusal(path, `cannot be read: ${describeCause(error)}`)
     )
