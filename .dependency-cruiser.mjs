@@ -15,6 +15,7 @@ const layers = {
   devices: [],
   journal: [],
   rendezvous: [],
+  "snapshot-store": ["checkpoint-store"],
   "worker-group": ["worker"],
   worker: ["checkpoint-store"],
   watchdog: ["checkpoint-store"]

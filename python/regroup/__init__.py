@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ._launch import launch as launch
     from ._launch.failure import ChildFailedError as ChildFailedError
     from ._result import result as result
+    from ._snapshots import load as load
+    from ._snapshots import steps as steps
     from ._stop import should_stop as should_stop
 
 __version__ = "0.1.0"
@@ -36,6 +38,8 @@ _MODULE_OF = {
     "launch": "_launch",
     "ChildFailedError": "_launch.failure",
     "result": "_result",
+    "load": "_snapshots",
+    "steps": "_snapshots",
     "should_stop": "_stop",
 }
 

@@ -60,6 +60,8 @@ def report(metrics: Mapping[str, SupportsFloat] | None = None, step: SupportsFlo
     link = _probe.link()
     if link is not None:
         link.ready()
+        if link.step is not None:
+            fields.setdefault("step", link.step)
         link.report(values, **fields)
 
 

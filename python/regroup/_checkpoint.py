@@ -49,7 +49,7 @@ def _ask(link: Link, tag: str, key: int, **fields: object) -> Message:
     return answer
 
 
-def _check_shared(link: Link, witness: str | None) -> None:
+def check_shared(link: Link, witness: str | None) -> None:
     """`witness` is a path that the supervisor made. A rank that cannot see it reports that, and waits for the end."""
     if witness is None:
         return
@@ -90,7 +90,7 @@ def latest_checkpoint() -> Checkpoint | None:
             warnings.warn("this process is not a rank, so it finds none of its job's checkpoints", stacklevel=2)
         return _unmanaged
     answer = _ask(link, "FindCheckpoint", next(_ids))
-    _check_shared(link, answer.get("witness"))
+    check_shared(link, answer.get("witness"))
     found = answer["checkpoint"]
     if found is None:
         return None
@@ -118,7 +118,7 @@ def checkpoint(
     if link is None:
         yield from _save_unmanaged(at, figures)
     elif writers is None or rank in writers:
-        yield from _save(link, step=at, metrics=figures, **({} if writers is None else {"writers": writers}))
+        yield from save(link, step=at, metrics=figures, **({} if writers is None else {"writers": writers}))
     else:
         # A `with` block cannot be skipped, so it gets a folder that is thrown away.
         with tempfile.TemporaryDirectory(prefix="regroup-") as scratch:
@@ -127,11 +127,11 @@ def checkpoint(
                 warnings.warn(f"rank {rank} is not among the writers {writers}: its files are not saved", stacklevel=3)
 
 
-def _save(link: Link, **request: object) -> Iterator[Path]:
+def save(link: Link, **request: object) -> Iterator[Path]:
     key = next(_ids)
     try:
         opened = _ask(link, "BeginSave", key, **request)
-        _check_shared(link, opened.get("witness"))
+        check_shared(link, opened.get("witness"))
         folder = Path(opened["path"])
         yield folder
         while _ask(link, "EndSave", key)["_tag"] == "SyncSave":

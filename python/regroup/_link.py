@@ -22,6 +22,7 @@ _MAX_BACKLOG = 10_000
 #: While this many bytes are unsent, only the newest report of each set of metric names is kept, of so many sets.
 _MAX_REPORT_BYTES = 256 * 1024
 _MAX_REPORT_KINDS = 16
+_MAX_METRICS = 64
 #: The attempt may end with these, so they follow the reports that are held. Any other message overtakes them.
 _LAST_WORDS = ("Fail", "Raised", "Exiting", "Stopping")
 #: Sends must raise no SIGPIPE, whose fatal default action a script may have restored.
@@ -41,6 +42,9 @@ class Link:
         #: Called on the thread that is about to wait for the other ranks in `ask`.
         self.before_asking: Callable[[], None] = lambda: None
         self.is_ready = False
+        #: The latest value of each metric, for the next snapshot; and the step that `regroup.steps` is in.
+        self.metrics: dict[str, float] = {}
+        self.step: int | None = None
         self._handlers: dict[str, list[Callable[[Message], None]]] = {}
         self._waiters: dict[_thread.LockType, tuple[Callable[[Message], bool], list[Message]]] = {}
         self._rounds: dict[str, int] = {}
@@ -72,6 +76,9 @@ class Link:
 
     def report(self, metrics: dict[str, float], **fields: object) -> None:
         """Sends a `Report`, or holds it in the place of an older one if the supervisor is behind."""
+        for name, value in metrics.items():
+            if len(self.metrics) < _MAX_METRICS or name in self.metrics:
+                self.metrics[name] = value
         names = tuple(metrics)
         kind = names if len(self._reports) < _MAX_REPORT_KINDS or names in self._reports else None
         self._reports.pop(kind, None)
@@ -139,6 +146,11 @@ class Link:
             raise RegroupError(f"the collective was {how}: {error.get('reason', error)}", error["_tag"])
         payloads: list[str] = answer["payloads"]
         return payloads
+
+    def supervisor_pid(self) -> int:
+        """It is 0 if the supervisor is outside this process's PID namespace."""
+        credentials = self._socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        return int(memoryview(credentials).cast("i")[0])
 
     def rounds(self) -> int:
         """How many rounds the rank has joined, in all groups."""

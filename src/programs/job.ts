@@ -8,6 +8,7 @@ import type * as Scope from "effect/Scope"
 import { isJobError, type JobError } from "../errors/job.js"
 import { InputError } from "../errors/settings.js"
 import { Feed, follow, type Subscriber } from "../layers/journal/feed.js"
+import * as MemorySnapshotStore from "../layers/snapshot-store/MemorySnapshotStore.js"
 import { makeWatchdog } from "../layers/watchdog/watchdog.js"
 import type { Devices } from "../services/Devices.js"
 import { Journal, type JournalEntry } from "../services/Journal.js"
@@ -92,7 +93,7 @@ export const runJob = <E, R>(
     const devices = over(devicesLayer(settings, workers, job.rankTable, controls?.counted), job.devices)
     const group = over(workersLayer(settings, workers, restarts), job.workerGroup)
     const layers = Layer.mergeAll(
-      job.rendezvous,
+      Layer.provideMerge(MemorySnapshotStore.layer(), job.rendezvous),
       watchdogLayer(settings, oneForOne, job.identity?.job),
       groupLayer<E | JobError | InputError, R | Journal | Feed>({ devices, group }, oneForOne, controls)
     )

@@ -4,6 +4,7 @@ import * as Deferred from "effect/Deferred"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
 import * as Mailbox from "effect/Mailbox"
 import * as Option from "effect/Option"
 import * as Schedule from "effect/Schedule"
@@ -15,6 +16,7 @@ import { type JobEvent, Journal } from "../services/Journal.js"
 import { type Judge, Rendezvous } from "../services/Rendezvous.js"
 import { defaultSettings } from "../services/Settings.js"
 import { Shutdown } from "../services/Shutdown.js"
+import { SnapshotStore } from "../services/SnapshotStore.js"
 import { withTurns } from "../services/turns.js"
 import { Watchdog } from "../services/Watchdog.js"
 import { type LocalWorkers, type WorkerEvent, WorkerGroup } from "../services/WorkerGroup.js"
@@ -79,6 +81,7 @@ export const runAttempts = <R>(
     }
   }).pipe(
     Effect.scoped,
+    Effect.onError((cause) => finish(options.shutdownTimeout ?? defaultSettings.shutdownTimeout, cause)),
     Effect.onExit((exit) => Effect.flatMap(Journal, (journal) => journal.record(jobEnded(exit)))),
     span("supervise"),
     withTurns
@@ -127,9 +130,30 @@ const runAttempt = (
     // Until its stack has been read, an error holds on to the frames that made it, and so to its whole attempt.
     if (verdict.outcome._tag === "Failed") void verdict.outcome.error.stack
     yield* journal.record({ _tag: "AttemptDecided", attempt: number, verdict: withoutResults(verdict) })
+    if (verdict.restartAfter === null) yield* sayEnding
     yield* workers.stop(verdict, yield* graceLeft(grace, stop)).pipe(span("stop"))
     return verdict
   }).pipe(Effect.scoped, span("attempt"))
+
+const sayEnding = Effect.ignore(Effect.flatMap(Effect.serviceOptional(SnapshotStore), (store) => store.ending))
+
+/** A large snapshot takes long to save, so only a job that is being stopped gives up on it, after a grace period. */
+const finish = Effect.fnUntraced(function* (grace: Duration.DurationInput, cause: Cause.Cause<unknown>) {
+  const [watchdog, journal, shutdown] = yield* Effect.all([Watchdog, Journal, Shutdown])
+  if (watchdog.finish === undefined) return
+  const stopped = Cause.isInterruptedOnly(cause) ? Effect.void : shutdown.requested
+  const message = "the job ended before its last snapshot was on disk: see --shutdown-timeout (shutdownTimeout)"
+  const saving = yield* Effect.fork(Effect.interruptible(watchdog.finish))
+  const impatient = yield* Effect.raceFirst(Effect.zipRight(stopped, Effect.sleep(grace)), shutdown.hurried).pipe(
+    Effect.zipRight(Fiber.interrupt(saving)),
+    Effect.interruptible,
+    Effect.fork
+  )
+  const exit = yield* Effect.zipLeft(Fiber.await(saving), Fiber.interrupt(impatient))
+  yield* Exit.isInterrupted(exit)
+    ? journal.record({ _tag: "Notice", level: "warning", topic: "snapshot", message })
+    : exit
+})
 
 const services = Effect.all([WorkerGroup, Watchdog, Rendezvous, Devices, Journal, Shutdown])
 

@@ -59,6 +59,8 @@ export const JobEvent = Schema.Union(
     millis: Schema.Number
   }),
   Schema.TaggedStruct("CheckpointResumed", checkpoint),
+  /** The ranks went on from a snapshot in memory. One on disk is a checkpoint. */
+  Schema.TaggedStruct("SnapshotResumed", { attempt, step: Schema.Number }),
   /** A damaged checkpoint was not resumed from. It is not deleted. */
   Schema.TaggedStruct("CheckpointSkipped", { ...checkpoint, reason: Schema.String }),
   /** Too many attempts in a row failed after resuming from this checkpoint, so it was moved to `path`. */

@@ -5,6 +5,7 @@ import * as collective from "./protocol/collective.js"
 import * as inbox from "./protocol/inbox.js"
 import * as lifecycle from "./protocol/lifecycle.js"
 import * as probe from "./protocol/probe.js"
+import * as snapshot from "./protocol/snapshot.js"
 import * as stop from "./protocol/stop.js"
 import * as telemetry from "./protocol/telemetry.js"
 import * as warm from "./protocol/warm.js"
@@ -27,6 +28,7 @@ export const WorkerMessage = Schema.Union(
   ...probe.fromWorker,
   ...causes.fromWorker,
   ...checkpoint.fromWorker,
+  ...snapshot.fromWorker,
   ...warm.fromWorker,
   ...stop.fromWorker,
   ...inbox.fromWorker,
@@ -39,6 +41,7 @@ export const SupervisorMessage = Schema.Union(
   ...collective.toWorker,
   ...probe.toWorker,
   ...checkpoint.toWorker,
+  ...snapshot.toWorker,
   ...stop.toWorker,
   ...inbox.toWorker
 )

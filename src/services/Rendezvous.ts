@@ -1,5 +1,7 @@
 import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
+import type * as Mailbox from "effect/Mailbox"
+import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import type { JobError } from "../errors/job.js"
 import type { Attempt, ChargedFailure, Failed, Outcome, Verdict } from "./Attempt.js"
@@ -24,6 +26,29 @@ export interface Membership {
   readonly settle: (workers: LocalWorkers, judge: Judge) => Effect.Effect<Verdict, never, Scope.Scope>
 }
 
+/** Where a node listens. `key` is part of the secret of links to it. */
+export const Contact = Schema.Struct({ host: Schema.String, port: Schema.Int, key: Schema.String })
+export type Contact = typeof Contact.Type
+
+/** Carries JSON values between two nodes, in order. A value may also have a `Uint8Array` as its field `bytes`. */
+export interface Channel {
+  /** Never waits. What is sent on a closed channel is dropped. */
+  readonly send: (frame: unknown) => void
+  /** Ends when either side has closed the channel. */
+  readonly incoming: Mailbox.ReadonlyMailbox<unknown>
+  /** What was sent before is still delivered. */
+  readonly close: () => void
+}
+
+/** Direct links between any two nodes, which keep bulk data apart from the messages of an attempt. */
+export interface Channels {
+  /** The nodes of the attempt that this node leads, in rank order. */
+  readonly contacts: Effect.Effect<ReadonlyArray<Contact>>
+  readonly open: (contact: Contact) => Effect.Effect<Channel, { readonly reason: string }, Scope.Scope>
+  /** Those that other nodes have opened. */
+  readonly accepted: Mailbox.ReadonlyMailbox<Channel>
+}
+
 /** Agrees with the other nodes, if any, on who takes part in each attempt and on how it ended. */
 export class Rendezvous extends Context.Tag("effect-regroup/Rendezvous")<
   Rendezvous,
@@ -36,6 +61,8 @@ export class Rendezvous extends Context.Tag("effect-regroup/Rendezvous")<
       placement: Placement,
       prepare: Effect.Effect<void>
     ) => Effect.Effect<Membership | Verdict, JobError, Scope.Scope>
+    /** Without them, the snapshots of a job on several nodes go to disk. */
+    readonly channels?: Channels | undefined
   }
 >() {}
 

@@ -47,7 +47,20 @@ const optional = <A, I, T>(form: Forms.Form<A, I, T>, help: string, traits?: Tra
   ...traits
 })
 
-const { choice, countOr, integer, integers, ListenAddress, nonEmptyText, Restarts, Switch, text, Time, Timeout } = Forms
+const {
+  choice,
+  countOr,
+  integer,
+  integers,
+  ListenAddress,
+  nonEmptyText,
+  Restarts,
+  Share,
+  Switch,
+  text,
+  Time,
+  Timeout
+} = Forms
 
 /** What the watchdog enforces. `RuleWatchdog.layer` takes these too. */
 export const watchdogRows = {
@@ -73,7 +86,11 @@ export const watchdogRows = {
   /** How long all the worker processes may print nothing. Off by default. */
   outputTimeout: row(Timeout, "off", "Fail when there is no output for this long"),
   /** Exit codes after which there is no restart. */
-  fatalExitCodes: row(integers(1, 255), "", "Never restart on these exit codes")
+  fatalExitCodes: row(integers(1, 255), "", "Never restart on these exit codes"),
+  /** The share of the steps' time that snapshots may take. 0.03 by default. */
+  snapshotOverhead: row(Share, "3%", "The share of step time that snapshots may take"),
+  /** How often a snapshot goes to disk. 10 minutes by default. */
+  persistEvery: row(Timeout, "10m", "How often a snapshot goes to disk")
 }
 
 /** The fields of the option `checkpoints`. */
@@ -120,6 +137,8 @@ export const jobRows = {
   restartBackoff: row(Time, "5s", "The longest pause between quick failures", { launchDefault: "off" }),
   /** Which starts of Python ranks are warm: restarts (`auto`, the default), the first start too (`on`), or none. */
   warm: row(choice("MODE", "auto", "on", "off"), "auto", "Warm starts: auto (restarts), on (all) or off"),
+  /** Snapshot and resume Python scripts that use Trainer or Lightning, unchanged. Off by default. */
+  autoResume: row(Switch, "off", "Snapshot and resume Trainer and Lightning scripts"),
   /** A shell command that must pass on this node before each attempt. */
   deviceCheck: optional(nonEmptyText("COMMAND"), "Must pass on a node before each attempt", { notInConfig: true }),
   /** Do not check the visible GPUs with `nvidia-smi` before each attempt of a Python job. */

@@ -10,5 +10,7 @@ export class Watchdog extends Context.Tag("effect-regroup/Watchdog")<
   {
     /** Gives the attempt's outcome. Until the scope closes, it goes on recording what the ranks report. */
     readonly watch: (attempt: Attempt, workers: Workers) => Effect.Effect<Outcome, never, Scope.Scope>
+    /** Runs on every node once a job has ended without success, and saves what would be lost with its memory. */
+    readonly finish?: Effect.Effect<void> | undefined
   }
 >() {}

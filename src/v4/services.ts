@@ -19,7 +19,8 @@ import type { Inbox } from "./Inbox.js"
 import type { CheckpointInfo, Metrics, NumericArray, ReduceOp, SaveOptions } from "./shapes.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
-export type WorkerServices = Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Scope.Scope
+export type WorkerServices =
+  Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Snapshots | Scope.Scope
 
 export interface ReduceOptions {
   /** Overwrites the array with the result, which is faster than making a new one. If the call fails, the array is spoiled. */
@@ -189,3 +190,25 @@ export class Checkpoints extends Context.Service<
     readonly shouldStop: Effect.Effect<boolean>
   }
 >()("effect-regroup/Checkpoints") {}
+
+/** Runs a loop whose state outlives the ranks. */
+export class Snapshots extends Context.Service<
+  Snapshots,
+  {
+    /**
+     * Runs the steps from 0 to `count` - 1 that remain, and gives the last state. Every rank calls it, once. If the job
+     * is asked to stop, it saves the state and interrupts the worker.
+     */
+    readonly steps: <A, RD, RE, E, R>(
+      count: number,
+      options: {
+        readonly schema: Schema.Codec<A, unknown, RD, RE>
+        /** The state before step 0. */
+        readonly initial: NoInfer<A>
+        /** Every rank has the same state. It is then held once on each node, and the job can go on at another size. */
+        readonly replicated?: boolean | undefined
+      },
+      step: (state: A, step: number) => Effect.Effect<NoInfer<A>, E, R>
+    ) => Effect.Effect<A, E, RD | RE | R>
+  }
+>()("effect-regroup/Snapshots") {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 
-from .. import _loader, _teardown
+from .. import _loader, _resume, _teardown
 from . import gloo, lightning, recorder, store, trainer
 
 
@@ -17,3 +17,4 @@ def start() -> None:
     _loader.shield_loaders()
     trainer.adapt()
     lightning.adapt()
+    _resume.adapt()

@@ -90,7 +90,7 @@ const reconcile = Effect.fnUntraced(function* (place: Place, listed: Map<string,
   for (const name of yield* namesIn(place.storage, place.directory)) {
     if (listed.has(name)) continue
     const entry = yield* readManifest(place, name).pipe(
-      Effect.map((found): Format.Entry => ({ name, metrics: found.metrics, empty: Format.emptiness(found) })),
+      Effect.map((found) => Format.entryOf(name, found)),
       Effect.catchTag("StorageError", (error) =>
         error.passing ? error : Effect.succeed({ name, metrics: {}, damaged: error.message })
       )

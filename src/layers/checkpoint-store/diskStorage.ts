@@ -63,7 +63,7 @@ export const diskStorage: Storage = {
       return hash.digest("hex")
     }),
   write: (file, content) => io(() => fs.writeFile(file, content)),
-  append: (file, text) => io(() => fs.appendFile(file, text)),
+  append: (file, content) => io(() => fs.appendFile(file, content)),
   makeFolder: (folder) => io(() => makeFolders(folder)),
   sync: (path) =>
     io(async () => {

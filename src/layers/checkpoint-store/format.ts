@@ -41,10 +41,16 @@ const Name = Schema.String.pipe(
 
 const version = Schema.Literal(formatVersion)
 
+/** The files are the parts of a snapshot. */
+const snapshot = Schema.optional(Schema.Literal(true))
+
 export const Manifest = Schema.Struct({
   version,
   step: Schema.NonNegativeInt,
   attempt: Schema.NonNegativeInt,
+  /** The first release did not store it. */
+  worldSize: Schema.optional(Schema.NonNegativeInt),
+  snapshot,
   metrics: Metrics,
   files: Schema.Array(
     Schema.Struct({ path: Schema.String, size: Schema.NonNegativeInt, sha256: Schema.optional(Schema.String) })
@@ -66,9 +72,17 @@ export const Entry = Schema.Struct({
   metrics: Metrics,
   damaged: Schema.optional(Schema.String),
   /** Its files hold no byte. */
-  empty: Schema.optional(Schema.Literal(true))
+  empty: Schema.optional(Schema.Literal(true)),
+  snapshot
 })
 export type Entry = typeof Entry.Type
+
+export const entryOf = (name: string, manifest: Pick<Manifest, "files" | "metrics" | "snapshot">): Entry => ({
+  name,
+  metrics: manifest.metrics,
+  empty: emptiness(manifest),
+  snapshot: manifest.snapshot
+})
 
 const Change = Schema.Union(
   Schema.Struct({ op: Schema.Literal("add"), ...Entry.fields }),

@@ -56,8 +56,8 @@ export const makeMemoryStorage = (): Storage => {
     read,
     sha256: (file) => Effect.map(need(file, isFile), (bytes) => createHash("sha256").update(bytes).digest("hex")),
     write: (file, content) => put(file, typeof content === "string" ? Buffer.from(content) : Uint8Array.from(content)),
-    append: (file, text) =>
-      Effect.flatMap(read(file), (old) => put(file, Buffer.concat([...Option.toArray(old), Buffer.from(text)]))),
+    append: (file, content) =>
+      Effect.flatMap(read(file), (old) => put(file, Buffer.concat([...Option.toArray(old), Buffer.from(content)]))),
     makeFolder,
     sync: (path) => need(path, isNode),
     rename: (from, to) => Effect.flatMap(need(from, isNode), (node) => Effect.andThen(put(to, node), remove(from))),

@@ -8,12 +8,15 @@ import { replaceDurably, StorageError } from "./storage.js"
 
 export interface Resumed {
   readonly entry: Format.Entry
+  readonly manifest: Format.Manifest
   /** How many attempts in a row have failed from it. */
   readonly failures: number
 }
 
 export interface ResumeOptions {
   readonly rollbackAfter?: number | undefined
+  /** Passes over the job's own saves. */
+  readonly onlySnapshots?: boolean | undefined
   /** A `passing` reason leaves the checkpoint to retention, as if it were intact. */
   readonly onSkip: (name: string, damage: StorageError) => Effect.Effect<void>
   readonly onSetAside: (name: string, failures: number) => Effect.Effect<void>
@@ -54,7 +57,10 @@ export const resume = (
   options: ResumeOptions
 ): Effect.Effect<Resumed | undefined, CheckpointManagerInitializationError> =>
   Effect.gen(function* () {
-    const { entries, setAside } = yield* readCatalog(place)
+    const catalog = yield* readCatalog(place)
+    // One whose manifest cannot be read may be of either kind.
+    const entries = catalog.entries.filter(({ damaged, snapshot }) => !options.onlySnapshots || snapshot || damaged)
+    const setAside = entries.length < catalog.entries.length ? [] : catalog.setAside
     const streak = Option.getOrUndefined(yield* readStreak(place))
     const damage: Array<string> = []
     let suspect: Resumed | undefined
@@ -65,6 +71,7 @@ export const resume = (
         yield* options.onSkip(name, checked.left)
         continue
       }
+      if (options.onlySnapshots && !checked.right.snapshot) continue
       // Some jobs keep only a step and metrics. Among checkpoints with files, an empty one is a save that went wrong.
       if (Format.emptiness(checked.right) && (yield* hasContent(place, entries.slice(0, at)))) {
         damage.push(`${name}: it is empty`)
@@ -72,7 +79,7 @@ export const resume = (
         continue
       }
       const failures = streak?.checkpoint === name ? streak.failures : 0
-      const found = { entry: { name, metrics: checked.right.metrics }, failures }
+      const found = { entry: { name, metrics: checked.right.metrics }, manifest: checked.right, failures }
       if (failures >= (options.rollbackAfter ?? Number.POSITIVE_INFINITY)) {
         suspect = found
         continue

@@ -41,16 +41,18 @@ export const bestFirst =
   }
 
 /**
- * The checkpoints that may go. It never names the latest, or `spared`. The grade counts before the score, and none of a
- * better grade than the latest goes.
+ * The checkpoints that may go. It never names `spared`, the latest snapshot, or the latest of the job's own saves. The
+ * grade counts before the score, and none of a better grade than the latest goes.
  */
 export const surplusOf = (
   retention: Retention,
   stored: ReadonlyArray<Entry>,
   spared?: string
 ): ReadonlyArray<Entry> => {
-  const [latest] = retention.keep === undefined ? [] : stored.toSorted(newestFirst)
+  const newest = retention.keep === undefined ? [] : stored.toSorted(newestFirst)
+  const [latest] = newest
   if (latest === undefined) return []
+  const otherKind = newest.find(({ snapshot }) => snapshot !== latest.snapshot)
   const byScore = bestFirst(retention)
   const best = gradeOf(latest)
   return stored
@@ -59,5 +61,5 @@ export const surplusOf = (
     .sort((a, b) => a.grade - b.grade || byScore(a.entry, b.entry))
     .map(({ entry }) => entry)
     .slice(retention.keep)
-    .filter((entry) => entry !== latest && entry.name !== spared)
+    .filter((entry) => entry !== latest && entry !== otherKind && entry.name !== spared)
 }

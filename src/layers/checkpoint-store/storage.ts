@@ -30,7 +30,7 @@ export interface Storage {
   readonly read: (file: string) => Io<Option.Option<Uint8Array>>
   readonly sha256: (file: string) => Io<string>
   readonly write: (file: string, content: string | Uint8Array) => Io
-  readonly append: (file: string, text: string) => Io
+  readonly append: (file: string, content: string | Uint8Array) => Io
   /** Makes missing parents too. */
   readonly makeFolder: (folder: string) => Io
   readonly sync: (path: string) => Io
@@ -50,7 +50,7 @@ export const aroundEach = (
   read: (file) => around(storage.read(file), file, "read"),
   sha256: (file) => around(storage.sha256(file), file, "sha256"),
   write: (file, content) => around(storage.write(file, content), file, "write"),
-  append: (file, text) => around(storage.append(file, text), file, "append"),
+  append: (file, content) => around(storage.append(file, content), file, "append"),
   makeFolder: (folder) => around(storage.makeFolder(folder), folder, "makeFolder"),
   sync: (path) => around(storage.sync(path), path, "sync"),
   rename: (from, to) => around(storage.rename(from, to), from, "rename"),

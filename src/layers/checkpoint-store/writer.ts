@@ -18,6 +18,8 @@ export interface WriterOptions extends Retention {
   readonly damaged: ReadonlyMap<string, string>
   /** Runs before anything in the folder is changed. */
   readonly claim?: Effect.Effect<void, StorageError | CheckpointManagerInitializationError> | undefined
+  /** For a node that has left its job, which may go on saving here. */
+  readonly sparesWriters?: boolean | undefined
   /** A checkpoint that retention must leave for now. */
   readonly spared?: (() => string | undefined) | undefined
   /** Runs just before each commit, and never returns if this node no longer speaks for its job. */
@@ -40,7 +42,7 @@ export interface Writer {
   /** Turns a staged folder into a checkpoint, or fails and leaves the stored ones untouched. */
   readonly commit: (
     staged: string,
-    about: Pick<Format.Manifest, "step" | "attempt" | "metrics">
+    about: Pick<Format.Manifest, "step" | "attempt" | "worldSize" | "snapshot" | "metrics">
   ) => Effect.Effect<Committed, StorageError>
   readonly discard: (staged: string) => Effect.Effect<void>
   /** Deletes what retention has held back. Call it when the last commit's writers have moved on. */
@@ -112,7 +114,7 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
   // Nothing in a folder that cannot be read is touched.
   yield* readCatalog(place)
   yield* options.claim ?? Effect.void
-  yield* evictWriters(place, work)
+  if (!options.sparesWriters) yield* evictWriters(place, work)
   const owner = `${work}/owner`
   yield* storage.makeFolder(work)
   yield* storage.write(owner, "")
@@ -210,7 +212,8 @@ export const openWriter = Effect.fn("Checkpoints.openWriter")(function* (
   })
 
   const publish = Effect.fnUntraced(function* (...[staged, about, bytes]: [...Parameters<Writer["commit"]>, number]) {
-    const entry = { name: Format.nameOf(++serial, about.step), metrics: about.metrics, empty: bytes === 0 || undefined }
+    const { metrics, snapshot, step } = about
+    const entry = { name: Format.nameOf(++serial, step), metrics, empty: bytes === 0 || undefined, snapshot }
     yield* storage.rename(staged, `${directory}/${entry.name}`)
     yield* storage.sync(directory)
     yield* warnOfDoubts(entry)

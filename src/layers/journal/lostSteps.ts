@@ -37,7 +37,7 @@ export class LostSteps {
       if (event.status === "succeeded" || this.mixed) this.latest = undefined
       this.mixed = false
     }
-    if (event._tag === "CheckpointResumed") this.resumedIn = event.attempt
+    if (event._tag === "CheckpointResumed" || event._tag === "SnapshotResumed") this.resumedIn = event.attempt
     if (event._tag !== "Reported" || event.step === undefined) return undefined
     const { attempt, rank, step } = event
     const { latest } = this

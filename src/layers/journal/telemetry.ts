@@ -47,6 +47,7 @@ const spanAttributes = (entry: JournalEntry): Attributes | undefined => {
       return {}
     case "CheckpointCommitted":
     case "CheckpointResumed":
+    case "SnapshotResumed":
       return { step: entry.step }
     case "Notice":
       return { topic: entry.topic, message: entry.message }

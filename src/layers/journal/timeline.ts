@@ -28,11 +28,15 @@ interface Moments {
   /** The latest step below `target`, and when `target` was reached again. */
   behind?: { readonly step: number; readonly at: number }
   caughtUpAt?: number
+  /** The step that it began at, where that is known, and the highest that it reported. */
+  from?: number
+  reached?: number
   /** A hang was warned of, and nothing has moved since. */
   stalled: boolean
   firstFailureAt?: number
   faultAt?: number
   decidedAt?: number
+  succeeded?: boolean
   endedAt?: number
   lastAt: number
 }
@@ -79,6 +83,11 @@ export class Timeline {
     if (moments === undefined) return
     moments.lastAt = at
     if (entry._tag === "AttemptEnded") moments.endedAt = at
+    if (entry._tag === "CheckpointResumed" || entry._tag === "SnapshotResumed") moments.from = entry.step
+    if (entry._tag === "Reported" && entry.step !== undefined) {
+      if (moments.reached === undefined && entry.step <= 1) moments.from ??= 0
+      moments.reached = Math.max(moments.reached ?? entry.step, entry.step)
+    }
     if (moments.decidedAt !== undefined) return
     switch (entry._tag) {
       case "RankStarted":
@@ -107,12 +116,26 @@ export class Timeline {
         return
       case "AttemptDecided":
         moments.decidedAt = at
+        moments.succeeded = entry.verdict.outcome._tag === "Succeeded"
         moments.faultAt = faultTime(moments, entry.verdict.outcome, at)
     }
   }
 
   get attemptCount(): number {
     return this.attempts.size
+  }
+
+  /** By attempt: the steps that it made and that the job had to make again, where that is known. */
+  stepsLost(): ReadonlyMap<number, number> {
+    const lost = new Map<number, number>()
+    /** Where the job went on. An attempt that failed before it had a step tells nothing. */
+    let next: number | undefined
+    for (const { attempt, concurrent, from, reached, succeeded } of [...this.attempts.values()].reverse()) {
+      if (next !== undefined && !succeeded && this.knowsSteps) lost.set(attempt, Math.max(0, (reached ?? next) - next))
+      if (concurrent) next = undefined
+      else if (from !== undefined || reached !== undefined) next = from
+    }
+    return lost
   }
 
   /** Whether a hang has been warned of in this attempt, and nothing has moved since. */

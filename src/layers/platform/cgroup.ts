@@ -1,19 +1,41 @@
 import { readKernelFile } from "./procfs.js"
 
-/** How many processes the kernel has killed in our cgroup for want of memory, if it says. */
-export const outOfMemoryKills = (root = ""): number | undefined => {
+/** Our cgroup of the memory controller and those above it, the innermost first. */
+const memoryGroups = (root: string) => {
   const groups = readKernelFile(`${root}/proc/self/cgroup`) ?? ""
   const v1 = /^\d+:(?:[^:]*,)?memory(?:,[^:]*)?:(.*)$/m.exec(groups)?.[1]
-  const [mount, file] = v1 === undefined ? ["", "memory.events"] : ["/memory", "memory.oom_control"]
-  const path = v1 ?? /^0::(.*)$/m.exec(groups)?.[1]
-  if (path === undefined) return undefined
-  // A container may see its own cgroup at the mount's root. A cgroup without the controller is counted in its parent.
-  const parts = path.split("/")
-  for (const folder of v1 === undefined
-    ? parts.map((_, up) => parts.slice(0, parts.length - up).join("/"))
-    : [v1, ""]) {
-    const count = /^oom_kill (\d+)$/m.exec(readKernelFile(`${root}/sys/fs/cgroup${mount}${folder}/${file}`) ?? "")?.[1]
-    if (count !== undefined) return Number(count)
+  const parts = (v1 ?? /^0::(.*)$/m.exec(groups)?.[1])?.split("/") ?? []
+  const mount = `${root}/sys/fs/cgroup${v1 === undefined ? "" : "/memory"}`
+  // A container may see its own cgroup at the mount's root.
+  return { isV1: v1 !== undefined, folders: parts.map((_, up) => mount + parts.slice(0, parts.length - up).join("/")) }
+}
+
+const figureIn = (file: string, label = ""): number | undefined => {
+  const digits = new RegExp(`^${label}\\s*(\\d+)`, "m").exec(readKernelFile(file) ?? "")?.[1]
+  return digits === undefined ? undefined : Number(digits)
+}
+
+/** How many processes the kernel has killed in our cgroup for want of memory, if it says. */
+export const outOfMemoryKills = (root = ""): number | undefined => {
+  const { folders, isV1 } = memoryGroups(root)
+  // A cgroup without the controller is counted in its parent.
+  for (const folder of folders) {
+    const count = figureIn(`${folder}/${isV1 ? "memory.oom_control" : "memory.events"}`, "oom_kill ")
+    if (count !== undefined) return count
   }
   return undefined
+}
+
+/** How many more bytes we can use before the machine, or any cgroup above us, runs out. Cached files make way. */
+export const memoryHeadroom = (root = ""): number => {
+  const { folders, isV1 } = memoryGroups(root)
+  const [limitFile, usageFile, total] = isV1 ? ["limit_in_bytes", "usage_in_bytes", "total_"] : ["max", "current", ""]
+  const inGroups = folders.flatMap((folder) => {
+    const [limit, usage] = [figureIn(`${folder}/memory.${limitFile}`), figureIn(`${folder}/memory.${usageFile}`)]
+    if (limit === undefined || usage === undefined) return []
+    const cached = (kind: string) => figureIn(`${folder}/memory.stat`, `${total}${kind}_file `) ?? 0
+    return [limit - usage + cached("active") + cached("inactive")]
+  })
+  const kilobytes = figureIn(`${root}/proc/meminfo`, "MemAvailable:")
+  return Math.max(0, Math.min(kilobytes === undefined ? Number.MAX_SAFE_INTEGER : kilobytes * 1024, ...inGroups))
 }

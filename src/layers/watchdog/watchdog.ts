@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import { Journal } from "../../services/Journal.js"
 import type { Settings } from "../../services/Settings.js"
+import { type Save, SnapshotStore } from "../../services/SnapshotStore.js"
 import { Watchdog } from "../../services/Watchdog.js"
 import type { FolderOptions } from "../checkpoint-store/settings.js"
 import type { JobRule, MakeRule } from "./engine/rule.js"
@@ -24,6 +25,8 @@ import { ending } from "./rules/ending.js"
 import { handshake } from "./rules/handshake.js"
 import { hangs } from "./rules/hangs/hangs.js"
 import { progressRows } from "./rules/progressRows.js"
+import { persistAtEnd } from "./rules/snapshots/persisting.js"
+import { snapshots } from "./rules/snapshots/snapshots.js"
 import { staleRanks } from "./rules/staleRanks.js"
 import { stragglers } from "./rules/stragglers/stragglers.js"
 import { warmTrial } from "./rules/warmTrial.js"
@@ -72,10 +75,14 @@ export const makeWatchdog = Effect.fnUntraced(function* (
 ) {
   const oneForOne = options.oneForOne ? { last: undefined } : undefined
   const { record } = yield* Journal
-  const rules = yield* Effect.all(
-    rulesWith([yield* checkpointing(checkpoints), ...extra].map(Effect.succeed), !oneForOne)
-  )
+  const stored = yield* checkpointing(checkpoints)
+  const own = [Effect.succeed(stored.rule), snapshots(stored), ...extra.map(Effect.succeed)]
+  const rules = yield* Effect.all(rulesWith(own, !oneForOne))
+  const save: Save = (holders, runId) =>
+    stored.open(runId)?.pipe(Effect.flatMap((opened) => persistAtEnd(opened, checkpoints ?? {}, holders, record))) ??
+    Effect.void
   return Watchdog.of({
-    watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record, oneForOne })
+    watch: (attempt, workers) => watchAttempt({ attempt, workers, settings, rules, record, oneForOne }),
+    finish: Effect.ignore(Effect.flatMap(Effect.serviceOptional(SnapshotStore), (store) => store.finish(save)))
   })
 })

@@ -25,8 +25,15 @@ const inside = (folder: string, name: string): Effect.Effect<string, StorageErro
 
 const isCount = (value: number) => Number.isSafeInteger(value) && value >= 0
 
+/** `Checkpoints`, and what snapshots use of it. */
+export type WorkerCheckpoints = Checkpoints["Type"] & {
+  readonly saveSnapshot: Checkpoints["Type"]["save"]
+  /** Returns if this node sees the folder that the supervisor has made. */
+  readonly checkShared: (witness: string | undefined) => Effect.Effect<void>
+}
+
 /** The worker's end of `Checkpoints`. */
-export const makeCheckpoints = (link: WorkerLink["Type"]): Effect.Effect<Checkpoints["Type"]> =>
+export const makeCheckpoints = (link: WorkerLink["Type"]): Effect.Effect<WorkerCheckpoints> =>
   Effect.gen(function* () {
     const storage = withRetries(yield* CheckpointStorage)
     const shouldStop = yield* makeShouldStop(link)
@@ -85,41 +92,43 @@ export const makeCheckpoints = (link: WorkerLink["Type"]): Effect.Effect<Checkpo
       return Option.map(Option.fromNullable(answer.checkpoint), open)
     })
 
-    const save: Checkpoints["Type"]["save"] = ({ metrics = {}, ranks, step }, write) =>
-      Effect.gen(function* () {
-        const failure = ({ message }: { readonly message: string }) =>
-          new CheckpointWriteError({ ranks: [link.rank], step, reason: message })
-        if (!isCount(step)) return yield* failure({ message: "the step must be a whole number, 0 or more" })
-        if (ranks?.length === 0 || ranks?.some((rank) => !isCount(rank) || rank >= link.worldSize)) {
-          return yield* failure({ message: `its writers must be one or more ranks from 0 to ${link.worldSize - 1}` })
-        }
-        if (ranks?.includes(link.rank) === false) return
+    const saving =
+      (snapshot?: true): Checkpoints["Type"]["save"] =>
+      ({ metrics = {}, ranks, step }, write) =>
+        Effect.gen(function* () {
+          const failure = ({ message }: { readonly message: string }) =>
+            new CheckpointWriteError({ ranks: [link.rank], step, reason: message })
+          if (!isCount(step)) return yield* failure({ message: "the step must be a whole number, 0 or more" })
+          if (ranks?.length === 0 || ranks?.some((rank) => !isCount(rank) || rank >= link.worldSize)) {
+            return yield* failure({ message: `its writers must be one or more ranks from 0 to ${link.worldSize - 1}` })
+          }
+          if (ranks?.includes(link.rank) === false) return
 
-        const id = ++ids
-        const folderAt = (path: string): CheckpointFolder => ({
-          path,
-          write: (name, content) =>
-            inside(path, name).pipe(
-              Effect.tap((file) => storage.makeFolder(posix.dirname(file))),
-              Effect.flatMap((file) => storage.write(file, content)),
-              Effect.mapError(failure)
-            )
-        })
-        const take = Effect.gen(function* () {
-          const opened = yield* ask({ _tag: "BeginSave", id, step, metrics, writers: ranks })
-          if (opened._tag !== "SaveOpened") return opened
-          yield* checkShared(opened.witness)
-          yield* write(folderAt(opened.path))
-          const answer = yield* ask({ _tag: "EndSave", id })
-          if (answer._tag !== "SyncSave") return answer
-          yield* Effect.mapError(syncTree(storage, opened.path), failure)
-          return yield* ask({ _tag: "EndSave", id })
-        })
-        const answer = yield* Effect.onError(take, (cause) =>
-          link.send({ _tag: "AbandonSave", id, reason: summarize(Cause.squash(cause)) })
-        )
-        if (answer._tag === "SaveFailed") return yield* answer.error
-      }).pipe(Effect.withSpan("Checkpoints.save", { attributes: { step }, captureStackTrace: false }))
+          const id = ++ids
+          const folderAt = (path: string): CheckpointFolder => ({
+            path,
+            write: (name, content) =>
+              inside(path, name).pipe(
+                Effect.tap((file) => storage.makeFolder(posix.dirname(file))),
+                Effect.flatMap((file) => storage.write(file, content)),
+                Effect.mapError(failure)
+              )
+          })
+          const take = Effect.gen(function* () {
+            const opened = yield* ask({ _tag: "BeginSave", id, step, metrics, writers: ranks, snapshot })
+            if (opened._tag !== "SaveOpened") return opened
+            yield* checkShared(opened.witness)
+            yield* write(folderAt(opened.path))
+            const answer = yield* ask({ _tag: "EndSave", id })
+            if (answer._tag !== "SyncSave") return answer
+            yield* Effect.mapError(syncTree(storage, opened.path), failure)
+            return yield* ask({ _tag: "EndSave", id })
+          })
+          const answer = yield* Effect.onError(take, (cause) =>
+            link.send({ _tag: "AbandonSave", id, reason: summarize(Cause.squash(cause)) })
+          )
+          if (answer._tag === "SaveFailed") return yield* answer.error
+        }).pipe(Effect.withSpan("Checkpoints.save", { attributes: { step }, captureStackTrace: false }))
 
-    return { latest, save, shouldStop }
+    return { latest, save: saving(), saveSnapshot: saving(true), checkShared, shouldStop }
   })

@@ -2,6 +2,7 @@ import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
 import { SupervisorMessage, WorkerMessage } from "../../services/Protocol.js"
 import { isJoinChunk, isPlainJoin, isPlainRelease, isReleaseChunk } from "../../services/protocol/collective.js"
+import { isSnapshotChunk, isStoreSnapshotChunk } from "../../services/protocol/snapshot.js"
 import { toWritten, type Written } from "../platform/frames.js"
 
 export interface FrameCodec<Message> {
@@ -34,9 +35,9 @@ export const frameCodec = <Message extends object, Encoded extends object>(
 
 export const fromWorker: FrameCodec<WorkerMessage> = frameCodec(
   WorkerMessage,
-  (frame) => isPlainJoin(frame) || isJoinChunk(frame)
+  (frame) => isPlainJoin(frame) || isJoinChunk(frame) || isStoreSnapshotChunk(frame)
 )
 export const toWorker: FrameCodec<SupervisorMessage> = frameCodec(
   SupervisorMessage,
-  (frame) => isPlainRelease(frame) || isReleaseChunk(frame)
+  (frame) => isPlainRelease(frame) || isReleaseChunk(frame) || isSnapshotChunk(frame)
 )

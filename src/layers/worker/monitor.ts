@@ -5,8 +5,12 @@ import * as Exit from "effect/Exit"
 import type * as Scope from "effect/Scope"
 import { WorkerHealthCheckFailedError } from "../../errors/worker.js"
 import type { Monitor } from "../../services/Monitor.js"
+import type { Metrics } from "../../services/protocol/lifecycle.js"
 import type { WorkerLink } from "../../services/WorkerLink.js"
 import { summarize, toJobError } from "./failure.js"
+
+/** A snapshot carries the latest value of this many of the names that its first rank reports. */
+const maxSnapshotMetrics = 64
 
 export interface Pulse {
   /** How often the supervisor wants a sign of life; null if it wants none. */
@@ -19,11 +23,12 @@ export interface Pulse {
 export const makeMonitor = (
   link: WorkerLink["Type"],
   { heartbeat, monitorInterval }: Pulse
-): Effect.Effect<Monitor["Type"], never, Scope.Scope> =>
+): Effect.Effect<Monitor["Type"] & { readonly reported: () => Metrics }, never, Scope.Scope> =>
   Effect.gen(function* () {
     const scope = yield* Effect.scope
     const checks = new Set<Effect.Effect<void>>()
     const answered = yield* Effect.makeLatch(true)
+    const latest = new Map<string, number>()
     let sections = 0
     let checking = false
 
@@ -39,9 +44,14 @@ export const makeMonitor = (
     if (heartbeat !== null) yield* every(heartbeat, answered.whenOpen(link.send({ _tag: "Alive" })))
 
     const report: Monitor["Type"]["report"] = (metrics, options) =>
-      link.send({ _tag: "Report", step: options?.step, metrics })
+      Effect.suspend(() => {
+        for (const [name, value] of Object.entries(metrics))
+          if (latest.size < maxSnapshotMetrics || latest.has(name)) latest.set(name, value)
+        return link.send({ _tag: "Report", step: options?.step, metrics })
+      })
 
     return {
+      reported: () => Object.fromEntries(latest),
       signal: (error, options) =>
         // As a defect, so that the value is not taken for one of the worker's own error type.
         link.send({ _tag: "Fail", error: toJobError(link, Cause.die(error)), retry: options?.retry ?? true }),

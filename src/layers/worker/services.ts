@@ -7,14 +7,17 @@ import { DeviceStream } from "../../services/DeviceStream.js"
 import { Inbox } from "../../services/Inbox.js"
 import { Monitor } from "../../services/Monitor.js"
 import { Recovery } from "../../services/Recovery.js"
+import { Snapshots } from "../../services/Snapshots.js"
 import type { WorkerLink } from "../../services/WorkerLink.js"
 import { makeCheckpoints } from "./checkpoints.js"
 import { makeMonitor, type Pulse } from "./monitor.js"
 import type { Memory } from "./rankState.js"
 import { type Handlers, makeWorkerInbox } from "./requests.js"
+import { makeSnapshots } from "./snapshots.js"
 
 /** What every worker is given. The `Scope` closes when the worker's attempt ends. */
-export type WorkerServices = Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Scope.Scope
+export type WorkerServices =
+  Checkpoints | Collective | DeviceStream | Inbox | Monitor | Recovery | Snapshots | Scope.Scope
 
 /** One rank's services for one attempt, but for its `Scope`. */
 export const makeServices = Effect.fnUntraced(function* (
@@ -24,9 +27,13 @@ export const makeServices = Effect.fnUntraced(function* (
   pulse: Pulse,
   handlers: Handlers = new Set()
 ) {
+  const { reported, ...monitor } = yield* makeMonitor(link, pulse)
+  const checkpoints = yield* makeCheckpoints(link)
+  const { latest, save, shouldStop } = checkpoints
   return Context.make(Collective, collective).pipe(
-    Context.add(Monitor, yield* makeMonitor(link, pulse)),
-    Context.add(Checkpoints, yield* makeCheckpoints(link)),
+    Context.add(Monitor, monitor),
+    Context.add(Checkpoints, { latest, save, shouldStop }),
+    Context.add(Snapshots, makeSnapshots(link, checkpoints, reported)),
     Context.add(Inbox, yield* makeWorkerInbox(link, handlers)),
     Context.add(DeviceStream, memory.stream),
     Context.add(Recovery, memory.recovery(collective))

@@ -86,7 +86,12 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
     const welcome = yield* welcomed
     if (welcome === undefined) return "stopped"
 
-    const workerLink = { rank, attempt, host, worldSize: welcome.worldSize, send: link.send, on }
+    let toldToStop = false
+    const send: Link["send"] = (message) => {
+      toldToStop ||= message._tag === "Stopping"
+      return link.send(message)
+    }
+    const workerLink = { rank, attempt, host, worldSize: welcome.worldSize, send, on }
     yield* on("WorldResized", ({ worldSize }) => Effect.sync(() => void Object.assign(workerLink, { worldSize })))
     const collective = yield* makeCollective(workerLink)
     link.inbox.shortcut(collective.release)
@@ -111,11 +116,14 @@ export const runSession = (session: Session): Effect.Effect<Ending> =>
     }
 
     // A failure is told before the worker's scope closes, so a slow or failing finalizer neither delays nor hides it.
-    const conclude = (exit: Exit.Exit<unknown, unknown>) =>
+    const conclude = (ending: Exit.Exit<unknown, unknown>) =>
       Effect.gen(function* () {
         const stopped = yield* Deferred.isDone(over)
+        // `steps` interrupts a worker that has saved for a stop.
+        const leaves = toldToStop && !stopped && Exit.isFailure(ending) && Cause.isInterruptedOnly(ending.cause)
+        const exit = leaves ? Exit.void : ending
         if (Exit.isFailure(exit) && !(stopped && Cause.isInterruptedOnly(exit.cause))) yield* report(exit.cause)
-        const closed = yield* Effect.exit(Scope.close(scope, exit))
+        const closed = yield* Effect.exit(Scope.close(scope, ending))
         if (Exit.isFailure(closed)) yield* report(closed.cause)
         else if (Exit.isSuccess(exit)) yield* link.send({ _tag: "Done", result: exit.value })
         yield* Deferred.succeed(over, Exit.isSuccess(exit) && Exit.isSuccess(closed) ? "done" : "failed")

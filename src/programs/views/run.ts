@@ -38,6 +38,8 @@ export interface Run extends Readonly<Latest> {
   readonly activity: Phase | "stalled" | undefined
   readonly stretches: ReadonlyArray<Stretch>
   readonly goodput: Goodput
+  /** By attempt, where it is known. */
+  readonly stepsLost: ReadonlyMap<number, number>
   /** A warning about lines of the journal that could not be read, if there are any. */
   readonly damage: string | undefined
 }
@@ -105,6 +107,7 @@ export const foldRun = () => {
       activity,
       stretches,
       goodput,
+      stepsLost: timeline.stepsLost(),
       damage: undefined
     }
   }

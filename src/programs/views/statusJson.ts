@@ -6,6 +6,8 @@ import type { Run } from "./run.js"
 
 /** `result.json` with the live fields added. Times are in ISO 8601. */
 export interface JobStatus extends RunResult {
+  /** `stepsLost` is null until a later attempt has gone on, and where the workers do not say from which step. */
+  readonly attempts: ReadonlyArray<RunResult["attempts"][number] & { readonly stepsLost: number | null }>
   readonly supervisor: Run["supervisor"]
   readonly activity: NonNullable<Run["activity"]> | null
   readonly lastEventAt: string | null
@@ -69,6 +71,7 @@ export const statusJson = (run: Run): JobStatus => {
   const host = (rank: number) => hostOf({ nodes: started?.nodes ?? [] }, rank)
   return {
     ...run.result,
+    attempts: run.result.attempts.map((each) => ({ ...each, stepsLost: run.stepsLost.get(each.attempt) ?? null })),
     supervisor: run.supervisor,
     activity: run.activity ?? null,
     lastEventAt: run.lastEventAt === 0 ? null : iso(run.lastEventAt),

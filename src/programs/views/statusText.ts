@@ -47,9 +47,11 @@ const attempts = (run: Run, paint: Paint): Lines => {
     clockTime(each.startedAt),
     lengthOf(each, run),
     `${each.worldSize}${each.warm ? " warm" : ""}`,
+    ...(run.stepsLost.size > 0 ? [`${run.stepsLost.get(each.attempt) ?? "-"}`] : []),
     each.failure?._tag ?? outcomeOf(each, run)
   ])
-  const [header = "", ...lines] = table([["ATTEMPT", "STARTED", "RAN", "RANKS", "OUTCOME"], ...rows], 40, paint)
+  const columns = ["ATTEMPT", "STARTED", "RAN", "RANKS", ...(run.stepsLost.size > 0 ? ["STEPS LOST"] : []), "OUTCOME"]
+  const [header = "", ...lines] = table([columns, ...rows], 40, paint)
   const earlier = all.slice(0, -limits.attempts)
   const causes = tally(earlier).slice(0, limits.causes)
   return [

@@ -30,7 +30,9 @@ export const BeginSave = Schema.TaggedStruct("BeginSave", {
   id,
   step: Schema.NonNegativeInt,
   metrics: Metrics,
-  writers: Schema.optional(Ranks)
+  writers: Schema.optional(Ranks),
+  /** The files are the parts of a snapshot. */
+  snapshot: Schema.optional(Schema.Literal(true))
 })
 const SaveOpened = Schema.TaggedStruct("SaveOpened", { id, path: Schema.String, witness })
 

@@ -72,7 +72,7 @@ export const Join = Schema.TaggedStruct("Join", {
 })
 
 /** Regroup's own sockets carry the bytes as they are. This form is for a transport that has only JSON. */
-const Bytes = Schema.transform(Schema.String, Schema.Uint8ArrayFromSelf, {
+export const Bytes = Schema.transform(Schema.String, Schema.Uint8ArrayFromSelf, {
   strict: true,
   decode: (text) => Buffer.from(text, "base64"),
   encode: (bytes) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64")

@@ -93,6 +93,17 @@ export const countOr = <Word extends string>(word: Word): Form<number | undefine
   allows: (count = 1) => count >= 1 && count === Math.trunc(count)
 })
 
+/** A part of a whole. In text, a bare 1 could mean 1% or all, so only a fraction below that may go without its sign. */
+export const Share: Form<number, number, `${number}%`> = {
+  takes: "PERCENT",
+  expected: "a share above 0, as in 3% or 0.03, and at most 100%",
+  decode: (input) =>
+    typeof input === "string" && input.endsWith("%")
+      ? Option.map(decodeNumber(input.slice(0, -1)), (percent) => percent / 100)
+      : decodeNumber(input),
+  allows: (share, input) => share > 0 && (share < 1 || (share === 1 && input !== "1"))
+}
+
 export const choice = <const A extends string>(takes: string, ...words: ReadonlyArray<A>): Form<A> => ({
   takes,
   expected: `one of ${words.join(", ")}`,

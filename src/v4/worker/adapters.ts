@@ -1,4 +1,5 @@
 /** The core's services of a worker, as those of Effect 4. */
+
 import * as Context3 from "effect/Context"
 import * as Deferred3 from "effect/Deferred"
 import * as Effect3 from "effect/Effect"
@@ -11,7 +12,9 @@ import * as Context from "effect4/Context"
 import * as Effect from "effect4/Effect"
 import * as Layer from "effect4/Layer"
 import * as Option from "effect4/Option"
+import type * as Schema from "effect4/Schema"
 import * as Core from "../../index.js"
+import { schemaToCore } from "../bridge/codecs.js"
 import { errorToCore } from "../bridge/coreErrors.js"
 import { durationFromCore, withCoreDurations } from "../bridge/durations.js"
 import { fromCore, scopedFromCore } from "../bridge/fromCore.js"
@@ -26,7 +29,8 @@ import {
   Collective,
   DeviceStream,
   Monitor,
-  Recovery
+  Recovery,
+  Snapshots
 } from "../services.js"
 import type { SaveOptions } from "../shapes.js"
 import { collective, withCallersGroup } from "./collective.js"
@@ -105,6 +109,19 @@ const checkpoints = (core: Core.Checkpoints["Type"]): Checkpoints["Service"] => 
   shouldStop: fromCore(core.shouldStop)
 })
 
+const snapshots = (core: Core.Snapshots["Type"]): Snapshots["Service"] => {
+  const steps = (
+    count: number,
+    options: { readonly schema: Schema.Codec<unknown, unknown, unknown, unknown>; readonly initial: unknown },
+    step: (state: unknown, step: number) => Effect.Effect<unknown, unknown, unknown>
+  ) =>
+    fromCore(
+      core.steps(count, { ...options, schema: schemaToCore(options.schema) }, (state, n) => toCore(step(state, n)))
+    )
+  // The state and `E` cross and come back as themselves, which the compiler cannot follow.
+  return { steps: steps as Snapshots["Service"]["steps"] }
+}
+
 type AnyHandler = (payload: unknown) => Effect.Effect<unknown, unknown, unknown>
 
 const inbox = (core: Core.Inbox["Type"]): Inbox["Service"] => {
@@ -140,5 +157,6 @@ export const servicesFromCore = (core: Context3.Context<Exclude<Core.WorkerServi
     Context.add(DeviceStream, deviceStream(Context3.get(core, Core.DeviceStream))),
     Context.add(Inbox, inbox(Context3.get(core, Core.Inbox))),
     Context.add(Recovery, recovery(Context3.get(core, Core.Recovery))),
+    Context.add(Snapshots, snapshots(Context3.get(core, Core.Snapshots))),
     Context.add(Checkpoints, checkpoints(Context3.get(core, Core.Checkpoints)))
   )

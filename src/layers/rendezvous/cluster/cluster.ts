@@ -13,10 +13,11 @@ import { makeNodeClock } from "../../platform/nodeClock.js"
 import type { Listener } from "../network/Network.js"
 import { findOrCreateJob } from "./admission.js"
 import { type Backend, linkSecret, type NodeSettings } from "./backend.js"
+import { acceptCallers, type Callers, channelHello } from "./callers.js"
 import { coordinate } from "./coordinator.js"
 import { follow } from "./follower.js"
 import { makeHistory } from "./history.js"
-import { acceptFollowers, type ExpectedFollowers, lead } from "./leader.js"
+import { lead } from "./leader.js"
 import { end, fatal, isRunning, nodesLost, ranksOf, shareOfRole, sharesOf } from "./membership.js"
 import { type Job, stored } from "./records.js"
 import type { Role } from "./role.js"
@@ -64,7 +65,7 @@ const leave = Effect.fnUntraced(
 
 const makeRendezvous = Effect.fnUntraced(function* (
   session: StoreSession,
-  followers: ExpectedFollowers,
+  { channels, followers }: Callers,
   own: Listener
 ) {
   const { backend, clock, settings, view } = session
@@ -216,7 +217,13 @@ const makeRendezvous = Effect.fnUntraced(function* (
     join: (placement, prepare) =>
       Effect.raceFirst(awaitAttempt(placement, prepare), session.failed).pipe(
         Effect.withSpan("regroup.rendezvous.join", { captureStackTrace: false })
-      )
+      ),
+    channels: {
+      contacts: Effect.suspend(() => latest?.role.contacts ?? Effect.never),
+      open: ({ key, ...endpoint }) =>
+        Effect.tap(backend.network.dial(endpoint, linkSecret(backend, key)), (link) => link.send(channelHello)),
+      accepted: channels
+    }
   })
 })
 
@@ -231,7 +238,7 @@ export const joinJob = Effect.fnUntraced(function* (
     backend.network.listen(0, linkSecret(backend, settings.key)),
     ({ reason }) => new RendezvousRefusedError({ ranks: [], reason: `it cannot listen for the other nodes: ${reason}` })
   )
-  const followers = yield* acceptFollowers(listener, timing.lost)
+  const callers = yield* acceptCallers(listener, timing.lost)
   const admission = yield* findOrCreateJob(agent, { port: listener.port, key: settings.key })
   // Added before the session opens, so that it runs after the session's fibers end: they would register again.
   let session: StoreSession | undefined
@@ -239,5 +246,5 @@ export const joinJob = Effect.fnUntraced(function* (
   session = yield* openStoreSession(agent, admission)
   yield* Effect.forkScoped(coordinate(session))
   const { instance, name } = admission.job
-  return { instance, runName: name, layer: Layer.effect(Rendezvous, makeRendezvous(session, followers, listener)) }
+  return { instance, runName: name, layer: Layer.effect(Rendezvous, makeRendezvous(session, callers, listener)) }
 })

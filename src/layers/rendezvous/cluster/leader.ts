@@ -1,5 +1,4 @@
 import * as Effect from "effect/Effect"
-import * as FiberSet from "effect/FiberSet"
 import * as Mailbox from "effect/Mailbox"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
@@ -9,42 +8,15 @@ import { AnyValue } from "../../../errors/fields.js"
 import type { Attempt, Outcome } from "../../../services/Attempt.js"
 import type { Journal, JournalEntry } from "../../../services/Journal.js"
 import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
-import { drain, type Link, type Listener } from "../network/Network.js"
+import { drain } from "../network/Network.js"
+import type { ExpectedFollowers } from "./callers.js"
 import { canGoOn, type Departures, makingWay, reconsider } from "./departures.js"
 import { available, namesOf, nodesLost } from "./membership.js"
-import { Hello, makePeer, type Peer, type Relayed, sendToAll } from "./peer.js"
+import { makePeer, type Peer, type Relayed, sendToAll } from "./peer.js"
 import type { Job, Member } from "./records.js"
 import { failedCheckIn, type Role } from "./role.js"
 import type { StoreSession } from "./storeSession.js"
 import { makeThinning } from "./thinning.js"
-import { WatchedValue } from "./watchedValue.js"
-
-/** The latest round that this node has led, and the peers, by member id, to which incoming links are attached. */
-export type ExpectedFollowers = WatchedValue<{ readonly round: number; readonly peers: ReadonlyMap<string, Peer> }>
-
-/** Accepts followers' links for as long as the job lasts. One may come before this node knows that it leads. */
-export const acceptFollowers = (
-  listener: Listener,
-  nodeTimeout: number
-): Effect.Effect<ExpectedFollowers, never, Scope.Scope> =>
-  Effect.gen(function* () {
-    const expected: ExpectedFollowers = new WatchedValue({ round: 0, peers: new Map() })
-    const links = yield* FiberSet.make<void, never>()
-    const findPeer = Effect.fnUntraced(function* (link: Link) {
-      const { id, round } = yield* Effect.flatMap(link.incoming.take, Schema.decodeUnknown(Hello))
-      const open = yield* expected.until((now) => now.round >= round && now)
-      return open.round === round ? open.peers.get(id) : undefined
-    })
-    const receive = (link: Link) =>
-      findPeer(link).pipe(
-        Effect.timeout(2 * nodeTimeout),
-        Effect.flatMap((peer) => peer?.attach(link) ?? Effect.void),
-        Effect.ignore,
-        Effect.ensuring(Effect.sync(link.close))
-      )
-    yield* Effect.forkScoped(drain(listener.links, (link) => FiberSet.run(links, receive(link))))
-    return expected
-  })
 
 /**
  * The wait after a worker's SIGKILL. If its whole node is being killed, the agent dies by then and the node is blamed.
@@ -219,6 +191,13 @@ export const lead = Effect.fnUntraced(function* (
 
   return {
     peers,
+    contacts: nodes.until((registered) => {
+      const byId = new Map([...(registered?.values() ?? [])].map((node) => [node.id, node]))
+      const found = job.members.flatMap(({ id }) => byId.get(id) ?? [])
+      return (
+        found.length === job.members.length && found.map(({ address, listener }) => ({ host: address, ...listener }))
+      )
+    }),
     failedCheck: () => failedCheck,
     // A member that answers has not left the attempt, and will not for most of a node timeout. If a needed one is lost,
     // a later attempt may have begun, so this never confirms.

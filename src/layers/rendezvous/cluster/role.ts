@@ -2,7 +2,7 @@ import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { WorkerHealthCheckFailedError } from "../../../errors/worker.js"
 import type { Outcome, Verdict } from "../../../services/Attempt.js"
-import type { Judge } from "../../../services/Rendezvous.js"
+import type { Contact, Judge } from "../../../services/Rendezvous.js"
 import type { WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import type { Peer } from "./peer.js"
 
@@ -15,6 +15,8 @@ export interface Proposal {
 
 /** A node's part in one attempt: it leads, or it follows. */
 export interface Role {
+  /** Where the members listen. Only the leader knows. */
+  readonly contacts?: Effect.Effect<ReadonlyArray<Contact>>
   readonly peers: ReadonlyArray<Peer>
   /** Returns once the attempt is sure to be the job's current one. */
   readonly confirm: Effect.Effect<void>

@@ -3,6 +3,7 @@ import * as Effect from "effect/Effect"
 import type * as Mailbox from "effect/Mailbox"
 import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import type { Channel } from "../../../services/Rendezvous.js"
 
 export interface Endpoint {
   readonly host: string
@@ -17,20 +18,11 @@ export interface Route {
   readonly remote: string
 }
 
-/**
- * A connection between two agents that have proved the same secret. It carries JSON values, in order. A value may
- * also have a `Uint8Array` as its field `bytes`.
- */
-export interface Link {
+/** A connection between two agents that have proved the same secret. */
+export interface Link extends Channel {
   readonly route: Route
-  /** Never waits. What is sent on a closed link is dropped. */
-  readonly send: (frame: unknown) => void
   /** As `send`, for a frame of plain JSON that goes on many links. Its text is made and held once. */
   readonly sendShared: (frame: object) => void
-  /** Ends when either side has closed the link. */
-  readonly incoming: Mailbox.ReadonlyMailbox<unknown>
-  /** What was sent before is still delivered. */
-  readonly close: () => void
 }
 
 export interface TorchStoreOptions {

@@ -65,6 +65,7 @@ export const jobEnvironment = (
   // It tells a rank's children that they are not the rank. A job started by a rank has ranks of its own.
   delete inherited.REGROUP_PROBE_PID
   delete inherited.REGROUP_TORCH_STORE
+  delete inherited.REGROUP_RESUMED_RUN
   const pythonPath = [bootFolder, inherited.PYTHONPATH]
   return {
     TORCH_NCCL_ASYNC_ERROR_HANDLING: "1",
@@ -74,6 +75,7 @@ export const jobEnvironment = (
     ...(options.program._tag === "Executable" && { PYTHONUNBUFFERED: "1" }),
     ...inherited,
     ...(bootFolder && { PYTHONPATH: pythonPath.filter(Boolean).join(delimiter) }),
+    ...(options.autoResume && { REGROUP_RESUMED_RUN: options.runDir === undefined ? "" : resolve(options.runDir) }),
     ROLE_NAME: roleOf(options),
     TORCHELASTIC_MAX_RESTARTS: `${options.maxRestarts ?? 0}`,
     TORCHELASTIC_USE_AGENT_STORE: wantsTorchStore(options, inherited) ? "True" : "False",

@@ -74,6 +74,8 @@ export interface ProcessOptions extends OutputOptions {
   readonly args?: ReadonlyArray<string> | undefined
   /** Whether `${local_rank}` in `args` is replaced, as torchrun does. Off unless given. */
   readonly rankMacro?: boolean | undefined
+  /** Python ranks snapshot and resume Trainer and Lightning. */
+  readonly autoResume?: boolean | undefined
   /** Added to the supervisor's own environment. */
   readonly env?: Readonly<Record<string, string>> | undefined
   readonly cwd?: string | undefined

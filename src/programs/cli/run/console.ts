@@ -58,6 +58,8 @@ export class ConsoleView {
       }
       case "CheckpointResumed":
         return [`regroup: resuming from the checkpoint of step ${entry.step}`]
+      case "SnapshotResumed":
+        return [`regroup: resuming from the snapshot of step ${entry.step}, in memory`]
       case "CheckpointSkipped":
         return [warning(`skipping the checkpoint in ${displayPath(entry.path)}: ${entry.reason}`, this.paint)]
       case "CheckpointSetAside": {

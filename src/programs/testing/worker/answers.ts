@@ -34,6 +34,8 @@ export const makeAnswers = () => {
     else if (message._tag === "EnterSection") heard.sections.push(message.name)
     else if (message._tag === "Fail") heard.failures.push(message.error)
     else if (message._tag === "WatchStop") return { _tag: "StopPlan", call: stop.asked ? 0 : null }
+    else if (message._tag === "FindSnapshot") return { _tag: "SnapshotFound", snapshot: null }
+    else if (message._tag === "BeginSteps") return { _tag: "SnapshotsOver" }
     else if (message._tag === "FindCheckpoint") {
       return { _tag: "CheckpointFound", id: message.id, checkpoint: heard.checkpoints.at(-1) ?? null }
     } else if (message._tag === "BeginSave") {

@@ -101,10 +101,12 @@ const attemptEntry = (each: AttemptResult, run: Run, details: Details, open: boo
   const failed = outcome?._tag === "Failed" ? outcome : undefined
   const why =
     outcome?._tag === "Resized" ? outcome.reason : outcome?._tag === "Interrupted" ? `stopped by ${outcome.signal}` : ""
+  const lost = run.stepsLost.get(attempt)
+  const loss = lost === undefined ? "" : `${lost} ${lost === 1 ? "step" : "steps"} lost · `
   const facts = html`started ${time(startedAt)}${warm && ", warm"}; ${worldSize} ${worldSize === 1 ? "rank" : "ranks"}`
   const reported = reporters.filter(({ rank }) => !failure?.ranks.includes(rank)).map(({ rank }) => rank)
   return html`<details id="attempt-${attempt}" ${open && html`open`}>
-<summary><b>${attempt}</b><span class="tag ${outcomeOf(each, run)}">${outcomeOf(each, run)}</span><span class="what">${clip(failure?.message ?? why, maxLine)}</span><span class="note">${lengthOf(each, run)}</span></summary>
+<summary><b>${attempt}</b><span class="tag ${outcomeOf(each, run)}">${outcomeOf(each, run)}</span><span class="what">${clip(failure?.message ?? why, maxLine)}</span><span class="note">${loss}${lengthOf(each, run)}</span></summary>
 <p class="note">${failure && html`<code>${failure._tag}</code>; `}${facts}${casualties.length > 0 && `; casualties: ${clip(formatRanks(casualties), 200)}`}${reported.length > 0 && `; errors also from ${clip(formatRanks(reported), 200)}`}</p>
 ${failed && [failed.notes.map((note) => html`<p>${clip(note, maxLine)}</p>`), evidence(failed.error), stacksOf(failed.stacks, failed.error.ranks)]}
 ${failure && !failed && html`<p class="note">Its evidence is in the run folder: this page keeps that of ${limits.verdicts} attempts.</p>`}

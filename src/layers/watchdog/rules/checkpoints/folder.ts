@@ -6,7 +6,7 @@ import type { CheckpointManagerInitializationError, CheckpointWriteError } from 
 import type { Outcome } from "../../../../services/Attempt.js"
 import type { CheckpointInfo } from "../../../../services/protocol/checkpoint.js"
 import { inaccessible, type Place, unusable, vanished } from "../../../checkpoint-store/catalog.js"
-import { type Entry, isName, stepOf } from "../../../checkpoint-store/format.js"
+import { type Entry, isName, type Manifest, stepOf } from "../../../checkpoint-store/format.js"
 import type { CheckpointOptions } from "../../../checkpoint-store/settings.js"
 import type { StorageError } from "../../../checkpoint-store/storage.js"
 import { openWriter, type Writer, workFolder } from "../../../checkpoint-store/writer.js"
@@ -30,6 +30,17 @@ export interface Folder {
   /** One at a time: resuming, getting the writer, and freeing the space that the next save may need. */
   readonly exclusive: <A, E>(effect: Effect.Effect<A, E>) => Effect.Effect<A, E>
   readonly committing: Stalls["committing"]
+  /** For an operation on the folder that does not go through `place`. */
+  readonly watching: Stalls["watching"]
+  /** Commits a staged save that began at `beganAt`, and tells the job. */
+  readonly commit: (
+    writer: Writer,
+    staged: string,
+    about: Pick<Manifest, "step" | "metrics" | "snapshot" | "worldSize">,
+    beganAt: number
+  ) => ReturnType<Writer["commit"]>
+  /** The next `writer` reads the folder anew. */
+  readonly forgetWriter: () => void
   /** A live agent of another job that saves here. */
   readonly rival: Effect.Effect<Agent | undefined>
   /** Notes that the job has committed this checkpoint or resumed from it, on every node. */
@@ -39,6 +50,8 @@ export interface Folder {
   readonly damaged: Map<string, string>
   /** The last commit of this attempt. */
   latest: Entry | undefined
+  /** Set once the ranks resume through snapshots. It has `advanced` once one is newer than where they began. */
+  snapshots: { advanced: boolean } | undefined
   /** The ranks that have taken part in a commit. */
   readonly committers: Set<number>
   /** A checkpoint that retention must leave for now. */
@@ -51,6 +64,16 @@ export interface Folder {
 
 /** How long an attempt's end waits for its work folder to be deleted. What is left, the next writer deletes. */
 const tidyingLimits = { minimum: "1 second", maximum: "1 minute" } as const
+
+export const refusingRivals = (place: Place, claim: Claimant<StorageError>["claim"]) => {
+  const refuse = (rival: Agent) =>
+    unusable(
+      place,
+      `another job is saving there (${describeAgent(rival)})`,
+      "Stop it, or give each job a --checkpoint-dir of its own."
+    )
+  return Effect.flatMap(claim, (claimed) => Effect.asVoid(Either.mapLeft(claimed, refuse)))
+}
 
 export const makeFolder = (
   watch: Watch,
@@ -73,14 +96,7 @@ export const makeFolder = (
     const warn = (message: string) => watch.warn("checkpoint", message)
 
     const watched = <A>(effect: Effect.Effect<A, StorageError>) => watching(effect, place.directory)
-    const refuse = (rival: Agent) =>
-      unusable(
-        place,
-        `another job is saving there (${describeAgent(rival)})`,
-        "Stop it, or give each job a --checkpoint-dir of its own."
-      )
-    const claim =
-      claimant && Effect.flatMap(watched(claimant.claim), (claimed) => Effect.asVoid(Either.mapLeft(claimed, refuse)))
+    const claim = claimant && refusingRivals(place, watched(claimant.claim))
 
     const open = Effect.gen(function* () {
       // A new folder in its place would lack the stored ranking, and part the run's checkpoints in two.
@@ -99,7 +115,22 @@ export const makeFolder = (
     })
 
     const folder: Folder = {
-      ...{ watch, place, options, work, exclusive, damaged, warn, makeWitness, committing },
+      ...{ watch, place, options, work, exclusive, damaged, warn, makeWitness, committing, watching },
+      commit: Effect.fnUntraced(function* (to, staged, about, beganAt) {
+        const committed = yield* to.commit(staged, { attempt: attempt.number, worldSize: attempt.worldSize, ...about })
+        const { bytes, entry } = committed
+        folder.latest = entry
+        yield* folder.reached(entry)
+        const millis = Math.round(watch.now() - beganAt)
+        const event = { attempt: attempt.number, ...folder.infoOf(entry), bytes, millis }
+        yield* watch.record({ _tag: "CheckpointCommitted", ...event })
+        return committed
+      }),
+      forgetWriter: () => {
+        writer = undefined
+        folder.latest = undefined
+      },
+      snapshots: undefined,
       rival: Effect.match(claimant ? watched(claimant.rivals) : Effect.succeed([]), {
         onFailure: () => undefined,
         onSuccess: ([first]) => first

@@ -8,6 +8,8 @@ interface OpenSave {
   readonly operation: string
   /** Who has yet to finish, who among them has not even begun, and who is waiting for them. */
   readonly writers: () => Record<"missing" | "absent" | "waiting", ReadonlyArray<number>>
+  /** For when no late rank has begun. */
+  readonly hintFor: (waiting: ReadonlyArray<number>) => string | undefined
 }
 
 /** The commonest mistake is to save under `if rank == 0` without saying that only rank 0 writes. */
@@ -15,7 +17,7 @@ export const loneWriterHint = (waiting: ReadonlyArray<number>): string | undefin
   waiting.length === 1 ? `to save from one rank, pass ranks=[${waiting[0]}]` : undefined
 
 /** Names the writers that hold up a save: in warnings, and at the collective timeout. Cancel `key` to end it. */
-export const watchLateWriters = (watch: Watch, { key, operation, writers }: OpenSave): void => {
+export const watchLateWriters = (watch: Watch, { hintFor, key, operation, writers }: OpenSave): void => {
   const beganAt = watch.now()
 
   const lateness = () => {
@@ -35,7 +37,7 @@ export const watchLateWriters = (watch: Watch, { key, operation, writers }: Open
       waitingRanks: waiting,
       operation: writing.length === 0 ? operation : `the end of ${operation}`,
       elapsed: watch.elapsed(beganAt),
-      hint: writing.length === 0 ? loneWriterHint(waiting) : `${ranksThat(writing, "is", "are")} still writing`
+      hint: writing.length === 0 ? hintFor(waiting) : `${ranksThat(writing, "is", "are")} still writing`
     }
     return { since, facts }
   }

@@ -1,7 +1,8 @@
 import { basename, dirname } from "node:path"
 import * as Effect from "effect/Effect"
+import type { CheckpointManagerInitializationError } from "../../../../errors/checkpoint.js"
 import { traitsOf } from "../../../../errors/traits.js"
-import type { Outcome } from "../../../../services/Attempt.js"
+import type { Failed, Outcome } from "../../../../services/Attempt.js"
 import type { WorkerEvent } from "../../../../services/WorkerGroup.js"
 import { unusable, vanished } from "../../../checkpoint-store/catalog.js"
 import { asideFolder, type Entry, stepOf } from "../../../checkpoint-store/format.js"
@@ -16,14 +17,28 @@ const countingLimit = "2 seconds"
 
 type Known = Extract<WorkerEvent, { _tag: "CheckpointKnown" }>
 
+export interface Resuming extends Rule {
+  readonly conclude: NonNullable<Rule["conclude"]>
+  /** The newest intact checkpoint that is a snapshot. */
+  readonly newestSnapshot: Effect.Effect<Resumed | undefined, CheckpointManagerInitializationError>
+  /** The attempt goes on from this checkpoint, or from none, so its failure counts against that. */
+  readonly adopt: (resumed: Resumed | undefined) => Effect.Effect<void>
+}
+
+/** Whether what the attempt resumed from could be the cause of its end. */
+export const countsTowardRollback = (outcome: Outcome): outcome is Failed =>
+  outcome._tag === "Failed" && outcome.retry !== "free" && !traitsOf(outcome.error).sparesCheckpoint
+
+export const withRollbackNote = (outcome: Failed, failures: number, from: string): Failed => {
+  const note = `${failures} attempts in a row have failed from ${from} without saving a newer one. If it is at fault, --rollback-after ${failures} (rollbackAfter) sets it aside.`
+  return { ...outcome, notes: [...outcome.notes, note] }
+}
+
 /**
  * Tells each rank where to resume, and counts the attempts that fail from there. `unanswered` holds the questions
  * of ranks that may outlive the attempt.
  */
-export const resuming = (
-  folder: Folder,
-  unanswered: WeakMap<RankState, number>
-): Rule & Required<Pick<Rule, "conclude">> => {
+export const resuming = (folder: Folder, unanswered: WeakMap<RankState, number>): Resuming => {
   const { options, place, watch } = folder
   const attempt = watch.attempt.number
   const asked = new Set<number>()
@@ -36,6 +51,8 @@ export const resuming = (
   let onlyReads = false
   let found: { readonly resumed: Resumed | undefined } | undefined
 
+  let origin: Resumed | undefined
+
   // A lone writer can commit before a slow rank has learnt where to resume.
   folder.spared = () => {
     const slow = watch.ranks.some(({ exit, rank }) => !asked.has(rank) && !folder.committers.has(rank) && !exit)
@@ -44,31 +61,43 @@ export const resuming = (
 
   const about = (name: string, parent = place.directory) => ({ attempt, step: stepOf(name), path: `${parent}/${name}` })
 
-  const look = Effect.gen(function* () {
-    const rival = yield* folder.rival
-    if (rival !== undefined) {
-      onlyReads = true
-      yield* folder.warn(
-        `another job is saving in ${place.directory} (${describeAgent(rival)}). This one can read its checkpoints, and cannot save.`
-      )
-    }
-    return yield* resume(place, {
-      rollbackAfter: onlyReads ? undefined : options.rollbackAfter,
-      onSkip: (name, { message: reason, passing }) => {
-        explained.add(name)
-        if (!passing) folder.damaged.set(name, reason)
-        return watch.record({ _tag: "CheckpointSkipped", ...about(name), reason })
-      },
-      onSetAside: (name, failures) => {
-        explained.add(name)
-        return watch.record({
-          _tag: "CheckpointSetAside",
-          ...about(name, `${place.directory}/${asideFolder}`),
-          failures
-        })
+  const look = Effect.fnUntraced(
+    function* (onlySnapshots: boolean) {
+      const rival = yield* folder.rival
+      if (rival !== undefined) {
+        onlyReads = true
+        yield* folder.warn(
+          `another job is saving in ${place.directory} (${describeAgent(rival)}). This one can read its checkpoints, and cannot save.`
+        )
       }
-    })
-  }).pipe(folder.exclusive, Effect.zipLeft(folder.makeWitness))
+      return yield* resume(place, {
+        onlySnapshots,
+        rollbackAfter: onlyReads ? undefined : options.rollbackAfter,
+        onSkip: (name, { message: reason, passing }) => {
+          explained.add(name)
+          if (!passing) folder.damaged.set(name, reason)
+          return watch.record({ _tag: "CheckpointSkipped", ...about(name), reason })
+        },
+        onSetAside: (name, failures) => {
+          explained.add(name)
+          return watch.record({
+            _tag: "CheckpointSetAside",
+            ...about(name, `${place.directory}/${asideFolder}`),
+            failures
+          })
+        }
+      })
+    },
+    (looking) => Effect.zipLeft(folder.exclusive(looking), folder.makeWitness)
+  )
+
+  const adopt = Effect.fnUntraced(function* (resumed: Resumed | undefined) {
+    const isNews = resumed?.entry.name !== origin?.entry.name
+    origin = resumed
+    if (resumed === undefined || !isNews || folder.latest !== undefined) return
+    yield* watch.record({ _tag: "CheckpointResumed", ...about(resumed.entry.name) })
+    yield* folder.reached(resumed.entry)
+  })
 
   /** Compares what was found with what a node remembers. It gives false if the job cannot go on. */
   const accountFor = ({ own, path, step }: Known, resumed: Resumed | undefined): Effect.Effect<boolean> => {
@@ -100,10 +129,7 @@ export const resuming = (
   const begin = Effect.fnUntraced(function* (resumed: Resumed | undefined) {
     if (!(yield* Effect.every(known.values(), (last) => accountFor(last, resumed)))) return
     found = { resumed }
-    if (resumed !== undefined && folder.latest === undefined) {
-      yield* watch.record({ _tag: "CheckpointResumed", ...about(resumed.entry.name) })
-      yield* folder.reached(resumed.entry)
-    }
+    if (folder.snapshots === undefined) yield* adopt(resumed)
     for (const { from, id } of waiting ?? []) yield* answer(from, id)
   })
 
@@ -115,21 +141,19 @@ export const resuming = (
     )
 
   const conclude = Effect.fnUntraced(function* (outcome: Outcome) {
-    const resumed = found?.resumed
+    const resumed = origin
     if (resumed === undefined || onlyReads) return outcome
     const { name } = resumed.entry
-    if (folder.latest !== undefined || outcome._tag === "Succeeded") {
+    if (folder.latest !== undefined || folder.snapshots?.advanced || outcome._tag === "Succeeded") {
       if (resumed.failures > 0) yield* count(name, 0)
       return outcome
     }
-    if (outcome._tag !== "Failed" || outcome.retry === "free") return outcome
     // On a full disk every attempt fails at its first save, and good checkpoints would be set aside one by one.
-    if (folder.lastFailure !== undefined || traitsOf(outcome.error).sparesCheckpoint) return outcome
+    if (folder.lastFailure !== undefined || !countsTowardRollback(outcome)) return outcome
     const failures = resumed.failures + 1
     yield* count(name, failures)
     if (failures < 2 || options.rollbackAfter !== undefined) return outcome
-    const note = `${failures} attempts in a row have failed from the checkpoint of step ${stepOf(name)} (${name}) without saving a newer one. If it is at fault, --rollback-after ${failures} (rollbackAfter) sets it aside.`
-    return { ...outcome, notes: [...outcome.notes, note] }
+    return withRollbackNote(outcome, failures, `the checkpoint of step ${stepOf(name)} (${name})`)
   })
 
   const find = (from: RankState, id: number) => {
@@ -137,7 +161,7 @@ export const resuming = (
     unanswered.set(from, id)
     if (waiting !== undefined) return Effect.succeed(waiting.push({ from, id }))
     waiting = [{ from, id }]
-    return backgroundOrEnd(folder, look, begin)
+    return backgroundOrEnd(folder, look(false), begin)
   }
   for (const from of watch.ranks) {
     const id = unanswered.get(from)
@@ -165,6 +189,8 @@ export const resuming = (
         return found === undefined ? Effect.void : Effect.asVoid(accountFor(last, found.resumed))
       }
     },
-    conclude
+    conclude,
+    newestSnapshot: look(true),
+    adopt
   }
 }

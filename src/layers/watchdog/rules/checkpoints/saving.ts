@@ -51,7 +51,6 @@ export const saving = (
   cutShort: WeakMap<RankState, CheckpointWriteError>
 ): Rule & Required<Pick<Rule, "conclude">> => {
   const { watch } = folder
-  const attempt = watch.attempt.number
   const everyone = watch.ranks.map(({ rank }) => rank)
   const saves = new Map<string, Save>()
   const begun = new Map<string, number>()
@@ -116,17 +115,12 @@ export const saving = (
   }
 
   const commit = (save: Save, { path, writer }: NonNullable<Save["staged"]>) => {
-    const metrics = metricsOf(save)
-    const stored = Effect.gen(function* () {
-      const committed = yield* folder.committing(save.step)(writer.commit(path, { step: save.step, attempt, metrics }))
-      const { bytes, entry } = committed
-      // Here and not in the continuation: the commit stands even if the attempt has failed meanwhile.
-      folder.latest = entry
-      yield* folder.reached(entry)
-      const millis = Math.round(watch.now() - save.beganAt)
-      yield* watch.record({ _tag: "CheckpointCommitted", attempt, ...folder.infoOf(entry), bytes, millis })
-      return committed
-    })
+    const { beganAt, step } = save
+    const snapshot = [...save.arrivals.values()].every((request) => request.snapshot) || undefined
+    // Not in the continuation: the commit stands even if the attempt has failed meanwhile.
+    const stored = folder.committing(step)(
+      folder.commit(writer, path, { step, metrics: metricsOf(save), snapshot }, beganAt)
+    )
     return watch.background(watch.holdingUp(Effect.either(stored)), (result) => {
       if (Either.isLeft(result)) {
         markFailed(save, [], result.left.message)
@@ -153,6 +147,7 @@ export const saving = (
     watchLateWriters(watch, {
       key: save.key,
       operation: operationOf(save),
+      hintFor: loneWriterHint,
       writers: () => ({
         missing: [...save.busy],
         absent: [...save.busy].filter((rank) => !save.arrivals.has(rank)),
