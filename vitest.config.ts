@@ -11,11 +11,14 @@ const filesOf = (suite: string) => `test/${suite}/**/*.test.ts`
 /** What takes minutes: the simulators, chaos, and the long scenarios on real PyTorch. `npm run test:long` runs it. */
 const long = [
   ...["testing/simulator", "rendezvous/simulator", "checkpoints/simulation", "chaos/chaos", "guides/pytorch"],
-  ...["hangs/torch", "hangs/nccl", "causes/torch", "checkpoints/torch", "warm/variables", "views/status"]
+  ...["hangs/torch", "hangs/nccl", "causes/torch", "checkpoints/torch", "warm/variables", "views/status"],
+  ...["snapshots/simulator", "snapshots/torch"]
 ].map((name) => `test/${name}.test.ts`)
 
 /** The files whose PyTorch scripts take their device and backend from the environment. */
-const onDevices = ["hangs/torch", "cli/restarts", "views/status"].map((name) => `test/${name}.test.ts`)
+const onDevices = ["hangs/torch", "cli/restarts", "snapshots/torch", "views/status"].map(
+  (name) => `test/${name}.test.ts`
+)
 
 /** Vitest begins with the largest files. These are small but slow, and would keep one core busy long after the other. */
 class SlowFirst extends BaseSequencer {

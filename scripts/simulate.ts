@@ -1,20 +1,21 @@
-// npm run simulate -- [--nodes] [COUNT [FIRST_SEED]]. With a count of 1, the seed's transcript is printed too.
+// npm run simulate -- [--nodes | --snapshots] [COUNT [FIRST_SEED]]. With a count of 1, the seed's transcript is printed too.
 // Every tenth seed also runs its checkpoint scenario, which takes longer.
 import * as Effect from "effect/Effect"
 import { simulate } from "../src/programs/testing/simulate.js"
 import { simulateCheckpoints } from "../test/simulation/checkpoints/simulate.js"
 import { simulateNodes } from "../test/simulation/nodes/simulate.js"
+import { simulateSnapshots } from "../test/simulation/snapshots.js"
 
-const acrossNodes = process.argv[2] === "--nodes"
+const acrossNodes = { "--nodes": simulateNodes, "--snapshots": simulateSnapshots }[process.argv[2] ?? ""]
 const [count = acrossNodes ? 1000 : 10_000, first = 0] = process.argv.slice(acrossNodes ? 3 : 2).map(Number)
 if (!Number.isSafeInteger(count) || !Number.isSafeInteger(first) || count < 1) {
-  console.error("Usage: npm run simulate -- [--nodes] [COUNT [FIRST_SEED]]")
+  console.error("Usage: npm run simulate -- [--nodes | --snapshots] [COUNT [FIRST_SEED]]")
   process.exit(2)
 }
 
 let failed = 0
 for (let seed = first; seed < first + count; seed++) {
-  const kinds = acrossNodes ? [simulateNodes] : seed % 10 ? [simulate] : [simulate, simulateCheckpoints]
+  const kinds = acrossNodes ? [acrossNodes] : seed % 10 ? [simulate] : [simulate, simulateCheckpoints]
   const runs = await Effect.runPromise(Effect.forEach(kinds, (kind) => kind(seed)))
   const [transcript, violations] = [runs.flatMap((run) => run.transcript), runs.flatMap((run) => run.violations)]
   if (count === 1) console.log(transcript.join("\n"))

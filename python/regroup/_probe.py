@@ -40,12 +40,12 @@ def start() -> None:
     if _current is not None or not os.environ.get("REGROUP_SOCKET"):
         return
     is_owner = os.environ.setdefault(_OWNER, str(os.getpid())) == str(os.getpid())
-    _children.start(_spawn, is_child=not is_owner)
+    _children.start(spawn, is_child=not is_owner)
     if is_owner:
         _connect(_thread.get_ident())
     elif not _proc_contains("self/cmdline", b"from multiprocessing.") and not _owner_has_torch():
         _candidate = (os.getpid(), _thread.get_ident())
-        _spawn(_take_over_once_torch_loads)
+        spawn(_take_over_once_torch_loads)
 
 
 def link() -> Link | None:
@@ -73,13 +73,13 @@ def _connect(main: int) -> None:
     try:
         os.register_at_fork(after_in_child=_leave_to_parent)
         _current = ProbeThread(main)
-        _current.start(_spawn)
+        _current.start(spawn)
     except Exception as error:
         _current, _unreachable = None, str(error)
         os.write(2, f"regroup: the probe did not start ({error!r}); the script runs on without it\n".encode())
 
 
-def _spawn(run: Callable[[], None]) -> None:
+def spawn(run: Callable[[], None]) -> None:
     # The thread inherits this mask, so the script's signals still go where they would have gone.
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:

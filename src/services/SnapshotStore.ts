@@ -46,8 +46,13 @@ export const holderCalls = {
   hold: [Struct({ header: Header, parts: List(WrittenPart) }), nothing],
   /** Gets parts from another node. */
   copy: [Struct({ header: Header, parts: List(Part), from: Contact }), nothing],
-  /** Lets go of every other snapshot, unless a later attempt has begun. */
-  keep: [Struct({ attempt: Int, ids: List(Text), saved: Schema.NullOr(Int) }), nothing],
+  /**
+   * Lets go of every other snapshot, unless a later attempt has begun. The free buffers of earlier attempts stay only
+   * while the ranks are `recycling`.
+   */
+  keep: [Struct({ attempt: Int, ids: List(Text), saved: Schema.NullOr(Int), recycling: Schema.Boolean }), nothing],
+  /** Gives the paths of up to `count` free buffers of earlier attempts. A first copy into new memory is slow. */
+  recycle: [Struct({ count: Int }), Struct({ paths: List(Text) })],
   /** One chunk. */
   read: [Struct(place), Struct({ bytes })],
   /** Makes parts readable as files, for a rank of the node. */

@@ -1,4 +1,4 @@
-"""Trainer or Lightning, with no word of Regroup or of resuming. It prints where it begins, and a digest of its weights."""
+"""Trainer or Lightning, with no word of resuming. It prints where it begins, and a digest of its weights."""
 
 import argparse
 import hashlib

@@ -21,6 +21,7 @@ parser.add_argument("--width", type=int, default=128)
 parser.add_argument("--pause", type=float, default=0)
 parser.add_argument("--crash-at", default="")
 parser.add_argument("--accumulate", type=int, default=1)
+parser.add_argument("--ledger", help="a file that gets the digest before every step")
 for flag in ("fsdp", "loader", "decay", "inner", "fused"):
     parser.add_argument(f"--{flag}", action="store_true")
 options = parser.parse_args()
@@ -85,6 +86,9 @@ for step, (x, y) in zip(regroup.steps(options.steps, state), batches()):
     if first:
         print(f"rank {rank} of {dist.get_world_size()} pid {os.getpid()} begins at {step} with {digest()}\n", end="")
         first = False
+    if options.ledger:
+        with open(options.ledger, "a") as ledger:
+            ledger.write(f"{os.environ['REGROUP_ATTEMPT']} {rank} {step} {digest()}\n")
     if options.decay:
         network[4].weight.data.mul_(0.999)
     jitter = random.random() + np.random.rand() + noise.random()

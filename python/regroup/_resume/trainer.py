@@ -152,7 +152,7 @@ class _Training(Loop):
                 now = stored.read(".generators", self.rank)
                 generators.restore(now)
                 self._at_fetch = resumed["fetch"]
-                self._replay = self._at_fetch and (self._at_fetch, now)
+                self._replay = None if self._at_fetch is None else (self._at_fetch, now)
         self.session.begin(trainer.state.global_step, state)
 
     def start_epoch(self) -> None:

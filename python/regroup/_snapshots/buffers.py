@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from . import tensors
 from .image import Segment
@@ -21,9 +21,12 @@ Placed = tuple[int, Segment]
 class Buffer:
     """A memfd: it has no name, needs no room in /dev/shm, and is freed when its last holder is gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, spare: str | None = None) -> None:
+        if spare is not None:
+            self.fd = os.open(spare, os.O_RDWR)
+            return
         # conda's Pythons lack `os.memfd_create`.
-        self.fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"regroup-snapshot", _MFD_CLOEXEC)
+        self.fd = ctypes.CDLL(None, use_errno=True).memfd_create(b"regroup-snapshot", _MFD_CLOEXEC)
         if self.fd < 0:
             raise OSError(ctypes.get_errno(), f"memfd_create: {os.strerror(ctypes.get_errno())}")
 
@@ -41,19 +44,9 @@ def place(segments: Iterable[Segment]) -> Iterator[Placed]:
         offset += segment.size
 
 
-def is_on_device(segment: Segment) -> bool:
-    return bool(getattr(segment.source, "is_cuda", False))
-
-
-def _view(segment: Segment) -> memoryview:
-    source, start, size = segment
-    if is_on_device(segment):
-        host = bytearray(size)
-        sys.modules["torch"].frombuffer(host, dtype=sys.modules["torch"].uint8).copy_(
-            tensors.bytes_of(source)[start : start + size]
-        )
-        return memoryview(host)
-    return tensors.memory_of(source, start, size) if hasattr(source, "data_ptr") else memoryview(source)
+def on_device(segment: Segment) -> Any:
+    """Its bytes, as a tensor."""
+    return tensors.bytes_of(segment.tensor)[segment.start : segment.start + segment.size]
 
 
 def _write_all(fd: int, views: list[memoryview], offset: int) -> None:
@@ -71,9 +64,14 @@ def write(fd: int, placed: Iterable[Placed]) -> None:
     views: list[memoryview] = []
     start = end = 0
     for offset, segment in placed:
-        if offset != end or len(views) == _MAX_VECTORS or is_on_device(segment):
+        if offset != end or len(views) == _MAX_VECTORS or segment.memory is None:
             _write_all(fd, views, start)
             start = offset
-        views.append(_view(segment))
         end = offset + segment.size
+        if segment.memory is None:
+            host = on_device(segment).cpu()
+            _write_all(fd, [tensors.memory_of(host)], offset)
+            start = end
+        else:
+            views.append(segment.memory)
     _write_all(fd, views, start)

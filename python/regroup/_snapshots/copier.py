@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from .._probe import spawn
 from . import buffers, tensors
 from .buffers import Buffer, Placed
 from .cuda import Pinned
-from .image import Image, Segment, size_of
+from .image import Image, size_of
 from .replicas import is_stock
+from .tensors import Extent, Extents
 
 #: Gets the fields of `SnapshotTaken` that only the copy knows.
 Done = Callable[[dict[str, object]], None]
 
 
-def _mark(tensor: Any) -> tuple[int, bytes]:
+def _mark(tensor: Any, extent: Extent) -> object:
     """It changes when the tensor is written. Writes through `.data`, and fused kernels, leave the version alone."""
-    return (0 if tensor.is_inference() else tensor._version), tensors.sample(tensor)
+    if tensor.data_ptr() != extent.address:
+        return None
+    return (0 if tensor.is_inference() else tensor._version), extent.sample()
+
+
+def _clocks() -> tuple[float, float, float]:
+    return time.perf_counter(), time.thread_time(), time.process_time()
 
 
 class Copier:
@@ -32,10 +41,13 @@ class Copier:
     def __init__(self) -> None:
         #: Whether an optimizer has stepped since this was last cleared.
         self.stepped = False
+        self.extents = Extents()
         self._has_fence = False
         self._unsafe: set[int] = set()
-        self._marks: dict[int, tuple[Any, object]] = {}
-        self._thread: threading.Thread | None = None
+        self._marks: list[tuple[Any, Extent, object]] = []
+        self._pid = os.getpid()
+        #: It is held while a copy runs.
+        self._copying = threading.Lock()
         self._waiting_since: float | None = None
         self._holding: dict[Buffer, int] = {}
         self._pinned: dict[Buffer, Pinned] = {}
@@ -56,22 +68,30 @@ class Copier:
 
         return args, {**options, "closure": closure_then_wait}
 
-    def watch(self, trained: Mapping[int, Any]) -> None:
-        self._marks = {at: (each, _mark(each)) for at, each in trained.items() if at not in self._unsafe}
+    def _watch(self, tensor: Any, extent: Extent) -> None:
+        self._marks.append((tensor, extent, _mark(tensor, extent)))
+
+    def learn(self, trained: Mapping[int, Any]) -> None:
+        """Watches a step in which nothing is copied."""
+        for address, each in trained.items():
+            # FSDP frees the memory behind some parameters.
+            if tensors.size_of(each) >= tensors.LARGE and each.untyped_storage().nbytes():
+                tensor, extent = self.extents.of(each)
+                if extent.address == address:
+                    self._watch(tensor, extent)
 
     def _written(self) -> set[int]:
-        return {at for at, (each, mark) in self._marks.items() if each.data_ptr() != at or _mark(each) != mark}
+        return {extent.address for tensor, extent, mark in self._marks if _mark(tensor, extent) != mark}
 
     def wait(self) -> None:
         """Returns once no copy runs."""
-        thread = self._thread
-        if thread is not None:
+        if self._copying.locked() and os.getpid() == self._pid:
             self._waiting_since = time.perf_counter()
-            thread.join()
-            self._thread = None
+            with self._copying:
+                pass
         if self._marks:
             self._unsafe |= self._written()
-            self._marks = {}
+            self._marks = []
 
     def close(self) -> None:
         self.wait()
@@ -94,44 +114,55 @@ class Copier:
             self._pinned[buffer] = Pinned(buffer, size + 1024 * 1024)
         return self._pinned[buffer]
 
-    def _can_wait(self, segment: Segment) -> bool:
-        return self._has_fence and hasattr(segment.source, "data_ptr") and segment.source.data_ptr() in self._marks
-
-    def start(self, image: Image, serial: int, kept: Collection[int], began_at: float, done: Done) -> None:
-        """Copies the own part and then the slice into a free buffer. Call `watch` first."""
-        free = [buffer for buffer, held in self._holding.items() if held not in kept]
-        buffer = free[0] if free else Buffer()
-        self._holding[buffer] = serial
+    def start(
+        self, image: Image, trained: Collection[int], plan: Mapping[str, Any], began_at: float, done: Done
+    ) -> None:
+        """Copies the own part and then the slice into a free buffer. Only large `trained` tensors may wait."""
+        free = [buffer for buffer, held in self._holding.items() if held not in plan["kept"]]
+        buffer = free[0] if free else Buffer(plan.get("spare"))
+        self._holding[buffer] = plan["serial"]
         segments = [*image.own, *image.shared]
+        # By whether they are on a device, and whether they may wait.
         groups: dict[tuple[bool, bool], list[Placed]] = {(a, b): [] for a in (False, True) for b in (False, True)}
         for placed in buffers.place(segments):
-            groups[buffers.is_on_device(placed[1]), self._can_wait(placed[1])].append(placed)
+            _, memory, tensor, extent, _ = placed[1]
+            may_wait = False
+            if self._has_fence and extent and extent.size >= tensors.LARGE and extent.address in trained:
+                may_wait = extent.address not in self._unsafe
+                if may_wait:
+                    self._watch(tensor, extent)
+            groups[memory is None, may_wait].append(placed)
         on_device = groups[True, False], groups[True, True]
         events = self._pin(buffer, size_of(segments)).copy(*on_device) if any(on_device) else []
         buffers.write(buffer.fd, groups[False, False])
-        copied_later = {segment.source.data_ptr() for _, segment in (*groups[False, True], *groups[True, True])}
+        descriptor = buffer.descriptor()
         stall = time.perf_counter() - began_at
 
         def finish() -> None:
-            fields: dict[str, object] = {"descriptor": buffer.descriptor()}
-            wall, cpu = time.perf_counter(), time.thread_time()
+            fields: dict[str, object] = {"descriptor": descriptor, "torn": True}
+            began = _clocks()
             try:
                 buffers.write(buffer.fd, groups[False, True])
-                wall, cpu = time.perf_counter() - wall, time.thread_time() - cpu
+                wall, own, process = (now - then for now, then in zip(_clocks(), began))
                 # A device that has failed says so to the script as well.
                 for event in events:
                     event.synchronize()
-                fields["torn"] = bool(copied_later) and not copied_later.isdisjoint(self._written())
+                fields["torn"] = bool(self._written())
                 waited = 0 if self._waiting_since is None else time.perf_counter() - self._waiting_since
-                # For as long as this thread had to share a core, it took that core from the training.
+                # While this thread had to share a core and the rank had other work, it took that core from the work.
                 if free:
-                    fields["cost"] = 1000 * (stall + waited + max(0, min(cpu, wall - cpu)))
+                    fields["cost"] = 1000 * (stall + waited + max(0, min(own, wall - own, process - own)))
             except (OSError, RuntimeError) as error:
-                fields["failure"] = str(error)
-            done(fields)
+                # The memory of a tensor that was replaced may be gone.
+                if not self._written():
+                    fields["failure"] = str(error)
+            finally:
+                done(fields)
+                self._copying.release()
 
         self._waiting_since = None
-        if not copied_later and not events:
-            return finish()
-        self._thread = threading.Thread(target=finish, name="regroup.snapshot", daemon=True)
-        self._thread.start()
+        self._copying.acquire()
+        if self._marks or events:
+            spawn(finish)
+        else:
+            finish()

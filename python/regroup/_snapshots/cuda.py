@@ -11,8 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import tensors
-from .buffers import Buffer, Placed
+from .buffers import Buffer, Placed, on_device
 
 #: cudaHostRegisterPortable: every context counts the memory as pinned.
 _PORTABLE = 1
@@ -39,16 +38,15 @@ class Pinned:
         self._torch.cuda.cudart().cudaHostUnregister(self._bytes.data_ptr())
 
     def _enqueue(self, placed: Sequence[Placed], device: Any) -> None:
-        for offset, (source, start, size) in placed:
-            if source.device == device:
-                piece = tensors.bytes_of(source)[start : start + size]
-                self._bytes[offset : offset + size].copy_(piece, non_blocking=True)
+        for offset, segment in placed:
+            if segment.tensor.device == device:
+                self._bytes[offset : offset + segment.size].copy_(on_device(segment), non_blocking=True)
 
     def copy(self, at_once: Sequence[Placed], beside: Sequence[Placed]) -> list[Any]:
         """Gives the events that end the copies. No later kernel overtakes those `at_once`."""
         cuda = self._torch.cuda
         events = []
-        for device in {segment.source.device for _, segment in (*at_once, *beside)}:
+        for device in {segment.tensor.device for _, segment in (*at_once, *beside)}:
             self._enqueue(at_once, device)
             if device not in self._streams:
                 self._streams[device] = cuda.Stream(device)

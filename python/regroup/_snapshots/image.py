@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from . import shards, tensors
+from .tensors import Extent, Extents
 
 MAGIC = b"regroup-snapshot"
 VERSION = 1
@@ -26,11 +27,14 @@ class Unpicklable(TypeError):
 
 
 class Segment(NamedTuple):
-    """Some bytes of a part: a buffer, or a range of the memory of a dense tensor."""
+    """Some bytes of a part. Those on a CUDA device have no `memory`."""
 
-    source: Any
-    start: int
     size: int
+    memory: memoryview | None
+    tensor: Any = None
+    extent: Extent | None = None
+    #: Where in the tensor they begin.
+    start: int = 0
 
 
 class Image(NamedTuple):
@@ -60,28 +64,26 @@ class _Pickler(pickle.Pickler):
 class _Table:
     """The state's tensors, each once however often it occurs."""
 
-    def __init__(self) -> None:
-        self.rows: list[dict[str, Any]] = []
-        self.tensors: list[Any] = []
-        self._torch: Any = sys.modules.get("torch")
+    def __init__(self, extents: Extents) -> None:
+        #: Each tensor, its extent, and the end of its row if it is a shard.
+        self.items: list[tuple[Any, Extent, str]] = []
+        self._extents = extents
+        self._tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
         self._known: dict[object, int] = {}
 
     def add(self, value: object) -> int | None:
-        if self._torch is None or not isinstance(value, self._torch.Tensor):
+        if not isinstance(value, self._tensor):
             return None
         local = tensors.local(value)
         if not tensors.is_plain(local):
             return None
-        dense = tensors.dense(local)
-        key = (dense.data_ptr() or id(dense), dense.device, dense.dtype, dense.shape, dense.stride(), type(value))
-        if key not in self._known:
-            self._known[key] = len(self.rows)
-            row = {"dtype": str(dense.dtype)[6:], "shape": dense.shape, "stride": dense.stride()}
-            self.rows.append({**row, "device": dense.device.type, "size": tensors.size_of(dense)})
-            if local is not value:
-                self.rows[-1]["shard"] = shards.describe(value)
-            self.tensors.append(dense)
-        return self._known[key]
+        tensor, extent = self._extents.of(local)
+        shard = "" if local is value else f', "shard": {json.dumps(shards.describe(value))}'
+        # Tensors with no elements all have one address.
+        index = self._known.setdefault((extent, shard) if extent.size else len(self.items), len(self.items))
+        if index == len(self.items):
+            self.items.append((tensor, extent, shard))
+        return index
 
 
 def size_of(segments: Iterable[Segment]) -> int:
@@ -92,53 +94,57 @@ def _cut(segments: list[Segment], index: int, count: int) -> list[Segment]:
     total = size_of(segments)
     first, last = total * index // count, total * (index + 1) // count
     kept, offset = [], 0
-    for source, _, size in segments:
+    for size, memory, tensor, extent, _ in segments:
         start, end = max(first - offset, 0), min(last - offset, size)
         if start < end:
-            kept.append(Segment(source, start, end - start))
+            kept.append(Segment(end - start, memory and memory[start:end], tensor, extent, start))
         offset += size
     return kept
 
 
-def make_image(values: Mapping[str, object], replicated: Mapping[int, int], index: int, count: int) -> Image:
-    """`replicated` gives, by its address, the place of each tensor that all ranks have alike."""
-    table = _Table()
+def make_image(
+    values: Mapping[str, object], replicated: Mapping[int, int], cut: Mapping[str, int], extents: Extents
+) -> Image:
+    """`replicated` gives, by its address, the place of each tensor that all ranks have alike. `cut` is the slice."""
+    extents.forget_unused()
+    table = _Table(extents)
     own: list[Segment] = []
-    own_size = 0
+    shared: list[Segment] = []
+    own_size = shared_size = fingerprint = 0
 
-    def append(source: Any, size: int) -> list[int]:
-        nonlocal own_size
-        own.append(Segment(source, 0, size))
-        own_size += size
-        return [own_size - size, size]
-
-    entries = {}
+    entries: dict[str, list[tuple[int, int]]] = {}
     for name, value in values.items():
         pickler = _Pickler(table)
         try:
             pickler.dump(value)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise Unpicklable(f"the state of {name!r} cannot be snapshotted: {error}") from error
-        buffers = [pickler.file.getbuffer(), *(buffer.raw() for buffer in pickler.buffers)]
-        entries[name] = [append(buffer, buffer.nbytes) for buffer in buffers]
+        entries[name] = []
+        for memory in (pickler.file.getbuffer(), *(buffer.raw() for buffer in pickler.buffers)):
+            entries[name].append((own_size, memory.nbytes))
+            own.append(Segment(memory.nbytes, memory))
+            own_size += memory.nbytes
 
-    shared: list[Segment] = []
-    shared_size = fingerprint = 0
+    rows = [""] * len(table.items)
     # Large tensors lie together, so that they can be copied in one call, which lets go of the GIL only once.
-    for row, tensor in sorted(
-        zip(table.rows, table.tensors),
-        key=lambda pair: (pair[0]["size"] >= tensors.LARGE, replicated.get(pair[1].data_ptr(), -1)),
-    ):
-        size = row["size"]
-        if tensor.data_ptr() in replicated and "shard" not in row:
-            row["shared"], row["offset"] = True, shared_size
-            shared.append(Segment(tensor, 0, size))
-            shared_size += size
-            fingerprint = zlib.crc32(size.to_bytes(8, "little") + tensors.sample(tensor), fingerprint)
+    places = [
+        (it.size >= tensors.LARGE, -1 if shard else replicated.get(it.address, -1), index)
+        for index, (_, it, shard) in enumerate(table.items)
+    ]
+    for _, place, index in sorted(places):
+        tensor, extent, shard = table.items[index]
+        segment = Segment(extent.size, extent.memory, tensor, extent)
+        if place >= 0:
+            rows[index] = f'{extent.row}, "shared": true, "offset": {shared_size}}}'
+            shared.append(segment)
+            shared_size += extent.size
+            fingerprint = zlib.crc32(extent.sample(), (fingerprint + extent.size) % 2**32)
         else:
-            row["offset"], _ = append(tensor, size)
+            rows[index] = f'{extent.row}{shard}, "offset": {own_size}}}'
+            own.append(segment)
+            own_size += extent.size
 
-    header = json.dumps({"version": VERSION, "entries": entries, "tensors": table.rows}).encode()
+    header = f'{{"version": {VERSION}, "entries": {json.dumps(entries)}, "tensors": [{", ".join(rows)}]}}'.encode()
     head = MAGIC + len(header).to_bytes(8, "little") + header
-    own.insert(0, Segment(head, 0, len(head)))
-    return Image([each for each in own if each.size], _cut(shared, index, count), f"{shared_size} {fingerprint}")
+    own = [Segment(len(head), memoryview(head)), *(each for each in own if each.size)]
+    return Image(own, _cut(shared, cut["index"], cut["of"]), f"{shared_size} {fingerprint}")

@@ -124,7 +124,7 @@ class Session:
             self.save_last(step)
             raise SystemExit(_STOPPED)
         if is_first:
-            copier.watch(self._state.trained())
+            copier.learn(self._state.trained())
         while (plan := self._next_plan(at_once or step >= self._until)) and (at_once or step >= plan["step"]):
             self._take(plan, step, last=False)
             if at_once and plan["gap"] > 0:
@@ -165,7 +165,7 @@ class Session:
         began_at = time.perf_counter()
         self._plan, self._serial, self._until = None, plan["serial"], step + plan["gap"]
         link, state, cut = self._link, self._state, plan["slice"]
-        image = make_image(state.capture(), state.replicated() if plan["sharing"] else {}, cut["index"], cut["of"])
+        image = make_image(state.capture(), state.replicated() if plan["sharing"] else {}, cut, self._copier.extents)
         files = {f"rank-{link.rank}.bin": image.own, f"shared-{cut['index']}-of-{cut['of']}.bin": image.shared}
         taken: dict[str, object] = {"serial": plan["serial"], "step": step, "last": last, "waited": 1000 * self._waited}
         taken.update(fingerprint=image.fingerprint, metrics=dict(link.metrics))
@@ -182,8 +182,7 @@ class Session:
 
         try:
             if plan["to"] == "memory":
-                self._copier.watch(state.trained())
-                self._copier.start(image, plan["serial"], plan["kept"], began_at, done)
+                self._copier.start(image, state.trained(), plan, began_at, done)
             elif plan["to"] == "disk":
                 self._copier.release(plan["kept"])
                 with contextlib.contextmanager(save)(

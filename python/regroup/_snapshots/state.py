@@ -71,26 +71,23 @@ class State:
             else:
                 hint = ". Use torchdata's StatefulDataLoader" if _is_loader(value) else ""
                 raise TypeError(
-                    f"{name!r} is a {type(value).__name__}, which has no state_dict and load_state_dict{hint}"
+                    f"{name!r} has no state_dict and load_state_dict: its type is {type(value).__name__}{hint}"
                 )
         self._modules: list[Any] = [each for each in values.values() if _is(each, "torch.nn", "Module")]
         self._optimizers: list[Any] = [each for each in values.values() if _is(each, "torch.optim", "Optimizer")]
+        self._module_parameters = [each for module in self._modules for each in module.parameters()]
         self._wrappers = replicas.find_wrappers(self._modules) if self._modules else []
         self._orders = [replicas.GradientOrder(wrapper) for wrapper in self._wrappers]
 
     def _parameters(self) -> Iterator[Any]:
-        for module in self._modules:
-            yield from module.parameters()
-        for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                yield from group["params"]
+        added = (each for optimizer in self._optimizers for group in optimizer.param_groups for each in group["params"])
+        return iter({id(each): each for each in (*self._module_parameters, *added)}.values())
 
     def trained(self) -> dict[int, Any]:
-        """By their addresses, the large tensors that as a rule only an optimizer's step changes."""
+        """By their addresses, the tensors that as a rule only an optimizer's step changes."""
         moments = (value for each in self._optimizers for state in each.state.values() for value in _values_of(state))
-        found = (tensors.local(each) for each in (*self._parameters(), *moments) if hasattr(each, "data_ptr"))
-        large = (each for each in found if tensors.is_plain(each) and tensors.size_of(each) >= tensors.LARGE)
-        return {each.data_ptr(): each for each in large if each.data_ptr()}
+        found = (tensors.local(each) for each in (*self._parameters(), *moments))
+        return {each.data_ptr(): each for each in found if tensors.is_plain(each)}
 
     def replicated(self) -> dict[int, int]:
         return replicas.replicated(self._wrappers, self._optimizers)

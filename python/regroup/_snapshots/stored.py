@@ -153,7 +153,8 @@ class Stored:
         tensor = torch.empty_strided(row["shape"], row["stride"], dtype=getattr(torch, row["dtype"]), device="cpu")
         if row["size"] != tensors.size_of(tensor):
             raise _damage(f"the header of {self._own[rank].path} is damaged")
-        target = tensors.memory_of(tensor, 0, row["size"]) if row["size"] else memoryview(b"")
+        tensors.prefer_huge_pages(tensor)
+        target = tensors.memory_of(tensor)
         if not row.get("shared"):
             self._fill(target, self._own[rank], self._header(rank)["start"] + row["offset"])
             return tensor

@@ -8,6 +8,8 @@ export interface Content {
   readonly size: number
   /** Where other processes of this machine can read them. */
   readonly file?: { readonly path: string; readonly offset: number }
+  /** The rank's buffer, which holds both of its parts. */
+  readonly inode?: string
   /** Fills `target` from `offset` on. */
   readonly copyTo: (target: Uint8Array, offset: number) => Effect.Effect<void, HolderError>
   /** The last close of a large memfd takes long, so nobody waits for it. */
@@ -36,6 +38,7 @@ export const inFile = (source: Descriptor & { readonly offset: number }, size: n
     inMemory(() => openDescriptor(source, "r")),
     (handle): Content => ({
       size,
+      inode: source.inode,
       file: { path: `/proc/${process.pid}/fd/${handle.fd}`, offset: source.offset },
       copyTo: (target, offset) =>
         inMemory(() => handle.read(target, 0, target.length, source.offset + offset)).pipe(

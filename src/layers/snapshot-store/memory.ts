@@ -29,14 +29,33 @@ export const makeMemory = Effect.fnUntraced(function* (
   const snapshots = new Map<string, Snapshot>()
   let saved: number | null = null
 
+  /** By inode: the ranks' buffers that hold no snapshot, each with the attempt that uses it. */
+  const spares = new Map<string, { readonly content: Content; readonly size: number; attempt: number }>()
+
   const dropAllBut = (ids: ReadonlyArray<string>) => {
-    for (const [id, { parts }] of snapshots) {
+    for (const [id, { header, parts }] of snapshots) {
       if (ids.includes(id)) continue
       snapshots.delete(id)
-      for (const content of parts.values()) content.release()
+      for (const content of parts.values()) {
+        const { file, inode } = content
+        if (header === undefined || inode === undefined) continue
+        const size = Math.max(spares.get(inode)?.size ?? 0, (file?.offset ?? 0) + content.size)
+        forgetSpare(inode)
+        spares.set(inode, { content, size, attempt: header.attempt })
+      }
     }
   }
-  yield* Effect.addFinalizer(() => Effect.sync(() => dropAllBut([])))
+  const forgetSpare = (inode: string) => {
+    spares.get(inode)?.content.release()
+    spares.delete(inode)
+  }
+  const earlierSpares = () => [...spares].filter(([, { attempt }]) => attempt < latestAttempt())
+  yield* Effect.addFinalizer(() =>
+    Effect.sync(() => {
+      dropAllBut([])
+      for (const inode of [...spares.keys()]) forgetSpare(inode)
+    })
+  )
 
   const begin = (id: string) => {
     const snapshot: Snapshot = snapshots.get(id) ?? { parts: new Map(), drafts: new Map() }
@@ -74,6 +93,7 @@ export const makeMemory = Effect.fnUntraced(function* (
           return yield* new HolderError({ message: `${part.name} did not arrive whole` })
         }
         snapshot.parts.set(part.name, content)
+        if (content.inode !== undefined) forgetSpare(content.inode)
       }
       return {}
     })
@@ -94,7 +114,8 @@ export const makeMemory = Effect.fnUntraced(function* (
           header ? [{ header, parts: [...parts].map(([name, { size }]) => ({ name, size })) }] : []
         )
       })),
-    headroom: () => Effect.sync(() => ({ bytes: memoryHeadroom() })),
+    headroom: () =>
+      Effect.sync(() => ({ bytes: earlierSpares().reduce((sum, [, { size }]) => sum + size, memoryHeadroom()) })),
     append: ({ bytes, id, name }) =>
       Effect.sync(() => {
         const { drafts } = begin(id)
@@ -113,7 +134,15 @@ export const makeMemory = Effect.fnUntraced(function* (
         if (request.attempt < latestAttempt()) return new HolderError({ message: "a later attempt has begun" })
         saved = request.saved
         dropAllBut(request.ids)
+        const unwanted = request.recycling ? [] : request.ids.length === 0 ? [...spares] : earlierSpares()
+        for (const [inode] of unwanted) forgetSpare(inode)
         return Effect.succeed({})
+      }),
+    recycle: ({ count }) =>
+      Effect.sync(() => {
+        const given = earlierSpares().slice(0, count)
+        for (const [, spare] of given) spare.attempt = latestAttempt()
+        return { paths: given.flatMap(([, { content }]) => content.file?.path ?? []) }
       }),
     read: Effect.fnUntraced(function* ({ id, name, offset }) {
       const { size } = yield* find(id, name)

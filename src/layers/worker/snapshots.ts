@@ -35,7 +35,7 @@ const listen = Effect.fnUntraced(function* <Tag extends SupervisorMessage["_tag"
   ...tags: ReadonlyArray<Tag>
 ) {
   const heard = yield* Mailbox.make<Tagged<Tag>>()
-  for (const tag of tags) yield* link.on(tag, heard.offer)
+  for (const tag of tags) yield* link.on(tag, (message) => heard.offer(message))
   yield* link.on("Teardown", () => heard.end)
   return {
     next: Effect.orElse(heard.take, () => Effect.interrupt),

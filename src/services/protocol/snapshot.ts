@@ -96,7 +96,9 @@ export const SnapshotPlan = Schema.TaggedStruct("SnapshotPlan", {
   slice: Slice,
   /** Off once the ranks have been found to differ in their shared state. Each then counts all of it as its own. */
   sharing: Schema.Boolean,
-  kept: Schema.Array(count)
+  kept: Schema.Array(count),
+  /** The path of a buffer of an earlier attempt, which the rank may use in place of a new one. */
+  spare: Schema.optional(Schema.String)
 })
 export type SnapshotPlan = typeof SnapshotPlan.Type
 

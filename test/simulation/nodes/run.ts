@@ -8,21 +8,26 @@ import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
 import type { JobError } from "../../../src/errors/job.js"
 import { WorkerHealthCheckFailedError } from "../../../src/errors/worker.js"
+import { CheckpointStorage } from "../../../src/layers/checkpoint-store/CheckpointStorage.js"
+import { makeMemoryStorage, memoryFolder } from "../../../src/layers/checkpoint-store/memoryStorage.js"
+import { aroundEach, type Storage, StorageError } from "../../../src/layers/checkpoint-store/storage.js"
 import { makeJournal } from "../../../src/layers/journal/recorder.js"
 import { joinJob } from "../../../src/layers/rendezvous/cluster/cluster.js"
 import { nodeSettings } from "../../../src/layers/rendezvous/options.js"
 import { hostedStore, serveStore } from "../../../src/layers/rendezvous/store/hosted.js"
 import { makeMemoryStore } from "../../../src/layers/rendezvous/store/memory.js"
 import type { Entry, Store } from "../../../src/layers/rendezvous/store/Store.js"
+import * as MemorySnapshotStore from "../../../src/layers/snapshot-store/MemorySnapshotStore.js"
 import type { MakeRule } from "../../../src/layers/watchdog/engine/rule.js"
 import { makeWatchdog } from "../../../src/layers/watchdog/watchdog.js"
+import type { WorkerServices } from "../../../src/layers/worker/services.js"
 import * as FiberWorkerGroup from "../../../src/layers/worker-group/FiberWorkerGroup.js"
 import * as Restart from "../../../src/programs/Restart.js"
 import { supervise } from "../../../src/programs/supervise.js"
 import { Collective } from "../../../src/services/Collective.js"
 import { Devices } from "../../../src/services/Devices.js"
 import type { JournalEntry } from "../../../src/services/Journal.js"
-import { defaultSettings } from "../../../src/services/Settings.js"
+import { defaultSettings, type Settings } from "../../../src/services/Settings.js"
 import { Shutdown } from "../../../src/services/Shutdown.js"
 import { Watchdog } from "../../../src/services/Watchdog.js"
 import { faultyStore } from "./faultyStore.js"
@@ -67,6 +72,14 @@ export interface Meter {
 
 const noMeter: Meter = { agent: () => (agent) => agent, loss: (ending) => ending }
 
+/** Takes the place of the workers' own loop, and gives the job snapshots and a folder that its nodes share. */
+export interface Training {
+  readonly settings: Partial<Settings>
+  /** `pause` is a step's work, in which the rank may crash. */
+  readonly loop: (pause: Effect.Effect<void, string>) => Effect.Effect<unknown, unknown, WorkerServices>
+  readonly storage: Storage
+}
+
 export const hostName = (node: number): string => `n${node}`
 const storePort = 2379
 
@@ -95,7 +108,8 @@ export const runNodes = (
   scenario: NodeScenario,
   trace: Array<NodeObservation>,
   traffic: Traffic,
-  meter: Meter = noMeter
+  meter: Meter = noMeter,
+  training?: Training
 ): Effect.Effect<ReadonlyArray<Exit.Exit<ReadonlyArray<unknown>, JobError>>> =>
   Effect.gen(function* () {
     const clock = yield* Effect.clock
@@ -134,7 +148,7 @@ export const runNodes = (
       const host = hostName(node)
       const network = wire.networkOf(host)
       const signal = yield* Deferred.make<string>()
-      const state = { crash: false, broken: false }
+      const state = { crash: false, broken: false, dead: false }
       const note = (entry: NodeObservation) => Effect.sync(() => void trace.push({ ...entry, at: now() }))
 
       const worker = Effect.gen(function* () {
@@ -142,12 +156,14 @@ export const runNodes = (
         const mark = (_tag: "RankBegan" | "RankEnded") =>
           note({ _tag, at, node, attempt: group.attempt, rank: group.rank })
         yield* Effect.acquireRelease(mark("RankBegan"), () => mark("RankEnded"))
-        while (yield* group.broadcast(Schema.Boolean, now() < scenario.finishAt)) {
+        const pause = Effect.gen(function* () {
           yield* Effect.sleep(scenario.stepMillis)
           const { crash } = state
           state.crash = false
-          if (crash) return yield* Effect.fail("an injected failure")
-        }
+          if (crash) yield* Effect.fail("an injected failure")
+        })
+        if (training) yield* training.loop(pause)
+        else while (yield* group.broadcast(Schema.Boolean, now() < scenario.finishAt)) yield* pause
         return group.rank + (yield* group.allReduce(1))
       }).pipe(Effect.scoped)
 
@@ -194,7 +210,14 @@ export const runNodes = (
         )
       })
       const extra = scenario.faults.length > 0 ? [commits] : []
-      const watchdog = Layer.scoped(Watchdog, makeWatchdog(defaultSettings, { extra }))
+      const checkpoints = training && { directory: memoryFolder }
+      const watchdog = Layer.scoped(
+        Watchdog,
+        makeWatchdog({ ...defaultSettings, ...training?.settings }, { extra, checkpoints })
+      )
+      const storage = aroundEach(training?.storage ?? makeMemoryStorage(), (operation) =>
+        Effect.suspend(() => (state.dead ? new StorageError({ message: "the node is dead" }) : operation))
+      )
       // A node that comes after the job's end starts another under the same id. It resumes, as in a shared folder.
       const membership = Effect.map(joining, ({ instance, layer }) => {
         const firstAttempt = trace.reduce(
@@ -210,10 +233,11 @@ export const runNodes = (
       }).pipe(
         Effect.provide(
           Layer.provideMerge(
-            Layer.mergeAll(FiberWorkerGroup.layer(worker), devices, watchdog),
+            Layer.mergeAll(FiberWorkerGroup.layer(worker), devices, watchdog, MemorySnapshotStore.layer()),
             Layer.unwrapScoped(membership)
           )
         ),
+        Effect.provideService(CheckpointStorage, storage),
         Effect.provideService(Shutdown, { requested: signal, hurried: Effect.never, forwarded: Stream.empty }),
         Effect.ensuring(note({ _tag: "AgentEnded", at, node })),
         Effect.withClock(skewed(clock, skew)),
@@ -237,6 +261,7 @@ export const runNodes = (
       target.state.crash ||= fault._tag === "CrashRank"
       target.state.broken ||= fault._tag === "BreakDevice"
       if (fault._tag !== "Kill" && fault._tag !== "PowerLoss") return
+      target.state.dead = true
       wire.kill(host, (to) => fault._tag === "Kill" && to !== "etcd")
       yield* meter.loss(Fiber.interrupt(target.fiber))
       if (fault._tag === "PowerLoss")

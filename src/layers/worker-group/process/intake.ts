@@ -7,7 +7,16 @@ import { lastWords, NewestReports } from "../../../services/protocol/reports.js"
 const allowance = { burst: 200_000, perMilli: 20, intervalMillis: 100 }
 
 /** These hold the user's data, under limits of their own. */
-const payloads: ReadonlySet<unknown> = new Set(["Join", "JoinChunk", "Result", "Done", "Reply", "Log", "SpanEnded"])
+const payloads: ReadonlySet<unknown> = new Set([
+  "Join",
+  "JoinChunk",
+  "StoreSnapshotChunk",
+  "Result",
+  "Done",
+  "Reply",
+  "Log",
+  "SpanEnded"
+])
 
 export interface Intake {
   /** Gives the reason, if a frame was refused. */

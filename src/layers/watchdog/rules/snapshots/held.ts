@@ -20,7 +20,7 @@ export interface Held {
   /** The ranks have written this step to disk themselves, so no snapshot in memory is needed. */
   readonly supersede: (step: number) => void
   /** Starts what is due in the background, lets go of what is not needed, and gives what is kept. */
-  readonly tend: Effect.Effect<ReadonlyArray<Header>, HolderError>
+  readonly tend: (recycling: boolean) => Effect.Effect<ReadonlyArray<Header>, HolderError>
   /** Returns once the latest is on disk, or has failed to get there. */
   readonly persistNow: Effect.Effect<void>
 }
@@ -91,13 +91,13 @@ export const makeHeld = Effect.fnUntraced(function* (
     saving = yield* inBackground(save(whole))
   })
 
-  const tend = Effect.gen(function* () {
+  const tend = Effect.fnUntraced(function* (recycling: boolean) {
     const isDue =
       (yield* Clock.currentTimeMillis) - history.persistedAt >= Duration.toMillis(watch.settings.persistEvery)
     if (isDue && beingSaved === undefined) yield* startSaving
     yield* startMirror
     const kept = [...new Set([latest, safe, beingMirrored, beingSaved])].flatMap((whole) => whole?.header ?? [])
-    const request = { attempt: watch.attempt.number, ids: kept.map(idOf), saved }
+    const request = { attempt: watch.attempt.number, ids: kept.map(idOf), saved, recycling }
     yield* onEachNode(holders, (holder) => holder.keep(request))
     return kept
   })

@@ -117,7 +117,9 @@ export const findOrigin = Effect.fnUntraced(function* (
   const from = disk ? stepOf(disk.entry.name) : null
   if (rollsBack) {
     const { number: attempt } = watch.attempt
-    yield* Effect.ignore(onEachNode(holders, (holder) => holder.keep({ attempt, ids: [], saved: from })))
+    yield* Effect.ignore(
+      onEachNode(holders, (holder) => holder.keep({ attempt, ids: [], saved: from, recycling: true }))
+    )
     history.streak = undefined
   } else if (inventories.some(({ snapshots }) => snapshots.some(({ header }) => header.step > (from ?? -1)))) {
     const start = from === null ? "starts from nothing" : `goes back to step ${from}, on disk`

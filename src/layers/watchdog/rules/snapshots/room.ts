@@ -11,19 +11,20 @@ const buffers = { least: 2, most: 4 }
 /** The share of its free memory that a node may give to the buffers that are needed, and to each one beyond them. */
 const share = { needed: 0.8, further: 0.5 }
 
-export type Room = "enough" | "later" | { readonly lack: string }
+/** `spares` is by node: buffers for its ranks, if they need new ones. `later` is no room until a snapshot is let go. */
+export type Room = { readonly spares: ReadonlyArray<ReadonlyArray<string>> } | "later" | { readonly lack: string }
 
 const megabytes = (bytes: number) => `${Math.ceil(bytes / 2 ** 20)} MB`
 
-/** Gives a function of the snapshots that must be kept, and of each node's parts in the last one. */
 export const makeRoom = ({ holders, watch }: Context) => {
   let allocated = 0
-  return Effect.fnUntraced(function* (
+  /** It takes the snapshots that must be kept, and each node's parts in the last one. */
+  const find = Effect.fnUntraced(function* (
     kept: ReadonlyArray<Header>,
     parts: ReadonlyArray<ReadonlyArray<Part>>
   ): Effect.fn.Return<Room, HolderError> {
     const inUse = kept.filter(({ attempt }) => attempt === watch.attempt.number).length
-    if (inUse < allocated) return "enough"
+    if (inUse < allocated) return { spares: [] }
     if (allocated >= buffers.most) return "later"
     const isNeeded = allocated < buffers.least
     // An earlier attempt's snapshot makes way for the second buffer.
@@ -38,7 +39,10 @@ export const makeRoom = ({ holders, watch }: Context) => {
         ? { lack: `they need ${megabytes(need)} of memory on ${host}, which has ${megabytes(bytes)} left` }
         : "later"
     }
+    const { nodes } = watch.attempt
+    const recycled = yield* onEachNode(holders, (holder, node) => holder.recycle({ count: nodes[node]?.size ?? 0 }))
     allocated++
-    return "enough"
+    return { spares: recycled.map(({ paths }) => paths) }
   })
+  return { find, needsBuffers: () => allocated < buffers.least }
 }

@@ -97,7 +97,7 @@ const inAttempt = Effect.fnUntraced(function* (
       taking = { serial, meeting: next }
     }
     yield* takeSnapshots(context, { start, held, obstacle, expect })
-    yield* Effect.ignore(held.tend)
+    yield* Effect.ignore(held.tend(false))
     isOver = true
     yield* meetings.answer(rankNumbers(watch.ranks), { _tag: "SnapshotsOver" })
   })

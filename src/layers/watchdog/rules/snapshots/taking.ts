@@ -34,7 +34,7 @@ interface Steps {
 export const takeSnapshots = Effect.fnUntraced(function* (context: Context, { expect, held, obstacle, start }: Steps) {
   const { folder, history, meetings, warn, watch } = context
   const { nodes, number: attempt, worldSize } = watch.attempt
-  const roomFor = makeRoom(context)
+  const room = makeRoom(context)
   const beganAt = watch.now()
   let inMemory = true
   let sharing = true
@@ -51,12 +51,13 @@ export const takeSnapshots = Effect.fnUntraced(function* (context: Context, { ex
   }
   const noteFailure = ({ message }: HolderError) => (++failures >= failuresForDisk ? useDisk(message) : Effect.void)
 
-  const chooseTarget = Effect.gen(function* () {
-    const kept = yield* held.tend
-    const room = inMemory && last.length > 0 ? yield* roomFor(kept, partsByNode()) : "later"
-    if (typeof room === "object") yield* useDisk(room.lack)
-    return { kept, hasRoom: room === "enough" }
-  }).pipe(Effect.catchAll((error) => Effect.as(noteFailure(error), { kept: [], hasRoom: false })))
+  /** Without `spares`, there is no room. */
+  const makeWay = Effect.gen(function* () {
+    const kept = yield* held.tend(inMemory && room.needsBuffers())
+    const found = inMemory && last.length > 0 ? yield* room.find(kept, partsByNode()) : "later"
+    if (found !== "later" && "lack" in found) yield* useDisk(found.lack)
+    return { kept, spares: found !== "later" && "spares" in found ? found.spares : undefined }
+  }).pipe(Effect.catchAll((error) => Effect.as(noteFailure(error), { kept: [], spares: undefined })))
 
   const interval = (to: SnapshotPlan["to"]) => {
     if (to !== "nowhere" && to !== history.pacedFor) Object.assign(history, { pace: firstPace, pacedFor: to })
@@ -65,9 +66,9 @@ export const takeSnapshots = Effect.fnUntraced(function* (context: Context, { ex
   }
 
   const order = Effect.fnUntraced(function* (serial: number) {
-    const { hasRoom, kept: headers } = yield* chooseTarget
+    const { kept: headers, spares } = yield* makeWay
     const isLast = last.some((taken) => taken.last)
-    const to = !inMemory ? "disk" : hasRoom ? "memory" : isLast ? "disk" : "nowhere"
+    const to = !inMemory ? "disk" : spares ? "memory" : isLast ? "disk" : "nowhere"
     const steps = interval(to)
     const step = next.step + (next.atOnce ? 0 : Math.max(next.gap, steps))
     // The first plan only measures, and the snapshot itself follows at the same step.
@@ -75,11 +76,12 @@ export const takeSnapshots = Effect.fnUntraced(function* (context: Context, { ex
     const kept = headers.flatMap((header) => (header.attempt === attempt ? header.serial : []))
     const meeting = yield* meetings.open<SnapshotTaken>(`the snapshot of step ${step}`)
     expect(serial, meeting)
-    for (const { firstRank, size } of nodes) {
+    for (const [node, { firstRank, size }] of nodes.entries()) {
       for (let local = 0; local < size; local++) {
         const rank = firstRank + local
         const slice = to === "disk" ? { index: rank, of: worldSize } : { index: local, of: size }
-        yield* meetings.answer([rank], { _tag: "SnapshotPlan", serial, step, gap, to, slice, sharing, kept })
+        const plan = { serial, step, gap, to, slice, sharing, kept, spare: spares?.[node]?.[local] } as const
+        yield* meetings.answer([rank], { _tag: "SnapshotPlan", ...plan })
       }
     }
     return { to, gap, taken: yield* meeting.all } as const
