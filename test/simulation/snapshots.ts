@@ -106,9 +106,7 @@ export const playSnapshots = Effect.fnUntraced(function* (scenario: SnapshotScen
   const isSurvivable = serious.length <= 1 && serious.every((fault) => "node" in fault) && scenario.maxNodes > 1
   const inOrder = [...attempts].sort(([a], [b]) => a - b)
   const reached = Math.max(0, ...inOrder.map(([, it]) => it.reached))
-  // With a slow disk or network, a second failure can find the new node without its copy.
-  const isCalm = isSurvivable && (serious.length === 0 || faults.length === 1)
-  if (isCalm) {
+  if (isSurvivable) {
     for (const [index, [attempt, { from }]] of inOrder.entries()) {
       const lost = (inOrder[index - 1]?.[1].reached ?? 0) - from
       if (lost > 2) violations.push(`attempt ${attempt} began ${lost} steps back`)

@@ -86,7 +86,8 @@ export const killTraining = async (cwd: string, victims: ReadonlyArray<Victim>, 
   let hostRanks = 2
   let attempt = -1
   const retire = (job: Job | undefined) => {
-    faults.push(...(job?.output().match(/^regroup: (warning|the job failed).*/gm) ?? []))
+    // A node can die before the first snapshot has been copied from it. That shows in the steps lost.
+    faults.push(...(job?.output().match(/^regroup: (warning(?!: the nodes that are left)|the job failed).*/gm) ?? []))
     if (job !== undefined) signal(job.pid, "SIGKILL")
     return job?.end()
   }

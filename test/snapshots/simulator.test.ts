@@ -8,6 +8,7 @@ it.live("simulated nodes resume whole and at one step, through drawn faults and 
     const runs = yield* Effect.forEach(Array(25).keys(), (seed) => Effect.delay(simulateSnapshots(seed), 1))
     expect(runs.flatMap(({ violations }, seed) => violations.map((text) => `seed ${seed}: ${text}`))).toEqual([])
     const all = runs.flatMap(({ transcript }) => transcript).join("\n")
-    for (const sign of ["SnapshotResumed", "CheckpointResumed", "NodeLostError", "Resized"]) expect(all).toContain(sign)
+    for (const sign of ["SnapshotResumed", "CheckpointCommitted", "NodeLostError", "Resized"])
+      expect(all.includes(sign), sign).toBe(true)
   })
 )

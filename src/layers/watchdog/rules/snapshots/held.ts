@@ -31,10 +31,8 @@ export const makeHeld = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Held, never, Scope.Scope> {
   const scope = yield* Effect.scope
   const inBackground = (work: Effect.Effect<void>) => Effect.forkIn(Effect.interruptible(work), scope)
-  let { saved } = origin
+  let { safe, saved } = origin
   let latest = origin.memory
-  /** The newest that outlives the loss of any one node. */
-  let safe = holders.length > 1 ? latest : undefined
   let beingMirrored: Whole | undefined
   let beingSaved: Whole | undefined
   let saving: Fiber.Fiber<void> = Fiber.void

@@ -24,8 +24,14 @@ const all = (parts: ReadonlyMap<string, Located>, count: number, nameOf: (index:
   return found.length === count ? found : undefined
 }
 
-/** The newest snapshot that the nodes have between them. One with no shared state still has its slices, empty. */
-export const newestWhole = (inventories: ReadonlyArray<Pick<Inventory, "snapshots">>): Whole | undefined => {
+/**
+ * The newest snapshot that the nodes have between them, with each own part on `copies` nodes. One with no shared state
+ * still has its slices, empty.
+ */
+export const newestWhole = (
+  inventories: ReadonlyArray<Pick<Inventory, "snapshots">>,
+  copies = 1
+): Whole | undefined => {
   const snapshots = new Map<string, { header: Header; parts: Map<string, Part & { nodes: Array<number> }> }>()
   for (const [node, inventory] of inventories.entries()) {
     for (const { header, parts } of inventory.snapshots) {
@@ -42,7 +48,7 @@ export const newestWhole = (inventories: ReadonlyArray<Pick<Inventory, "snapshot
     const own = all(parts, header.worldSize, ownPart)
     const counts = new Set([...parts.keys()].flatMap((name) => sliceOf(name)?.of ?? []))
     const cuts = [...counts].map((of) => all(parts, of, (index) => sharedPart({ index, of }))).filter((cut) => !!cut)
-    if (own !== undefined && cuts.length > 0) return { header, own, cuts }
+    if (own?.every(({ nodes }) => nodes.length >= copies) && cuts.length > 0) return { header, own, cuts }
   }
   return undefined
 }

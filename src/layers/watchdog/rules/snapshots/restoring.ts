@@ -24,6 +24,8 @@ export interface Origin {
   /** By rank. It is empty if the job starts from nothing. */
   readonly found: ReadonlyArray<FoundSnapshot>
   readonly memory?: Whole | undefined
+  /** The newest that would outlive the loss of any one node. */
+  readonly safe?: Whole | undefined
   readonly disk?: Resumed | undefined
   /** The step of the newest snapshot on disk, as far as the job knows. */
   readonly saved: number | null
@@ -104,7 +106,9 @@ export const findOrigin = Effect.fnUntraced(function* (
   if (whole !== undefined && step >= saved) {
     const isBulky = whole.header.worldSize !== watch.attempt.worldSize && sizeOf(whole.own) > maxGatheredBytes
     const found = rollsBack || isBulky ? Option.none() : yield* Effect.option(fromMemory(context, whole, requests))
-    if (Option.isSome(found)) return { found: found.value, memory: whole, saved: saved < 0 ? null : saved }
+    const mirrored = newestWhole(inventories, 2)
+    const safe = mirrored && idOf(mirrored.header) === idOf(whole.header) ? whole : mirrored
+    if (Option.isSome(found)) return { found: found.value, memory: whole, safe, saved: saved < 0 ? null : saved }
     // It is rolled back as the checkpoint that it then is.
     yield* onDisk(context, whole).pipe(
       Effect.tap((name) => (rollsBack ? writeStreak(place, name, failures) : Effect.void)),
