@@ -263,7 +263,7 @@ describe("Snapshots.steps", () => {
       const runDir = join(workspace(), "run")
       const run = (steps: number) =>
         launch(
-          { module: join(root, "test/snapshots/arrays.ts"), args: [`${steps}`] },
+          { module: join(root, "test/snapshots/arrays.mjs"), args: [`${steps}`] },
           { worldSize: 2, restart: 1, runDir, persistEvery: "1 hour", snapshotOverhead: 1 }
         )
       expect(yield* run(6)).toEqual([0, 1].map((rank) => ({ from: 4, values: [6 + rank] })))

@@ -3,8 +3,8 @@ import { Collective, runWorker, Snapshots } from "../../dist/index.js"
 
 const worker = Effect.gen(function* () {
   const { attempt, barrier, rank } = yield* Collective
-  const options = { schema: Schema.instanceOf(Float32Array), initial: new Float32Array(1_500_000).fill(rank) }
-  let from: number | undefined
+  const options = { schema: Schema.instanceOf(Float32Array), initial: new Float32Array(600_000).fill(rank) }
+  let from
   const last = yield* (yield* Snapshots).steps(Number(process.argv[2]), options, (values, step) => {
     from ??= step
     const next = values.map((value) => value + 1)
