@@ -34,6 +34,11 @@ spec:
       - action: Ignore
         onPodConditions:
           - type: DisruptionTarget
+      # When one pod is evicted, the others save and exit with this status.
+      - action: Ignore
+        onExitCodes:
+          operator: In
+          values: [143]
       # Bad usage: a new pod would fail in the same way.
       - action: FailJob
         onExitCodes:
@@ -44,9 +49,11 @@ spec:
       subdomain: train
       restartPolicy: Never
       # Longer than --shutdown-timeout, so that workers can save.
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 120
       # The pause process becomes process 1, and reaps the orphans of a killed worker.
       shareProcessNamespace: true
+      # Otherwise each Service in the namespace adds variables, and one named `regroup-…` would add Regroup's.
+      enableServiceLinks: false
       containers:
         - name: train
           image: your-training-image
@@ -58,7 +65,16 @@ spec:
             - --master-port=29500
             - --local-addr=$(POD_IP)
             - --nproc-per-node=8
-            - --max-restarts=3
+            - --max-restarts=10
+            - --restart-window=6h
+            - --give-up-after=3
+            - --on-nan=rollback
+            - --collective-timeout=auto
+            - --progress-timeout=auto
+            - --health-check-timeout=10m
+            - --init-timeout=30m
+            - --shutdown-timeout=100s
+            - --max-log-size=100MB
             - --run-dir=/runs/train
             - train.py
           env:

@@ -35,6 +35,8 @@ class Checkpoint:
     path: Path
     step: int
     metrics: dict[str, float]
+    #: How many ranks the job had when it saved this. The first release did not store it.
+    world_size: int | None = None
 
 
 #: Outside the launcher, what this process saved last.
@@ -94,7 +96,8 @@ def latest_checkpoint() -> Checkpoint | None:
     found = answer["checkpoint"]
     if found is None:
         return None
-    return Checkpoint(Path(found["path"]), found["step"], {name: float(it) for name, it in found["metrics"].items()})
+    metrics = {name: float(it) for name, it in found["metrics"].items()}
+    return Checkpoint(Path(found["path"]), found["step"], metrics, found.get("worldSize"))
 
 
 @contextlib.contextmanager
@@ -153,4 +156,4 @@ def _save_unmanaged(step: int, metrics: dict[str, float]) -> Iterator[Path]:
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f"step-{step}-", dir=parent))
     yield folder
-    _unmanaged = Checkpoint(folder, step, metrics)
+    _unmanaged = Checkpoint(folder, step, metrics, 1)

@@ -39,3 +39,18 @@ export const formatPercent = (share: number): string => {
 /** The closing sentence of every timeout: the setting to change, and its value. */
 export const formatLimit = (setting: string, timeout: Duration.DurationInput): string =>
   `The limit is ${formatDuration(timeout)}: see ${setting}.`
+
+/** `850 MB`, `1.2 GB`, `40 GB`. */
+export const formatMegabytes = (megabytes: number): string =>
+  megabytes < 999.5
+    ? `${Math.round(megabytes)} MB`
+    : `${Number((megabytes / 1000).toFixed(megabytes < 10_000 ? 1 : 0))} GB`
+
+/** `1 rank`, `2 ranks`. */
+export const plural = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`
+
+export const adviseExcluding = (host: string): string =>
+  `Exclude ${host} from later jobs, as with sbatch --exclude=${host}.`
+
+export const describeResize = (before: number, now: number): string =>
+  `the world size has changed from ${before} to ${now}, and so has the global batch size, unless the script makes up for it`

@@ -26,3 +26,7 @@ export const badValue = (origin: string, expected: string, input: unknown): Inpu
     message: `${origin} must be ${expected}, not ${typeof input === "string" ? JSON.stringify(shown) : shown}.`
   })
 }
+
+/** Kubernetes gives every pod `<SERVICE>_PORT=tcp://…` for each Service, and one may be named `regroup-metrics`. */
+export const isServiceLink = (variable: string, text: string | undefined): boolean =>
+  variable.endsWith("_PORT") && /^(tcp|udp|sctp):\/\//.test(text ?? "")

@@ -45,7 +45,8 @@ const signatures: ReadonlyArray<readonly [RegExp, Hint]> = [
   ],
   [/JavaScript heap out of memory/, hints.outOfMemory],
   [/op\.preamble\.length <= op\.nbytes/, hints.unequalSizes],
-  [/uncorrectable ECC error/, hints.hardware]
+  [/uncorrectable (ECC|NVLink) error|(ECC|NVLINK)_?UNCORRECTABLE/i, hints.hardware],
+  [/fallen off the bus|GPU is lost|peer GPU memory over nvlink or a hardware error/, hints.hardware]
 ]
 
 /** The known cause that the text points to, if any. */

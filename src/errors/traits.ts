@@ -27,6 +27,9 @@ interface Traits {
   readonly mayBeFree?: true
 }
 
+/** The check that fails when a loss has diverged. */
+export const lossCheck = "finite loss"
+
 /** The category of a known signature, or of a lost peer that reported no cause of its own. */
 const categoryOfText = (text: string): Category | undefined => {
   const known = signatureIn(text)?.category
@@ -58,7 +61,10 @@ const table: Table = {
   WorkerHealthCheckTimeoutError: { category: () => "hang", retry: "policy", symptom: "hang" },
   WorkerHealthCheckFailedError: {
     // A device check blames no rank. A worker's own check may be about anything.
-    category: ({ failure, ranks }) => signatureIn(failure)?.category ?? (ranks.length === 0 ? "hardware" : "unknown"),
+    category: ({ check, failure, ranks }) =>
+      check === lossCheck
+        ? "numerical"
+        : (signatureIn(failure)?.category ?? (ranks.length === 0 ? "hardware" : "unknown")),
     retry: "policy",
     node: "unfit",
     mayBeFree: true

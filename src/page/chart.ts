@@ -1,6 +1,6 @@
 import uPlot from "uplot"
 import type { Chart, PageData } from "../programs/views/report/data.js"
-import { addPlot, axis, colour } from "./plot.js"
+import { addPlot, addStepPlot, axis, colour } from "./plot.js"
 
 const formatValue = (value: number, digits: number) => {
   const size = Math.abs(value)
@@ -8,9 +8,25 @@ const formatValue = (value: number, digits: number) => {
   return String(Number.isInteger(value) ? value : Number(value.toPrecision(digits)))
 }
 
-/** One metric: its mean as a line, its range as a band, and each fault as a dashed rule. */
-export const drawChart = (data: PageData, chart: Chart, host: HTMLElement, readout: HTMLElement): void => {
-  const faults = data.marks.filter(({ kind }) => kind === "fault")
+/** The points that stand at the end, by step. Where steps were made again, the later values count. */
+export const byStep = (chart: Chart): Chart => {
+  const kept: Array<{ readonly step: number; readonly n: number }> = []
+  chart.step.forEach((step, n) => {
+    if (step === null) return
+    while ((kept.at(-1)?.step ?? -Infinity) >= step) kept.pop()
+    kept.push({ step, n })
+  })
+  const pick = (column: Chart["mean"]) => kept.map(({ n }) => column[n] ?? null)
+  const at = kept.map(({ step }) => step)
+  return { name: chart.name, at, step: at, mean: pick(chart.mean), low: pick(chart.low), high: pick(chart.high) }
+}
+
+/**
+ * One metric: its mean as a line, and its range as a band. With `data` it is drawn over time, with each fault as a
+ * dashed rule; without, over steps.
+ */
+export const drawChart = (data: PageData | undefined, chart: Chart, host: HTMLElement, readout: HTMLElement): void => {
+  const faults = data?.marks.filter(({ kind }) => kind === "fault") ?? []
   const drawFaults = (plot: uPlot) => {
     const { bbox, ctx } = plot
     const shown = faults
@@ -46,8 +62,8 @@ export const drawChart = (data: PageData, chart: Chart, host: HTMLElement, reado
   )
   const edge: uPlot.Series = { stroke: "transparent", width: 0.01, points: { show: false } }
   const curve = () => colour("curve")
-  const plot = addPlot(
-    data,
+  const add = data === undefined ? addStepPlot : addPlot.bind(undefined, data)
+  const plot = add(
     host,
     {
       height: 170,

@@ -1,6 +1,6 @@
 /** The script of `regroup report`. It runs in the reader's browser, and puts workers' text only into text nodes. */
 import type { PageData } from "../programs/views/report/data.js"
-import { drawChart } from "./chart.js"
+import { byStep, drawChart } from "./chart.js"
 import { drawTimeline } from "./timeline.js"
 
 const data: PageData = JSON.parse(document.getElementById("data")?.textContent ?? "")
@@ -14,5 +14,17 @@ if (lanes && tip) drawTimeline(data, lanes, tip)
 
 document.querySelectorAll("figure").forEach((figure, n) => {
   const [chart, host, readout] = [data.charts[n], figure.querySelector("div"), figure.querySelector("output")]
-  if (chart && host && readout) drawChart(data, chart, host, readout)
+  if (!chart || !host || !readout) return
+  drawChart(data, chart, host, readout)
+  let stepHost: HTMLElement | undefined
+  document.getElementById("against")?.addEventListener("change", ({ target }) => {
+    host.hidden = target instanceof HTMLInputElement && target.value === "steps"
+    const steps = byStep(chart)
+    figure.hidden = host.hidden && (steps.at.length === 0 || chart.name === "step")
+    if (stepHost === undefined) {
+      stepHost = figure.appendChild(Object.assign(document.createElement("div"), { className: "chart" }))
+      drawChart(undefined, steps, stepHost, readout)
+    }
+    stepHost.hidden = !host.hidden
+  })
 })

@@ -27,8 +27,17 @@ const plots: Array<uPlot> = []
 
 type Options = Partial<uPlot.Options> & { readonly height: number; readonly yAxis: uPlot.Axis }
 
+/** Has a plot follow the page's width and colours. A hidden one has no width. */
+const following = (plot: uPlot, host: HTMLElement) => {
+  new ResizeObserver(
+    () => host.clientWidth > 0 && plot.setSize({ width: host.clientWidth, height: plot.height })
+  ).observe(host)
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw(false))
+  return plot
+}
+
 /**
- * Adds a plot over the run's time. All plots share one cursor and one zoom, and follow the page's width and colours.
+ * Adds a plot over the run's time. All these share one cursor and one zoom.
  */
 export const addPlot = (data: PageData, host: HTMLElement, options: Options, columns: uPlot.AlignedData): uPlot => {
   const whole = { min: 0, max: Math.max(data.length, 0.001) }
@@ -74,7 +83,22 @@ export const addPlot = (data: PageData, host: HTMLElement, options: Options, col
   )
   plots.push(plot)
   plot.over.addEventListener("dblclick", () => zoom(whole))
-  new ResizeObserver(() => plot.setSize({ width: host.clientWidth, height: options.height })).observe(host)
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw(false))
-  return plot
+  return following(plot, host)
+}
+
+/** Adds a plot over steps, with a zoom of its own. */
+export const addStepPlot = (host: HTMLElement, options: Options, columns: uPlot.AlignedData): uPlot => {
+  const steps: uPlot.Axis = {
+    ...axis(),
+    size: 24,
+    space: 70,
+    filter: (_plot, splits) => splits.map((at) => (Number.isInteger(at) ? at : null))
+  }
+  const own = {
+    legend: { show: false },
+    scales: { x: { time: false } },
+    axes: [steps, options.yAxis],
+    cursor: { y: false }
+  }
+  return following(new uPlot({ series: [{}], ...options, ...own, width: host.clientWidth }, columns, host), host)
 }

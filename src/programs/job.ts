@@ -16,7 +16,9 @@ import type { Rendezvous } from "../services/Rendezvous.js"
 import type { JobSettings } from "../services/Settings.js"
 import { Watchdog } from "../services/Watchdog.js"
 import type { WorkerGroup } from "../services/WorkerGroup.js"
+import { describeCommand, schedulerIdOf } from "./job/about.js"
 import { devicesLayer, type RankTable } from "./job/devices.js"
+import { warnOfEdits } from "./job/editedScript.js"
 import { type Controls, groupLayer } from "./job/group.js"
 import { journalLayer, type RunIdentity, startMetrics } from "./job/journal.js"
 import { observed } from "./job/observer.js"
@@ -84,11 +86,21 @@ export const runJob = <E, R>(
     const oneForOne = settings.recovery === "one-for-one"
     if (job.onEntry) yield* (yield* Feed).listen(job.onEntry)
     yield* Effect.forEach(job.subscribers, follow)
+    const schedulerId = schedulerIdOf(process.env)
+    if (settings.onEvent !== undefined) {
+      const { hook } = yield* Effect.promise(() => import("./job/hook.js"))
+      yield* follow(yield* hook(settings.onEvent, { runDir: settings.runDir, schedulerId }))
+    }
     yield* startMetrics(settings.metricsPort)
 
     const restarts = {
       limit: schedule === undefined ? settings.restart : undefined,
       possible: schedule !== undefined || settings.restart !== 0 || job.elastic === true
+    }
+    if (workers._tag === "Processes" && restarts.possible) yield* follow(warnOfEdits(workers, yield* Journal))
+    const about = {
+      ...(workers._tag === "Processes" && { command: describeCommand(workers.program, workers.args) }),
+      ...(schedulerId !== undefined && { schedulerId })
     }
     const devices = over(devicesLayer(settings, workers, job.rankTable, controls?.counted), job.devices)
     const group = over(workersLayer(settings, workers, restarts), job.workerGroup)
@@ -99,5 +111,5 @@ export const runJob = <E, R>(
     )
     const services = yield* Effect.tapError(Layer.build(layers), recordFailure)
     const options = { restart: schedule ?? scheduleOf(settings), shutdownTimeout: settings.shutdownTimeout }
-    return yield* Effect.provide(runAttempts(options, { pauses: !oneForOne }), services)
+    return yield* Effect.provide(runAttempts(options, { about, pauses: !oneForOne }), services)
   }).pipe(observed(job.observe), Effect.scoped, Effect.provide(journalLayer(job.settings.runDir, job.identity)))

@@ -8,9 +8,10 @@ import * as Fiber from "effect/Fiber"
 import * as Mailbox from "effect/Mailbox"
 import * as Option from "effect/Option"
 import * as Schedule from "effect/Schedule"
+import { describeResize } from "../errors/format.js"
 import { type JobError, JobInterruptedError } from "../errors/job.js"
 import { withoutStacks, withStacks } from "../errors/stacks.js"
-import type { Verdict } from "../services/Attempt.js"
+import type { Attempt, Verdict } from "../services/Attempt.js"
 import { Devices } from "../services/Devices.js"
 import { type JobEvent, Journal } from "../services/Journal.js"
 import { type Judge, Rendezvous } from "../services/Rendezvous.js"
@@ -30,6 +31,8 @@ export interface SuperviseOptions<R = never> {
   /** The grace period between asking the workers to stop and forcing them. 30 seconds by default. */
   readonly shutdownTimeout?: Duration.DurationInput | undefined
 }
+
+type JobStarted = Extract<JobEvent, { _tag: "JobStarted" }>
 
 /** A request to stop, and when it came. */
 type Stop = Deferred.Deferred<{ readonly signal: string; readonly at: number }>
@@ -61,7 +64,7 @@ export const supervise = <R = never>(
 /** Without `pauses`, the group itself holds a restarted rank back for as long as the verdict says. */
 export const runAttempts = <R>(
   options: SuperviseOptions<R>,
-  { pauses }: { readonly pauses: boolean }
+  { about, pauses }: { readonly pauses: boolean; readonly about?: Omit<JobStarted, "_tag" | "runId"> }
 ): ReturnType<typeof supervise<R>> =>
   Effect.gen(function* () {
     const journal = yield* Journal
@@ -69,10 +72,12 @@ export const runAttempts = <R>(
     const grace = Duration.decode(options.shutdownTimeout ?? defaultSettings.shutdownTimeout)
     const stop = yield* listenForStop
     const remembering = rememberCheckpoints(journal)
+    // Ranks that start one by one share no batch.
+    const onStart = pauses ? warnOfResizes(journal) : () => Effect.void
 
-    yield* journal.record({ _tag: "JobStarted", runId: journal.runId })
+    yield* journal.record({ _tag: "JobStarted", runId: journal.runId, ...about })
     while (true) {
-      const { outcome, restartAfter } = yield* apart(runAttempt(decide, stop, grace, remembering))
+      const { outcome, restartAfter } = yield* apart(runAttempt(decide, stop, grace, remembering, onStart))
       if (outcome._tag === "Succeeded") return outcome.results
       if (outcome._tag === "Interrupted") return yield* new JobInterruptedError({ ranks: [], signal: outcome.signal })
       if (outcome._tag === "Failed" && restartAfter === null) return yield* withStacks(outcome)
@@ -82,7 +87,7 @@ export const runAttempts = <R>(
   }).pipe(
     Effect.scoped,
     Effect.onError((cause) => finish(options.shutdownTimeout ?? defaultSettings.shutdownTimeout, cause)),
-    Effect.onExit((exit) => Effect.flatMap(Journal, (journal) => journal.record(jobEnded(exit)))),
+    Effect.onExit((exit) => recordNews("end", jobEnded(exit))),
     span("supervise"),
     withTurns
   )
@@ -91,7 +96,8 @@ const runAttempt = (
   decide: Judge["decide"],
   stop: Stop,
   grace: Duration.Duration,
-  remembering: ReturnType<typeof rememberCheckpoints>
+  remembering: ReturnType<typeof rememberCheckpoints>,
+  onStart: (attempt: Attempt) => Effect.Effect<void>
 ) =>
   Effect.gen(function* () {
     const [group, watchdog, rendezvous, devices, journal, shutdown] = yield* services
@@ -106,6 +112,8 @@ const runAttempt = (
     yield* Effect.acquireRelease(journal.record({ _tag: "AttemptStarted", attempt: number, worldSize, nodes }), () =>
       journal.record({ _tag: "AttemptEnded", attempt: number })
     )
+
+    yield* onStart(attempt)
 
     const workers = yield* unlessStopped(devices.check, stop).pipe(
       Effect.andThen(group.start(attempt, placement)),
@@ -129,11 +137,27 @@ const runAttempt = (
     yield* Effect.annotateCurrentSpan("outcome", verdict.outcome._tag)
     // Until its stack has been read, an error holds on to the frames that made it, and so to its whole attempt.
     if (verdict.outcome._tag === "Failed") void verdict.outcome.error.stack
-    yield* journal.record({ _tag: "AttemptDecided", attempt: number, verdict: withoutResults(verdict) })
+    yield* recordNews("verdict", { _tag: "AttemptDecided", attempt: number, verdict: withoutResults(verdict) })
     if (verdict.restartAfter === null) yield* sayEnding
     yield* workers.stop(verdict, yield* graceLeft(grace, stop)).pipe(span("stop"))
     return verdict
   }).pipe(Effect.scoped, span("attempt"))
+
+const recordNews = (news: "verdict" | "end", event: Extract<JobEvent, { _tag: "AttemptDecided" | "JobEnded" }>) =>
+  Effect.flatMap(Effect.all([Journal, Rendezvous]), ([journal, { speaksOf }]) =>
+    journal.record(speaksOf?.(news) === false ? { ...event, echo: true } : event)
+  )
+
+const warnOfResizes = (journal: Journal["Type"]) => {
+  let last = journal.lastWorldSize
+  return ({ nodeRank, number: attempt, worldSize }: Attempt) => {
+    const before = last ?? worldSize
+    last = worldSize
+    if (before === worldSize || nodeRank !== 0) return Effect.void
+    const message = describeResize(before, worldSize)
+    return journal.record({ _tag: "Notice", level: "warning", topic: "world-size", message, attempt })
+  }
+}
 
 const sayEnding = Effect.ignore(Effect.flatMap(Effect.serviceOptional(SnapshotStore), (store) => store.ending))
 
@@ -197,7 +221,7 @@ const noWorkers = Effect.fnUntraced(function* (reasons: ReadonlyArray<WorkerEven
 const withoutResults = (verdict: Verdict): Verdict =>
   verdict.outcome._tag === "Succeeded" ? { ...verdict, outcome: { _tag: "Succeeded", results: [] } } : verdict
 
-const jobEnded = (exit: Exit.Exit<unknown, JobError>): JobEvent => {
+const jobEnded = (exit: Exit.Exit<unknown, JobError>): Extract<JobEvent, { _tag: "JobEnded" }> => {
   if (Exit.isSuccess(exit)) return { _tag: "JobEnded", status: "succeeded" }
   const error = Option.getOrUndefined(Cause.failureOption(exit.cause))
   const interrupted = error === undefined ? !Cause.isDie(exit.cause) : error._tag === "JobInterruptedError"

@@ -79,10 +79,16 @@ export const Failed = Schema.TaggedStruct("Failed", {
 })
 export type Failed = typeof Failed.Type
 
+export const withNote = (outcome: Failed, note: string): Failed => ({ ...outcome, notes: [...outcome.notes, note] })
+
 /** The workers were stopped so that the group can change size. The restart is free. */
 export const Resized = Schema.TaggedStruct("Resized", { reason: Schema.String })
 
-const Interrupted = Schema.TaggedStruct("Interrupted", { signal: Schema.String })
+const Interrupted = Schema.TaggedStruct("Interrupted", {
+  signal: Schema.String,
+  /** The last warning of a hang, if its ranks had not moved since. */
+  hang: Schema.optional(Schema.String)
+})
 
 /** How an attempt ended. */
 export const Outcome = Schema.Union(Succeeded, Failed, Resized, Interrupted)

@@ -10,6 +10,8 @@ import { Metrics } from "./protocol/lifecycle.js"
 const attempt = Schema.NonNegativeInt
 /** Set where launches share a journal, and another of them is running. */
 const concurrent = Schema.optional(Schema.Boolean)
+/** Set on all of a job's nodes but the one that tells the outside of this event. */
+const echo = Schema.optional(Schema.Boolean)
 const checkpoint = { attempt, step: Schema.Number, path: Schema.String }
 
 /** The progress of the ranks `first` to `last`. */
@@ -30,7 +32,13 @@ export type ProgressRow = typeof ProgressRow.Type
 
 /** Everything that happens to a job. The console, `result.json` and every other view derive from these. */
 export const JobEvent = Schema.Union(
-  Schema.TaggedStruct("JobStarted", { runId: Schema.String }),
+  Schema.TaggedStruct("JobStarted", {
+    runId: Schema.String,
+    /** The program and its arguments, without any value that could be a secret. */
+    command: Schema.optional(Schema.String),
+    /** The job's id in Slurm, or its pod's name in Kubernetes. */
+    schedulerId: Schema.optional(Schema.String)
+  }),
   /** The nodes have agreed on an attempt; its devices are checked and its workers started next. */
   Schema.TaggedStruct("AttemptStarted", { attempt, worldSize: Schema.Int, nodes: Schema.Array(NodeShare), concurrent }),
   Schema.TaggedStruct("RankStarted", {
@@ -49,6 +57,11 @@ export const JobEvent = Schema.Union(
     attempt,
     stragglers: Schema.Array(Schema.Struct({ rank: Rank, share: Schema.Number }))
   }),
+  /** The resident memory of each rank's largest process, in rank order. It is null before the first reading. */
+  Schema.TaggedStruct("Memory", { attempt, megabytes: Schema.Array(Schema.NullOr(Schema.Number)) }),
+  /** A reported loss has stayed not finite, or was so at the attempt's end. */
+  Schema.TaggedStruct("LossDiverged", { attempt, rank: Rank, summary: Schema.String }),
+  Schema.TaggedStruct("LossRecovered", { attempt }),
   /** A rank reported a failure: the cause, a casualty, or one that came too late to matter. */
   Schema.TaggedStruct("RankFailed", { attempt, rank: Rank, host: Schema.String, summary: Schema.String }),
   /** Every writer has finished and the data is synced. `millis` runs from the first writer's entry to the commit. */
@@ -63,10 +76,14 @@ export const JobEvent = Schema.Union(
   Schema.TaggedStruct("SnapshotResumed", { attempt, step: Schema.Number }),
   /** A damaged checkpoint was not resumed from. It is not deleted. */
   Schema.TaggedStruct("CheckpointSkipped", { ...checkpoint, reason: Schema.String }),
-  /** Too many attempts in a row failed after resuming from this checkpoint, so it was moved to `path`. */
-  Schema.TaggedStruct("CheckpointSetAside", { ...checkpoint, failures: Schema.Int }),
+  /** Too many attempts in a row failed after resuming from this checkpoint, or it `diverged`, so it was moved to `path`. */
+  Schema.TaggedStruct("CheckpointSetAside", {
+    ...checkpoint,
+    failures: Schema.Int,
+    diverged: Schema.optional(Schema.Boolean)
+  }),
   /** The attempt has its verdict, without the ranks' results. Teardown follows. */
-  Schema.TaggedStruct("AttemptDecided", { attempt, verdict: Verdict }),
+  Schema.TaggedStruct("AttemptDecided", { attempt, verdict: Verdict, echo }),
   /** Teardown is over. */
   Schema.TaggedStruct("AttemptEnded", { attempt }),
   /** A message for the user. `topic` is a stable word for programs, such as `hang` or `disk`. */
@@ -83,7 +100,8 @@ export const JobEvent = Schema.Union(
     error: Schema.optional(JobError),
     /** Why the command refused its input, once it had opened the run folder. */
     refusal: Schema.optional(Schema.String),
-    concurrent
+    concurrent,
+    echo
   })
 )
 export type JobEvent = typeof JobEvent.Type
@@ -100,9 +118,11 @@ export class Journal extends Context.Tag("effect-regroup/Journal")<
     readonly firstAttempt: number
     /** The last checkpoint of the earlier jobs of a run that is resumed. */
     readonly lastCheckpoint?: { readonly path: string; readonly step: number } | undefined
+    /** The number of ranks in their last attempt. */
+    readonly lastWorldSize?: number | undefined
     /** Never fails: a journal that cannot write warns, and the job goes on. */
     readonly record: (event: JobEvent) => Effect.Effect<void>
-    /** The latest entries, then each new one. A slow reader loses old `Reported` and `Progress` entries, no others. */
+    /** The latest entries, then each new one. A slow reader loses old `Reported`, `Progress` and `Memory` entries only. */
     readonly events: Stream.Stream<JournalEntry>
   }
 >() {}

@@ -61,6 +61,8 @@ export class Rendezvous extends Context.Tag("effect-regroup/Rendezvous")<
       placement: Placement,
       prepare: Effect.Effect<void>
     ) => Effect.Effect<Membership | Verdict, JobError, Scope.Scope>
+    /** Whether this is the one node that tells the outside of the last verdict, or of the end. By default it is. */
+    readonly speaksOf?: ((news: "verdict" | "end") => boolean) | undefined
     /** Without them, the snapshots of a job on several nodes go to disk. */
     readonly channels?: Channels | undefined
   }

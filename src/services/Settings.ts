@@ -52,10 +52,12 @@ const {
   countOr,
   integer,
   integers,
+  LearnedTimeout,
   ListenAddress,
   nonEmptyText,
   Restarts,
   Share,
+  Size,
   Switch,
   text,
   Time,
@@ -73,20 +75,24 @@ export const watchdogRows = {
   }),
   /** When to name late and silent ranks in a warning. 60 seconds by default. */
   hangWarn: row(Timeout, "60s", "Name late ranks and show their stacks after this long"),
-  /** How long a collective may wait for its last rank. Off by default. */
-  collectiveTimeout: row(Timeout, "off", "Fail when a collective has waited this long"),
+  /** How long a collective may wait for its last rank, or `auto` to learn that. Off by default. */
+  collectiveTimeout: row(LearnedTimeout, "off", "Fail when a collective has waited this long, or auto"),
   /** How long the ranks may take to be ready. 15 minutes by default. */
   startupTimeout: row(Timeout, "15m", "For nodes, rank tables and library workers to be ready"),
   /** How long ranks may wait for one another in PyTorch's `init_process_group`. Off by default. */
   initTimeout: row(Timeout, "off", "For ranks to meet in init_process_group"),
   /** How long a rank may give no sign of life. Off by default. */
   healthCheckTimeout: row(Timeout, "off", "Fail when a rank gives no sign of life"),
-  /** How long a rank may neither report nor finish a collective. Off by default. */
-  progressTimeout: row(Timeout, "off", "Fail when there is no progress for this long"),
+  /** How long a rank may neither report nor finish a collective, or `auto` to learn that. Off by default. */
+  progressTimeout: row(LearnedTimeout, "off", "Fail when there is no progress for this long, or auto"),
   /** How long all the worker processes may print nothing. Off by default. */
   outputTimeout: row(Timeout, "off", "Fail when there is no output for this long"),
   /** Exit codes after which there is no restart. */
   fatalExitCodes: row(integers(1, 255), "", "Never restart on these exit codes"),
+  /** End the job after this many failures in a row that are alike, with no progress between them. Off by default. */
+  giveUpAfter: row(countOr("off"), "off", "End after N alike failures with no progress between"),
+  /** What a reported loss that stays not finite does. By default it is only warned of. */
+  onNan: row(choice("MODE", "warn", "fail", "rollback"), "warn", "For a loss that diverges: warn, fail or rollback"),
   /** The share of the steps' time that snapshots may take. 0.03 by default. */
   snapshotOverhead: row(Share, "3%", "The share of step time that snapshots may take"),
   /** How often a snapshot goes to disk. 10 minutes by default. */
@@ -143,6 +149,10 @@ export const jobRows = {
   deviceCheck: optional(nonEmptyText("COMMAND"), "Must pass on a node before each attempt", { notInConfig: true }),
   /** Do not check the visible GPUs with `nvidia-smi` before each attempt of a Python job. */
   noGpuCheck: row(Switch, "off", "Do not check the visible GPUs with nvidia-smi"),
+  /** A shell command for each failure, restart, hang, divergence and end. It gets JSON on standard input. */
+  onEvent: optional(nonEmptyText("COMMAND"), "Run for each failure, restart, hang and end", { notInConfig: true }),
+  /** The most bytes in each log of a worker process. Its start and its end are kept. Off by default. */
+  maxLogSize: row(Size, "off", "Keep only the start and the end of a longer log"),
   /** Serve Prometheus metrics on this port of loopback, or at `ADDRESS:PORT`. Off by default. */
   metricsPort: row(ListenAddress, "off", "Serve Prometheus metrics, on loopback by default", { notInConfig: true })
 }

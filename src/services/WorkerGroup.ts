@@ -34,6 +34,14 @@ const Printed = Schema.TaggedStruct("Printed", { rank: Rank })
 /** Regroup has stopped reading the rank's output, as the console or the disk is behind; or it reads on. */
 const HeldUp = Schema.TaggedStruct("HeldUp", { rank: Rank, held: Schema.Boolean })
 
+/** The memory of the rank's largest process has changed. Of the `limit` on its node, `free` bytes are left. */
+const Measured = Schema.TaggedStruct("Measured", {
+  rank: Rank,
+  bytes: Schema.Number,
+  free: Schema.Number,
+  limit: Schema.Number
+})
+
 /** The last checkpoint that a node knows of. It is the job's `own`, or else an earlier job's in the run folder. */
 const CheckpointKnown = Schema.TaggedStruct("CheckpointKnown", {
   path: Schema.String,
@@ -61,7 +69,9 @@ export type Exited = typeof Exited.Type
 export const Inspected = Schema.TaggedStruct("Inspected", {
   rank: Rank,
   state: Schema.Literal("running", "sleeping", "stopped", "uninterruptible", "gone"),
-  stack: Schema.optional(Schema.String)
+  stack: Schema.optional(Schema.String),
+  /** What its processes have used so far: milliseconds of CPU, and bytes read or written. `inKernel`: one waits for I/O. */
+  usage: Schema.optional(Schema.Struct({ cpu: Schema.Number, io: Schema.Number, inKernel: Schema.Boolean }))
 })
 export type Inspected = typeof Inspected.Type
 
@@ -84,6 +94,7 @@ export const WorkerEvent = Schema.Union(
   Disconnected,
   Printed,
   HeldUp,
+  Measured,
   CheckpointKnown,
   Exited,
   Inspected,

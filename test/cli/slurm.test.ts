@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest"
 import { expandHostlist } from "../../src/programs/cli/run/hostlist.js"
-import { slurmSignalsRanks } from "../../src/programs/cli/run/slurm.js"
+import { readTimeLeft } from "../../src/programs/cli/run/timeLimit.js"
 import { planOf, refusalOf } from "./support.js"
 
 /** The second task of a step on two nodes of an allocation of four. */
@@ -55,8 +55,44 @@ describe("in a step", () => {
     })
   })
 
-  it("several tasks a node, or a broken list, are refused by name", () => {
-    expect(refusalOf("-m train", { ...step, SLURM_STEP_NUM_TASKS: "8" })).toContain("--ntasks-per-node=1")
+  it("a task for each GPU is one job, whose ranks have Slurm's places", () => {
+    const task = { SLURM_STEP_NUM_TASKS: "7", SLURM_STEP_TASKS_PER_NODE: "4,3", SLURM_PROCID: "6", SLURM_LOCALID: "2" }
+    expect(planOf("-m train", { ...step, ...task, CUDA_VISIBLE_DEVICES: "0,1,2" })).toMatchObject({
+      flags: { nnodes: { min: 7, max: 7 } },
+      topology: { host: "gpu09", nodeRank: 6 },
+      rankEnv: { LOCAL_RANK: "2", LOCAL_WORLD_SIZE: "3", GROUP_RANK: "1", GROUP_WORLD_SIZE: "2" }
+    })
+    expect(planOf("-m train", { ...step, ...task, CUDA_VISIBLE_DEVICES: "2" }).rankEnv).toEqual({})
+    expect(planOf("-m train", { ...step, ...task, SLURM_STEP_NODELIST: "gpu09" }).topology).toMatchObject({
+      host: "127.0.0.1"
+    })
+  })
+
+  it("nodes that each have a step of their own get one id and one folder", () => {
+    const [first, second] = [0, 1].map((n) =>
+      planOf(`--nnodes 2 --node-rank ${n} --master-addr a -m train`, {
+        ...step,
+        ...{ SLURM_STEP_ID: `${n}`, SLURM_STEP_NUM_TASKS: "1", SLURM_STEP_NODELIST: `n${n}` }
+      })
+    )
+    expect(second).toMatchObject({
+      runId: first.runId,
+      runName: first.runName,
+      topology: { ...first.topology, nodeRank: 1 }
+    })
+  })
+
+  it("the list's first host is node 0, whatever number a heterogeneous step gives it", () => {
+    expect(planOf("-m train", { ...step, SLURMD_NODENAME: "gpu09" }).topology).toMatchObject({
+      host: "gpu09",
+      nodeRank: 0
+    })
+  })
+
+  it("several tasks a node that each start several workers, or a broken list, are refused by name", () => {
+    expect(refusalOf("--nproc-per-node 4 -m train", { ...step, SLURM_STEP_NUM_TASKS: "8" })).toContain(
+      "--ntasks-per-node=1"
+    )
     expect(refusalOf("-m train", { ...step, SLURM_STEP_NODELIST: "n[2-1]" })).toContain("SLURM_STEP_NODELIST")
   })
 })
@@ -68,7 +104,6 @@ describe("outside a step", () => {
     const [first, again, other] = ["a", "a", "b"].map((name) => planOf(`-m train ${name}`, batch))
     expect(first).toMatchObject({ topology: { _tag: "OneNode" }, runName: again.runName })
     expect(other.runName).not.toBe(first.runName)
-    expect([batch, step, {}].map(slurmSignalsRanks)).toEqual([false, true, false])
   })
 
   it.each([{ SLURM_PTY_PORT: "4000" }, { SLURM_STEP_ID: "4294967290" }])("a shell (%o) starts new jobs", (shell) => {
@@ -88,4 +123,21 @@ it.each([
   ])
 ])("the node list %s", (list, hosts) => {
   expect(expandHostlist(list)?.join(" ")).toBe(hosts)
+})
+
+it.each([
+  ["0:59", 59],
+  ["1:02:03", 3723],
+  ["2-00:00:01", 172_801],
+  ["squeue: warning: old plug-in\n10:00", 600],
+  ["UNLIMITED", Infinity],
+  ["INVALID", 0],
+  ["", Number.NaN]
+])("the time left %j", (text, seconds) => {
+  expect(Number(readTimeLeft(text)) / 1000).toBe(seconds)
+})
+
+it("takes no setting from the variable that Kubernetes makes for a Service", () => {
+  const env = { REGROUP_METRICS_PORT: "tcp://127.0.0.1:9090" }
+  expect(planOf("-m train", env).settings.metricsPort).toBeUndefined()
 })

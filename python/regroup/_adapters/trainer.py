@@ -27,6 +27,9 @@ def _follow_steps(module: Any) -> None:
     ) -> None:
         if state.is_world_process_zero:
             numbers = {str(name): float(value) for name, value in logs.items() if isinstance(value, (int, float))}
+            # By default Trainer leaves losses that are not finite out of its mean, which is then 0.
+            if numbers.get("loss") == 0 and not abs(numbers.get("grad_norm", 0)) < float("inf"):
+                numbers["loss"] = float("nan")
             report(state.global_step, numbers)
 
     after(module, "CallbackHandler", "on_step_end", stepped)

@@ -10,6 +10,7 @@ import { Metrics } from "../../services/protocol/lifecycle.js"
  *
  *   index.jsonl                 the version, then a line for each change
  *   failures.json               how many attempts in a row have failed from one checkpoint
+ *   diverged.json               the step before which the next attempt must resume
  *   ranking.json                the score and order by which checkpoints are kept
  *   .regroup-writer-<token>.json  the claim of a node that saves here
  *   000007-step-300/            a checkpoint: the user's files and a manifest
@@ -20,6 +21,7 @@ import { Metrics } from "../../services/protocol/lifecycle.js"
 export const formatVersion = 1
 export const indexFile = "index.jsonl"
 export const streakFile = "failures.json"
+export const divergenceFile = "diverged.json"
 export const rankingFile = "ranking.json"
 export const claimPrefix = ".regroup-writer-"
 export const manifestFile = ".regroup-manifest.json"
@@ -63,6 +65,9 @@ export const emptiness = ({ files }: Pick<Manifest, "files">): true | undefined 
   files.every(({ size }) => size === 0) || undefined
 
 export const Streak = Schema.Struct({ version, checkpoint: Name, failures: Schema.NonNegativeInt })
+
+/** What this attempt, or an earlier one, saved from `step` on is spoilt. */
+export const Divergence = Schema.Struct({ version, step: Schema.Number, attempt: Schema.NonNegativeInt })
 
 export const Ranking = Schema.Struct({ version, score: Schema.String, order: Schema.Literal("max", "min") })
 

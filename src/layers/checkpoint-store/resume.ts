@@ -3,6 +3,7 @@ import * as Either from "effect/Either"
 import * as Option from "effect/Option"
 import type { CheckpointManagerInitializationError } from "../../errors/checkpoint.js"
 import { inaccessible, type Place, readCatalog, startAfresh, unusable, verify } from "./catalog.js"
+import { clearDivergence, isSpoilt, readDivergence } from "./divergence.js"
 import * as Format from "./format.js"
 import { replaceDurably, StorageError } from "./storage.js"
 
@@ -19,7 +20,9 @@ export interface ResumeOptions {
   readonly onlySnapshots?: boolean | undefined
   /** A `passing` reason leaves the checkpoint to retention, as if it were intact. */
   readonly onSkip: (name: string, damage: StorageError) => Effect.Effect<void>
-  readonly onSetAside: (name: string, failures: number) => Effect.Effect<void>
+  /** Another job saves here, so nothing is moved. */
+  readonly onlyReads?: boolean | undefined
+  readonly onSetAside: (name: string, failures: number, diverged?: true) => Effect.Effect<void>
 }
 
 /** The count is on disk because the next attempt may belong to another job, or be led by another node. */
@@ -45,6 +48,9 @@ const moveAside = Effect.fnUntraced(function* (place: Place, name: string) {
   yield* writeStreak(place, name, 0)
 })
 
+const lastOf = (names: ReadonlyArray<string>) =>
+  names.toSorted((a, b) => Format.serialOf(a) - Format.serialOf(b)).at(-1)
+
 /** Whether one of these is intact and holds something. */
 const hasContent = (place: Place, entries: ReadonlyArray<Format.Entry>) =>
   Effect.exists(entries.filter(({ empty }) => !empty).reverse(), ({ name }) =>
@@ -63,6 +69,9 @@ export const resume = (
     const setAside = entries.length < catalog.entries.length ? [] : catalog.setAside
     const streak = Option.getOrUndefined(yield* readStreak(place))
     const damage: Array<string> = []
+    const mark = options.onlyReads ? undefined : yield* readDivergence(place)
+    const spoilt: Array<string> = []
+    const rollbackAfter = (options.onlyReads ? undefined : options.rollbackAfter) ?? Number.POSITIVE_INFINITY
     let suspect: Resumed | undefined
     for (const [at, { name }] of [...entries.entries()].reverse()) {
       const checked = yield* verify(place, name, "hashes")
@@ -78,9 +87,27 @@ export const resume = (
         yield* options.onSkip(name, new StorageError({ message: "it is empty", passing: true }))
         continue
       }
+      if (mark !== undefined && isSpoilt(checked.right, mark)) {
+        spoilt.push(name)
+        continue
+      }
       const failures = streak?.checkpoint === name ? streak.failures : 0
       const found = { entry: { name, metrics: checked.right.metrics }, manifest: checked.right, failures }
-      if (failures >= (options.rollbackAfter ?? Number.POSITIVE_INFINITY)) {
+      if (failures >= rollbackAfter) {
+        const before = lastOf(catalog.setAside)
+        if (
+          before !== undefined &&
+          Format.serialOf(name) > Format.serialOf(before) &&
+          Format.stepOf(name) <= Format.stepOf(before)
+        ) {
+          yield* writeStreak(place, name, 0)
+          const reason = `a rollback from ${before} did not help: ${failures} attempts in a row have now failed from ${name}, which was saved after it`
+          return yield* unusable(
+            place,
+            reason,
+            "The fault is likely in the script or its data. Mend it, and run the job again."
+          )
+        }
         suspect = found
         continue
       }
@@ -88,7 +115,14 @@ export const resume = (
         yield* moveAside(place, suspect.entry.name)
         yield* options.onSetAside(suspect.entry.name, suspect.failures)
       }
+      for (const bad of spoilt) yield* Effect.zipRight(moveAside(place, bad), options.onSetAside(bad, 1, true))
+      if (mark !== undefined) yield* clearDivergence(place)
       return found
+    }
+    if (mark !== undefined) yield* clearDivergence(place)
+    if (mark !== undefined && spoilt.length > 0) {
+      const reason = `the loss diverged, and there is none from before step ${mark.step} to roll back to`
+      return yield* unusable(place, reason, `All were left in place. ${startAfresh}.`)
     }
     if (suspect !== undefined) {
       yield* writeStreak(place, suspect.entry.name, 0)

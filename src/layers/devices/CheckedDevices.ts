@@ -49,7 +49,8 @@ const make = Effect.fnUntraced(function* ({ command, gpuEach, nvidiaSmi, startup
     if (nvidiaSmi === undefined) return
     const { failure, visible, warnings } = yield* queryGpus(nvidiaSmi, timeout)
     for (const warning of warnings) yield* sayOnce("warning", warning)
-    if (failure !== undefined) return yield* failed("nvidia-smi", failure)
+    if (failure !== undefined)
+      return yield* failed("nvidia-smi", `${failure}\nIf the job does not use that GPU, pass --no-gpu-check`)
     if (visible === undefined || visible >= workers) return
     if (gpuEach) return yield* failed("nvidia-smi", `only ${visible} GPUs are left for ${workers} workers`)
     yield* sayOnce("warning", `there are ${workers} workers, but the number of visible GPUs is ${visible}`)

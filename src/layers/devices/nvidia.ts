@@ -8,7 +8,8 @@ const fields = ["index", "uuid", "pstate", "ecc.errors.uncorrected.volatile.tota
 /** The documented return codes that mean a broken GPU. Others, such as 9 for no driver, prove nothing of the job. */
 const brokenCodes: ReadonlySet<ExecResult["status"]> = new Set([8, 10, 15])
 
-const brokenText = /GPU is lost|GPU requires reset|fallen off the bus|Unable to determine the device handle/i
+const lostText = /GPU is lost|GPU requires reset|fallen off the bus/i
+const brokenText = new RegExp(`${lostText.source}|Unable to determine the device handle`, "i")
 
 export interface GpuReport {
   /** How many GPUs CUDA will see. Undefined where that cannot be told. */
@@ -37,8 +38,9 @@ export const readGpus = ({ output, status }: ExecResult, entries: ReadonlyArray<
   const named = entries?.map((entry) => rows.find(({ index, uuid }) => index === entry || uuid.startsWith(entry)))
   const visible = named?.flatMap((row) => row ?? []) ?? rows
   const allAnswered = named?.every((row) => row !== undefined) ?? false
-  const unreachable =
-    brokenCodes.has(status) || lines.some((line) => readRow(line).length === 0 && brokenText.test(line))
+  // With one GPU gone, nvidia-smi may print only that it has no handle, which says nothing of the job's own GPUs.
+  const proof = rows.length === 0 ? lostText : brokenText
+  const unreachable = brokenCodes.has(status) || lines.some((line) => readRow(line).length === 0 && proof.test(line))
   if (visible.some(({ line }) => brokenText.test(line)) || (unreachable && !allAnswered)) {
     return { visible: undefined, failure: output || `exit code ${status}`, warnings: [] }
   }

@@ -48,7 +48,7 @@ const replayed = 1024
 const maxUnreadReadings = 65_536
 
 /** A reading says where the ranks are now, so a later one makes up for its loss. No other entry is ever dropped. */
-const isReading = ({ _tag }: JournalEntry) => _tag === "Reported" || _tag === "Progress"
+const isReading = ({ _tag }: JournalEntry) => _tag === "Reported" || _tag === "Progress" || _tag === "Memory"
 
 /** One subscription's unread entries. Effect's sliding queues cannot choose which entries to drop. */
 const makeQueue = (first: ReadonlyArray<JournalEntry>) => {

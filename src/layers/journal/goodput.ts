@@ -7,6 +7,9 @@ export interface Goodput {
   readonly parts: Readonly<Record<Phase, number>>
   /** False after a restart of workers that report no steps. Redone steps are then counted as training. */
   readonly redoingKnown: boolean
+  /** The part of `parts.training` that is lost to having had fewer ranks than `ranks`, the most that the run has had. */
+  readonly shortfall: number
+  readonly ranks: number
 }
 
 export const phaseNames: Readonly<Record<Phase, string>> = {
@@ -19,26 +22,43 @@ export const phaseNames: Readonly<Record<Phase, string>> = {
   unknown: "unknown"
 }
 
+export const shortfallName = "fewer ranks"
+
 export const goodputOf = (timeline: Timeline, end: number = timeline.lastAt): Goodput => {
   const parts = { training: 0, redoing: 0, starting: 0, detecting: 0, tearingDown: 0, waiting: 0, unknown: 0 }
-  for (const { from, phase, to } of timeline.stretches(end)) parts[phase] += to - from
+  let shortfall = 0
+  for (const { attempt, from, phase, to } of timeline.stretches(end)) {
+    parts[phase] += to - from
+    if (phase === "training") shortfall += (to - from) * (1 - timeline.strengthOf(attempt))
+  }
   const wall = Math.max(0, end - (timeline.startedAt ?? end))
-  return { wall, parts, redoingKnown: timeline.knowsSteps || timeline.attemptCount < 2 }
+  return {
+    wall,
+    parts,
+    shortfall,
+    ranks: timeline.largestSize,
+    redoingKnown: timeline.knowsSteps || timeline.attemptCount < 2
+  }
 }
 
 /** `85%`, `at most 85%`, or `unknown` for workers that never said what they were doing. */
-export const goodputShare = ({ parts, redoingKnown, wall }: Goodput): string => {
+export const goodputShare = ({ parts, redoingKnown, shortfall, wall }: Goodput): string => {
   if (wall === 0 || (parts.training === 0 && parts.unknown > 0)) return "unknown"
-  return `${redoingKnown ? "" : "at most "}${formatPercent(parts.training / wall)}`
+  return `${redoingKnown ? "" : "at most "}${formatPercent((parts.training - shortfall) / wall)}`
 }
+
+/** The time that is known not to have gone into training, for all the ranks together. */
+export const rankHoursLost = ({ parts, ranks, shortfall, wall }: Goodput): number =>
+  (ranks * (wall - parts.training - parts.unknown + shortfall)) / 3_600_000
 
 /** One line: `goodput 85% of 10 min; the rest: starting 40 s, redoing lost steps 30 s`. */
 export const describeGoodput = (goodput: Goodput): string => {
-  const { parts, redoingKnown, wall } = goodput
+  const { parts, redoingKnown, shortfall, wall } = goodput
   const rest = phases
     .filter((phase) => phase !== "training" && parts[phase] >= Math.max(1, wall / 1000))
     .sort((a, b) => parts[b] - parts[a])
     .map((phase) => `${phaseNames[phase]} ${formatDuration(parts[phase])}`)
+    .concat(shortfall >= 1 ? [`${shortfallName} ${formatDuration(shortfall)}`] : [])
     .concat(redoingKnown || parts.training === 0 ? [] : ["lost steps unknown"])
   const share = goodputShare(goodput)
   const head = `goodput ${share} ${share === "unknown" ? "over" : "of"} ${formatDuration(wall)}`

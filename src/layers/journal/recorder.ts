@@ -23,7 +23,7 @@ const logWarnings = (entry: JournalEntry) =>
  */
 export const makeJournal = Effect.fnUntraced(function* (
   options: Options = {},
-  earlier: Pick<Journal["Type"], "firstAttempt" | "lastCheckpoint"> = { firstAttempt: 0 },
+  earlier: Pick<Journal["Type"], "firstAttempt" | "lastCheckpoint" | "lastWorldSize"> = { firstAttempt: 0 },
   checkStoredSteps?: (first: JobEvent & { readonly attempt: number }) => Effect.Effect<void>
 ) {
   const clock = yield* Effect.clock

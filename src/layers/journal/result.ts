@@ -27,6 +27,9 @@ const Reporter = Schema.Struct({ rank: Rank, host: Schema.String, summary: Schem
 
 const Time = Schema.String.pipe(Schema.filter((text) => !Number.isNaN(Date.parse(text)) || "Expected an ISO 8601 time"))
 
+/** What was amiss at the end, in words. The outcome alone does not show it. */
+const troubles = { hung: Schema.optional(Schema.String), diverged: Schema.optional(Schema.String) }
+
 const AttemptResult = Schema.Struct(
   {
     attempt: Schema.NonNegativeInt,
@@ -38,7 +41,10 @@ const AttemptResult = Schema.Struct(
     casualties: Ranks,
     /** Null while it runs. `lost` says that its supervisor died before a verdict. */
     outcome: Schema.optional(Schema.NullOr(Schema.Literal("succeeded", "failed", "resized", "interrupted", "lost"))),
-    reporters: Schema.optional(Schema.Array(Reporter))
+    reporters: Schema.optional(Schema.Array(Reporter)),
+    /** What the verdict says beside the failure. */
+    notes: Schema.optional(Schema.Array(Schema.String)),
+    ...troubles
   },
   more
 )
@@ -52,6 +58,9 @@ export const RunResult = Schema.Struct({
   exitCode: Schema.NullOr(Schema.Int),
   /** What ended the job. It need not belong to an attempt: the nodes may never have met. */
   failure: Schema.optional(Schema.NullOr(StoredFailure)),
+  ...troubles,
+  command: Schema.optional(Schema.String),
+  schedulerId: Schema.optional(Schema.String),
   attempts: Schema.Array(AttemptResult)
 })
 export type RunResult = typeof RunResult.Type

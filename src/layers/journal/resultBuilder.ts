@@ -1,6 +1,7 @@
 import { constants } from "node:os"
 import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
+import * as Struct from "effect/Struct"
 import { cutText } from "../../errors/cut.js"
 import { JobError } from "../../errors/job.js"
 import { type Category, categoryOf } from "../../errors/traits.js"
@@ -45,7 +46,7 @@ const maxOldMessage = 500
 const shorten = (text: string) =>
   text.length <= maxOldMessage ? text : `${text.slice(0, maxOldMessage - 1).replace(/[\ud800-\udbff]$/, "")}…`
 
-const abridge = ({ failure, reporters, ...rest }: AttemptResult): AttemptResult => ({
+const abridge = ({ failure, notes: _, reporters, ...rest }: AttemptResult): AttemptResult => ({
   ...rest,
   failure: failure && {
     _tag: failure._tag,
@@ -68,6 +69,8 @@ export const resultTags: ReadonlyArray<JobEvent["_tag"]> = [
   "AttemptStarted",
   "RankStarted",
   "RankFailed",
+  "LossDiverged",
+  "LossRecovered",
   "AttemptDecided",
   "AttemptEnded",
   "JobEnded"
@@ -100,7 +103,15 @@ export class ResultBuilder {
       const reporters =
         (ours?.reporters?.length ?? 0) > (theirs.reporters?.length ?? 0) ? ours?.reporters : theirs.reporters
       const warm = theirs.warm || ours?.warm === true
-      this.put({ ...(ahead ? ours : theirs), warm, reporters, endedAt: theirs.endedAt ?? ours?.endedAt ?? null })
+      // Only the leader hears of a loss, and what it stored during the attempt may be out of date.
+      const diverged = ours === undefined || theirs.outcome ? (ours?.diverged ?? theirs.diverged) : ours.diverged
+      this.put({
+        ...(ahead ? ours : theirs),
+        diverged,
+        warm,
+        reporters,
+        endedAt: theirs.endedAt ?? ours?.endedAt ?? null
+      })
     }
   }
 
@@ -110,6 +121,7 @@ export class ResultBuilder {
       case "JobStarted":
         this.isWaiting = this.head.status !== "running" && this.attempts.size > 0
         if (!this.isWaiting) this.head = { ...this.head, ...running, runId: entry.runId }
+        this.head = { ...this.head, ...Struct.pick(entry, "command", "schedulerId") }
         break
       case "AttemptStarted": {
         if (known !== undefined) break
@@ -136,14 +148,21 @@ export class ResultBuilder {
         }
         break
       }
+      case "LossDiverged":
+      case "LossRecovered":
+        if (known !== undefined)
+          this.put({ ...known, diverged: entry._tag === "LossDiverged" ? entry.summary : undefined })
+        break
       case "AttemptDecided": {
         if (known === undefined) break
         const { outcome } = entry.verdict
         const failed = outcome._tag === "Failed" && {
           failure: storedFailure(outcome.error),
-          casualties: outcome.casualties
+          casualties: outcome.casualties,
+          ...(outcome.notes.length > 0 && { notes: outcome.notes.map(shorten) })
         }
-        this.put({ ...known, outcome: outcomes[outcome._tag], ...failed })
+        const hung = outcome._tag === "Interrupted" && outcome.hang !== undefined && { hung: shorten(outcome.hang) }
+        this.put({ ...known, outcome: outcomes[outcome._tag], ...failed, ...hung })
         break
       }
       case "AttemptEnded":
@@ -173,17 +192,20 @@ export class ResultBuilder {
   }
 
   get result(): RunResult {
-    return { ...this.head, attempts: [...this.attempts.values()].sort((a, b) => a.attempt - b.attempt) }
+    const attempts = [...this.attempts.values()].sort((a, b) => a.attempt - b.attempt)
+    const { diverged, hung } = attempts.at(-1) ?? {}
+    return { ...this.head, ...(hung && { hung }), ...(diverged && { diverged }), attempts }
   }
 
   /** JSON with one attempt a line. */
   get text(): string {
-    const lines = this.result.attempts.map((attempt) => {
+    const { attempts, ...head } = this.result
+    const lines = attempts.map((attempt) => {
       const text = this.texts.get(attempt) ?? JSON.stringify(attempt)
       this.texts.set(attempt, text)
       return text
     })
-    return `${JSON.stringify(this.head).slice(0, -1)},"attempts":[\n${lines.join(",\n")}\n]}\n`
+    return `${JSON.stringify(head).slice(0, -1)},"attempts":[\n${lines.join(",\n")}\n]}\n`
   }
 
   private put(attempt: AttemptResult): void {

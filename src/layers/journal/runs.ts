@@ -21,6 +21,13 @@ const runsIn = (folder: string) =>
     .sort((a, b) => b.at - a.at)
     .map(({ run }) => run)
 
+/** The run that was named, or those inside the folder, the newest first. */
+export const listRuns = (path: string): Effect.Effect<ReadonlyArray<string>, RunFolderError> =>
+  reading(path, () => {
+    if (path.endsWith("result.json") && existsSync(path)) return [dirname(path)]
+    return isRun(path) ? [path] : runsIn(path)
+  })
+
 /**
  * The run that a user means: the folder that was named, or the newest run inside it, or the newest under `.regroup`.
  * With `live`, only a run whose supervisor is alive will do.
@@ -30,10 +37,7 @@ export const findRun = Effect.fnUntraced(function* (
   options: { readonly live?: boolean } = {}
 ): Effect.fn.Return<string, RunFolderError> {
   const path = named ?? defaultRunsFolder
-  const runs = yield* reading(path, () => {
-    if (path.endsWith("result.json") && existsSync(path)) return [dirname(path)]
-    return isRun(path) ? [path] : runsIn(path)
-  })
+  const runs = yield* listRuns(path)
   for (const run of runs) if (!options.live || (yield* liveAgents(run)).length > 0) return run
   if (runs.length > 0) return yield* refusal(path, "no job is running there.")
   if (named === undefined) return yield* refusal(path, "no run was found there. Name the run's folder.")

@@ -25,6 +25,7 @@ const metrics = {
   worldSize: gauge("world_size", "Ranks in the latest attempt."),
   step: gauge("step", "The step reported last."),
   reported: gauge("reported", "The value that a worker reported last, by name."),
+  memory: gauge("rank_memory_bytes", "The resident memory of the largest process of a rank."),
   progressAt: gauge("last_progress_timestamp_seconds", "When a rank last reported or entered a collective."),
   checkpointStep: gauge("checkpoint_step", "The step of the checkpoint committed last."),
   straggling: gauge("straggler_wait_ratio", "The share of their time that the ranks wait for the worst straggler."),
@@ -36,6 +37,7 @@ const metrics = {
 /** Workers choose the names, and each name is a time series for ever. */
 const maxReportedNames = 100
 const maxNameLength = 200
+const maxMeasuredRanks = 1024
 /** A span is held in memory until it ends, and an attempt can last for weeks. */
 const maxSpanEvents = 128
 
@@ -131,6 +133,12 @@ export const makeTelemetry = (): ((entry: JournalEntry) => Effect.Effect<void>) 
         const moved = Number.isFinite(age) ? [Metric.set(metrics.progressAt, (at - age) / 1000)] : []
         return at - phasesAt < 1000 ? moved : [...moved, ...setPhases(at)]
       }
+      case "Memory":
+        return entry.megabytes
+          .slice(0, maxMeasuredRanks)
+          .flatMap((size, rank) =>
+            size === null ? [] : Metric.set(Metric.tagged(metrics.memory, "rank", `${rank}`), size * 1e6)
+          )
       case "Stragglers":
         return [Metric.set(metrics.straggling, entry.stragglers[0]?.share ?? 0)]
       case "CheckpointCommitted":

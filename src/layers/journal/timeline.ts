@@ -17,6 +17,7 @@ export interface Stretch {
 interface Moments {
   readonly attempt: number
   readonly startedAt: number
+  readonly worldSize: number
   /** It began while another job was running, so the attempts before it may go on. */
   readonly concurrent: boolean
   /** The highest step of the attempts before it. */
@@ -61,6 +62,7 @@ export class Timeline {
   knowsSteps = false
   startedAt: number | undefined
   lastAt = 0
+  largestSize = 0
 
   apply(entry: JournalEntry): void {
     const { at } = entry
@@ -68,9 +70,11 @@ export class Timeline {
     this.lastAt = Math.max(this.lastAt, at)
     if (entry._tag === "JobEnded" && entry.status === "succeeded") this.highestStep = -Infinity
     if (entry._tag === "AttemptStarted" && !this.attempts.has(entry.attempt)) {
-      const { attempt, concurrent = false } = entry
+      const { attempt, concurrent = false, worldSize } = entry
+      this.largestSize = Math.max(this.largestSize, worldSize)
       this.attempts.set(attempt, {
         attempt,
+        worldSize,
         concurrent,
         startedAt: at,
         lastAt: at,
@@ -123,6 +127,11 @@ export class Timeline {
 
   get attemptCount(): number {
     return this.attempts.size
+  }
+
+  /** The attempt's ranks, as a share of the most that the run has had. */
+  strengthOf(attempt: number | undefined): number {
+    return (this.attempts.get(attempt ?? -1)?.worldSize ?? 0) / Math.max(1, this.largestSize)
   }
 
   /** By attempt: the steps that it made and that the job had to make again, where that is known. */

@@ -59,7 +59,12 @@ const readHistory = Effect.fnUntraced(function* ({ directory, runId }: Options) 
   // A full disk may have kept an attempt out of both files, and its logs must not be mixed with a new one's.
   const logs = yield* reading(directory, () => namesIn(directory).map((name) => /^attempt_(\d{1,9})$/.exec(name)?.[1]))
   const firstAttempt = logs.reduce((next, n) => Math.max(next, Number(n ?? -1) + 1), builder.nextAttempt)
-  return { builder, earlier: { firstAttempt, lastCheckpoint }, runId: stored?.runId ?? builder.result.runId }
+  const lastWorldSize = builder.result.attempts.at(-1)?.worldSize
+  return {
+    builder,
+    earlier: { firstAttempt, lastCheckpoint, lastWorldSize },
+    runId: stored?.runId ?? builder.result.runId
+  }
 })
 
 /** A journal that writes to a run folder. */

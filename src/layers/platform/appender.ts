@@ -18,6 +18,8 @@ export interface AppenderOptions {
   /** What waits for the disk, here and in the files that share this count. Past `maxBytes`, further bytes are lost. */
   readonly backlog: { bytes: number }
   readonly maxBytes: number
+  /** Takes the place of a plain write at the file's end. */
+  readonly append?: ((handle: fs.FileHandle, bytes: Buffer) => Promise<void>) | undefined
   /** Hears why bytes were lost. Writing goes on once it can. */
   readonly onLoss: (cause: unknown) => void
 }
@@ -34,7 +36,7 @@ const endsInHalfALine = async (handle: fs.FileHandle) => {
 
 /** Makes the file and its folder, and adds to it. All that has gathered during one write goes out in the next. */
 export const openAppender = (queue: FolderQueue, file: string, options: AppenderOptions): Appender => {
-  const { backlog, maxBytes, mode, onLoss } = options
+  const { append = (handle, bytes) => handle.writeFile(bytes), backlog, maxBytes, mode, onLoss } = options
   let batch: Array<{ readonly bytes: Buffer; readonly done: (() => void) | undefined }> | undefined
   let handle: fs.FileHandle | undefined
   let mayBeTorn = mode === "lines"
@@ -50,7 +52,7 @@ export const openAppender = (queue: FolderQueue, file: string, options: Appender
       const parts = taken.map(({ bytes }) => bytes)
       if (mayBeTorn && (await endsInHalfALine(opened))) parts.unshift(newline)
       mayBeTorn = mode === "lines"
-      await opened.writeFile(Buffer.concat(parts))
+      await append(opened, Buffer.concat(parts))
       mayBeTorn = false
     } catch (cause) {
       onLoss(cause)

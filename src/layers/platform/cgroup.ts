@@ -26,16 +26,21 @@ export const outOfMemoryKills = (root = ""): number | undefined => {
   return undefined
 }
 
-/** How many more bytes we can use before the machine, or any cgroup above us, runs out. Cached files make way. */
-export const memoryHeadroom = (root = ""): number => {
+/** The limit of the machine or of a cgroup above us, whichever is nearest, and the bytes left. Cached files make way. */
+export const nearestMemoryLimit = (root = ""): { readonly free: number; readonly limit: number } => {
   const { folders, isV1 } = memoryGroups(root)
   const [limitFile, usageFile, total] = isV1 ? ["limit_in_bytes", "usage_in_bytes", "total_"] : ["max", "current", ""]
   const inGroups = folders.flatMap((folder) => {
     const [limit, usage] = [figureIn(`${folder}/memory.${limitFile}`), figureIn(`${folder}/memory.${usageFile}`)]
     if (limit === undefined || usage === undefined) return []
     const cached = (kind: string) => figureIn(`${folder}/memory.stat`, `${total}${kind}_file `) ?? 0
-    return [limit - usage + cached("active") + cached("inactive")]
+    return [{ limit, free: Math.max(0, limit - usage + cached("active") + cached("inactive")) }]
   })
-  const kilobytes = figureIn(`${root}/proc/meminfo`, "MemAvailable:")
-  return Math.max(0, Math.min(kilobytes === undefined ? Number.MAX_SAFE_INTEGER : kilobytes * 1024, ...inGroups))
+  const ofMachine = (label: string) =>
+    Math.min(Number.MAX_SAFE_INTEGER, 1024 * (figureIn(`${root}/proc/meminfo`, label) ?? Number.POSITIVE_INFINITY))
+  const machine = { free: ofMachine("MemAvailable:"), limit: ofMachine("MemTotal:") }
+  return inGroups.reduce((nearest, other) => (other.free < nearest.free ? other : nearest), machine)
 }
+
+/** How many more bytes we can use. */
+export const memoryHeadroom = (root = ""): number => nearestMemoryLimit(root).free

@@ -11,6 +11,8 @@ export interface ProcessInfo {
   readonly parent: number
   readonly group: number
   readonly session: number
+  /** Milliseconds of CPU time, with that of the children that it has reaped. */
+  readonly cpu: number
   /** In ticks since boot. With the pid, it names one process for ever. */
   readonly startedAt: number
   /** Bit n - 1 is set if the process ignores signal n. */
@@ -36,6 +38,9 @@ const readStat = (pid: number): string | undefined => {
   }
 }
 
+/** The tick of /proc is the same on every Linux that Node runs on. */
+const tickMillis = 10
+
 /** A living process. A zombie is gone, unless other threads of it still run. */
 export const processInfo = (pid: number): ProcessInfo | undefined => {
   const stat = readStat(pid)
@@ -51,6 +56,7 @@ export const processInfo = (pid: number): ProcessInfo | undefined => {
     parent: Number(fields[1]),
     group: Number(fields[2]),
     session: Number(fields[3]),
+    cpu: tickMillis * (Number(fields[11]) + Number(fields[12]) + Number(fields[13]) + Number(fields[14])),
     startedAt: Number(fields[19]),
     ignored: Number(fields[30]),
     caught: Number(fields[31])
@@ -90,3 +96,12 @@ export const filesOf = (pid: number): ReadonlyArray<string> => [
   ...numbersIn(`/proc/${pid}/fd`).flatMap((fd) => readLink(`/proc/${pid}/fd/${fd}`) ?? []),
   ...(readKernelFile(`/proc/${pid}/maps`)?.match(/\/.*/g) ?? [])
 ]
+
+const sumOf = (pid: number, file: string, figures: RegExp) =>
+  [...(readKernelFile(`/proc/${pid}/${file}`) ?? "").matchAll(figures)].reduce((sum, [, n]) => sum + Number(n), 0)
+
+export const residentBytes = (pid: number): number => 1024 * sumOf(pid, "status", /^VmRSS:\s*(\d+)/gm)
+
+/** It grows with all that the process reads or writes, also through a mapping. */
+export const transferredBytes = (pid: number): number =>
+  sumOf(pid, "io", /^(?:[rw]char|read_bytes|write_bytes): (\d+)/gm)

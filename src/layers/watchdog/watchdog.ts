@@ -7,6 +7,7 @@ import type { FolderOptions } from "../checkpoint-store/settings.js"
 import type { JobRule, MakeRule } from "./engine/rule.js"
 import { watchAttempt } from "./engine/watch.js"
 import { blame } from "./rules/blame/blame.js"
+import { hardware } from "./rules/blame/hardware.js"
 import { holds } from "./rules/blame/holds.js"
 import { swallowed } from "./rules/blame/swallowed.js"
 import { underlying } from "./rules/blame/underlying.js"
@@ -14,17 +15,22 @@ import { checkpointing } from "./rules/checkpoints/checkpointing.js"
 import { stoppedRanks } from "./rules/checkpoints/stoppedRanks.js"
 import { stopping } from "./rules/checkpoints/stopping.js"
 import { collectives } from "./rules/collectives/collectives.js"
+import { learning } from "./rules/deadlines/learning.js"
 import { liveness } from "./rules/deadlines/liveness.js"
 import { output } from "./rules/deadlines/output.js"
 import { progress } from "./rules/deadlines/progress.js"
 import { sections } from "./rules/deadlines/sections.js"
 import { startup } from "./rules/deadlines/startup.js"
 import { degradedProbe } from "./rules/degradedProbe.js"
+import { divergence } from "./rules/divergence.js"
 import { draining } from "./rules/draining.js"
 import { ending } from "./rules/ending.js"
 import { handshake } from "./rules/handshake.js"
 import { hangs } from "./rules/hangs/hangs.js"
+import { hungAtStop } from "./rules/hangs/hungAtStop.js"
+import { memory } from "./rules/memory.js"
 import { progressRows } from "./rules/progressRows.js"
+import { repeats } from "./rules/repeats.js"
 import { persistAtEnd } from "./rules/snapshots/persisting.js"
 import { snapshots } from "./rules/snapshots/snapshots.js"
 import { staleRanks } from "./rules/staleRanks.js"
@@ -44,6 +50,7 @@ const rulesWith = (extra: ReadonlyArray<JobRule>, together: boolean): ReadonlyAr
   staleRanks,
   liveness,
   handshake,
+  learning,
   progress,
   output,
   sections,
@@ -53,6 +60,9 @@ const rulesWith = (extra: ReadonlyArray<JobRule>, together: boolean): ReadonlyAr
   holds,
   underlying,
   swallowed,
+  hardware,
+  hungAtStop,
+  memory,
   progressRows,
   ...(together ? [stragglers] : []),
   stopping,
@@ -76,7 +86,13 @@ export const makeWatchdog = Effect.fnUntraced(function* (
   const oneForOne = options.oneForOne ? { last: undefined } : undefined
   const { record } = yield* Journal
   const stored = yield* checkpointing(checkpoints)
-  const own = [Effect.succeed(stored.rule), snapshots(stored), ...extra.map(Effect.succeed)]
+  const own = [
+    Effect.succeed(stored.rule),
+    snapshots(stored),
+    divergence(stored),
+    repeats(stored),
+    ...extra.map(Effect.succeed)
+  ]
   const rules = yield* Effect.all(rulesWith(own, !oneForOne))
   const save: Save = (holders, runId) =>
     stored.open(runId)?.pipe(Effect.flatMap((opened) => persistAtEnd(opened, checkpoints ?? {}, holders, record))) ??

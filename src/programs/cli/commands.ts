@@ -10,6 +10,8 @@ export const commands = {
   demo: "Watch a job survive a crash and a hang",
   stacks: "Show where a live job's ranks are",
   status: "Show how a run is doing",
+  runs: "List the runs in a folder",
+  logs: "Show or follow the ranks' output",
   report: "Write a run as one HTML page",
   checkpoints: "List a run's checkpoints, or rebuild their index",
   chaos: "Rehearse a job's failures with seeded faults",

@@ -1,6 +1,8 @@
+import { statSync } from "node:fs"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import { consoleStreams } from "../../layers/platform/console.js"
+import { orNothing } from "../../layers/platform/files.js"
 import { safeText } from "../views/terminal.js"
 import * as Run from "./commands/run.js"
 import { type CommandName, isCommandName, type Main } from "./commands.js"
@@ -12,12 +14,18 @@ const loaders: Record<CommandName, () => Promise<{ readonly main: Main }>> = {
   demo: () => import("./commands/demo.js"),
   stacks: () => import("./commands/stacks.js"),
   status: () => import("./commands/status.js"),
+  runs: () => import("./commands/runs.js"),
+  logs: () => import("./commands/logs.js"),
   report: () => import("./commands/report.js"),
   checkpoints: () => import("./commands/checkpoints.js"),
   chaos: () => import("./commands/chaos.js"),
   "rank-table": () => import("./commands/rankTable.js"),
   doctor: () => import("./commands/doctor.js")
 }
+
+/** These words became commands after the first release, which ran a file of that name. */
+const isProgram = (word: CommandName) =>
+  (word === "runs" || word === "logs") && orNothing(() => statSync(word).isFile()) === true
 
 const complain = (message: string, status: number) =>
   Effect.sync(() => {
@@ -28,7 +36,7 @@ const complain = (message: string, status: number) =>
 /** Runs a command line until its output is written, and succeeds with the exit status. */
 export const main = (args: ReadonlyArray<string>): Effect.Effect<number> => {
   const [word = "", ...rest] = args
-  const named = isCommandName(word)
+  const named = isCommandName(word) && !isProgram(word)
   const command = named ? Effect.flatMap(Effect.promise(loaders[word]), ({ main }) => main(rest)) : Run.main(args)
   return command.pipe(
     Effect.as(0),

@@ -17,7 +17,7 @@ export type Workers<R = never> =
       readonly _tag: "Processes"
       /** `REGROUP_CALLER`, if Python's `regroup.launch` started the job and will fork its ranks. */
       readonly caller?: string | undefined
-    } & Omit<ProcessOptions, "autoResume" | "grace" | "maxRestarts" | "runDir">)
+    } & Omit<ProcessOptions, "autoResume" | "grace" | "maxLogSize" | "maxRestarts" | "runDir">)
 
 export const workersLayer = <R>(
   settings: JobSettings,
@@ -26,8 +26,8 @@ export const workersLayer = <R>(
 ): Layer.Layer<WorkerGroup, WorkerGroupStartupFailedError, R | Journal | Feed> => {
   if (workers._tag === "Fibers") return workers.layer(settings)
   const { caller, program } = workers
-  const { autoResume, runDir, shutdownTimeout: grace } = settings
-  const options = { ...workers, grace, maxRestarts: restarts.limit, runDir, autoResume }
+  const { autoResume, maxLogSize, runDir, shutdownTimeout: grace } = settings
+  const options = { ...workers, grace, maxRestarts: restarts.limit, runDir, autoResume, maxLogSize }
   const warm = settings.warm === "on" || (settings.warm === "auto" && restarts.possible)
   const standby = warm && program._tag === "Node"
   const inPlace = settings.recovery === "in-place" && program._tag !== "Python"

@@ -31,3 +31,16 @@ export const wrap = (text: string, width: number, lines: number): ReadonlyArray<
   const cut = space > width / 2 ? space : most.length
   return [text.slice(0, cut), ...wrap(text.slice(cut).trimStart(), width, lines - 1)]
 }
+
+/** Each row on one line, with its cells in columns. */
+export const aligned = (rows: ReadonlyArray<ReadonlyArray<string>>): ReadonlyArray<string> => {
+  const widths = (rows[0] ?? []).map((_, column) =>
+    rows.reduce((most, row) => Math.max(most, widthOf(row[column] ?? "")), 0)
+  )
+  return rows.map((row) =>
+    row
+      .map((cell, column) => cell + " ".repeat((widths[column] ?? 0) - widthOf(cell)))
+      .join("  ")
+      .trimEnd()
+  )
+}

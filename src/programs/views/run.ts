@@ -18,6 +18,7 @@ interface Latest {
   started?: Entry<"AttemptStarted">
   progress?: Entry<"Progress"> | undefined
   checkpoint?: Entry<"CheckpointCommitted" | "CheckpointResumed"> | undefined
+  memory?: Entry<"Memory"> | undefined
   stragglers?: Entry<"Stragglers"> | undefined
   /** Each rank's latest process. */
   readonly pids: Map<number, number | undefined>
@@ -51,7 +52,7 @@ const updateLatest = (latest: Latest, entry: JournalEntry): void => {
   const current = !("attempt" in entry) || entry.attempt === undefined || entry.attempt === latest.started?.attempt
   if (entry._tag === "AttemptStarted" && entry.attempt > (latest.started?.attempt ?? -1)) {
     const warnings = new Map([...latest.warnings].filter(([, warning]) => warning.attempt === undefined))
-    Object.assign(latest, { started: entry, progress: undefined, stragglers: undefined, warnings })
+    Object.assign(latest, { started: entry, progress: undefined, memory: undefined, stragglers: undefined, warnings })
   } else if (entry._tag === "JobStarted" && latest.started !== undefined) {
     latest.warnings = new Map([...latest.warnings].filter(([, warning]) => warning.attempt !== undefined))
   } else if (entry._tag === "RankStarted") latest.pids.set(entry.rank, entry.pid)
@@ -67,6 +68,7 @@ const updateLatest = (latest: Latest, entry: JournalEntry): void => {
         latest.metrics.set(name, { value, step: entry.step })
     }
   } else if (entry._tag === "Progress" && current) latest.progress = entry
+  else if (entry._tag === "Memory" && current) latest.memory = entry
   else if (entry._tag === "Stragglers" && current) latest.stragglers = entry
   else if (entry._tag === "Notice" && entry.level === "warning" && current) {
     latest.warnings.set(entry.topic, entry)
@@ -151,7 +153,8 @@ export const openRun = Effect.fnUntraced(function* (directory: string, onEntry?:
       stored === undefined || (stored.status === "running" && !hasLiveAgent && folded.runId !== "") ? folded : stored
     // The stored outcome is an earlier job's, until this one starts an attempt.
     const waiting = hasLiveAgent && builder.isWaiting && ({ status: "running", exitCode: null, failure: null } as const)
-    const result = { ...head, ...waiting, attempts: folded.attempts }
+    const { diverged, hung } = folded
+    const result = { ...head, ...waiting, diverged, hung, attempts: folded.attempts }
     const damage = damaged.lines === 0 ? undefined : describeDamage(damaged)
     return { ...at(yield* Clock.currentTimeMillis, hasLiveAgent, result), damage }
   }) satisfies Effect.Effect<Run, RunFolderError>

@@ -1,4 +1,5 @@
 import * as Record from "effect/Record"
+import { rankHoursLost } from "../../layers/journal/goodput.js"
 import type { RunResult } from "../../layers/journal/result.js"
 import { hostOf } from "../../services/Attempt.js"
 import type { ProgressRow } from "../../services/Journal.js"
@@ -22,6 +23,8 @@ export interface JobStatus extends RunResult {
     readonly operation: string | null
     readonly ageSeconds: number | null
     readonly approximate: boolean
+    /** Of its largest process, at the last reading. */
+    readonly memoryBytes: number | null
   }>
   /** A value that is not finite is text. */
   readonly metrics: ReadonlyArray<{
@@ -41,6 +44,9 @@ export interface JobStatus extends RunResult {
     readonly wallSeconds: number
     readonly seconds: Run["goodput"]["parts"]
     readonly redoingKnown: boolean
+    /** The part of `seconds.training` that is lost to having had fewer ranks than the most. */
+    readonly shortfallSeconds: number
+    readonly rankHoursLost: number
   }
 }
 
@@ -66,6 +72,14 @@ export const rankRows = ({ now, progress, result, started, supervisor }: Run): R
   })
 }
 
+export const goodputJson = (goodput: Run["goodput"]): JobStatus["goodput"] => ({
+  wallSeconds: seconds(goodput.wall),
+  seconds: Record.map(goodput.parts, seconds),
+  redoingKnown: goodput.redoingKnown,
+  shortfallSeconds: seconds(goodput.shortfall),
+  rankHoursLost: rankHoursLost(goodput)
+})
+
 export const statusJson = (run: Run): JobStatus => {
   const { checkpoint, goodput, started } = run
   const host = (rank: number) => hostOf({ nodes: started?.nodes ?? [] }, rank)
@@ -84,7 +98,8 @@ export const statusJson = (run: Run): JobStatus => {
       collective: row.collective ?? null,
       operation: row.operation ?? null,
       ageSeconds: row.age === undefined ? null : seconds(row.age),
-      approximate: row.mixed === true
+      approximate: row.mixed === true,
+      memoryBytes: (run.memory?.megabytes[row.first] ?? 0) * 1e6 || null
     })),
     // JSON has no NaN or infinity.
     metrics: [...run.metrics].map(([name, { step, value }]) => ({
@@ -103,10 +118,6 @@ export const statusJson = (run: Run): JobStatus => {
       })),
       ...(run.damage === undefined ? [] : [{ at: iso(run.now), topic: "journal", message: run.damage, ranks: [] }])
     ],
-    goodput: {
-      wallSeconds: seconds(goodput.wall),
-      seconds: Record.map(goodput.parts, seconds),
-      redoingKnown: goodput.redoingKnown
-    }
+    goodput: goodputJson(goodput)
   }
 }

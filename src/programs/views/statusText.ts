@@ -1,15 +1,15 @@
-import { formatDuration, formatPercent } from "../../errors/format.js"
-import { goodputShare, phaseNames } from "../../layers/journal/goodput.js"
+import { formatDuration, formatMegabytes, formatPercent } from "../../errors/format.js"
+import { goodputShare, phaseNames, shortfallName } from "../../layers/journal/goodput.js"
 import { phases } from "../../layers/journal/timeline.js"
 import { foldRows } from "../../layers/watchdog/rules/progressRows.js"
 import { describeStraggler } from "../../layers/watchdog/rules/stragglers/stragglers.js"
 import { hostOf } from "../../services/Attempt.js"
 import type { ProgressRow } from "../../services/Journal.js"
-import { fit, widthOf, wrap } from "./columns.js"
+import { aligned, fit, widthOf, wrap } from "./columns.js"
 import type { Run } from "./run.js"
 import { rankRows } from "./statusJson.js"
 import { type Paint, safeLine } from "./terminal.js"
-import { headlineOf, lengthOf, outcomeOf, tally } from "./words.js"
+import { clockTime, headlineOf, lengthOf, outcomeOf, tally } from "./words.js"
 
 type Lines = ReadonlyArray<string>
 
@@ -24,19 +24,10 @@ const hanging = (label: string, text: string, lines = limits.messageLines): Line
   )
 
 /** Each row on one line, with the first row dimmed. No cell is wider than `widest`. */
-const table = (rows: ReadonlyArray<Lines>, widest: number, paint: Paint): Lines => {
-  const cells = rows.map((row) => row.map((cell) => fit(safeLine(cell, 200), widest)))
-  const widths = (cells[0] ?? []).map((_, column) => Math.max(...cells.map((row) => widthOf(row[column] ?? ""))))
-  return cells
-    .map((row) => row.map((cell, column) => cell + " ".repeat((widths[column] ?? 0) - widthOf(cell))).join("  "))
-    .map((line, n) => (n === 0 ? paint("dim", fit(line.trimEnd(), width)) : fit(line.trimEnd(), width)))
-}
-
-/** Local time, without the year. */
-const clockTime = (iso: string) => {
-  const date = new Date(iso)
-  return `${date.toDateString().slice(4, 10)} ${date.toTimeString().slice(0, 8)}`
-}
+const table = (rows: ReadonlyArray<Lines>, widest: number, paint: Paint): Lines =>
+  aligned(rows.map((row) => row.map((cell) => fit(safeLine(cell, 200), widest)))).map((line, n) =>
+    n === 0 ? paint("dim", fit(line, width)) : fit(line, width)
+  )
 
 const attempts = (run: Run, paint: Paint): Lines => {
   const all = run.result.attempts
@@ -74,6 +65,11 @@ const ranks = (run: Run, paint: Paint): Lines => {
   })
   if (rows.length === 0) return []
   const over = { exited: "blamed", finished: "finished", running: "stopped", waiting: "stopped", section: "stopped" }
+  const sizes = run.memory?.megabytes
+  const memory = ({ first, last }: ProgressRow) => {
+    const most = sizes?.slice(first, last + 1).reduce<number>((a, b) => Math.max(a, b ?? 0), 0)
+    return most ? formatMegabytes(most) : "-"
+  }
   const cells = (row: ProgressRow) => {
     const hosts = new Set(
       nodes.filter((n) => n.firstRank <= row.last && n.firstRank + n.size > row.first).map((n) => n.host)
@@ -85,10 +81,11 @@ const ranks = (run: Run, paint: Paint): Lines => {
       row.step === undefined ? "-" : `${row.step}${bound}`,
       row.collective === undefined ? "-" : `${row.operation ?? ""} #${row.collective}${bound}`,
       row.age === undefined ? "-" : formatDuration(row.age),
+      ...(sizes === undefined ? [] : [memory(row)]),
       live ? row.state : last?.outcome === null ? "unknown" : over[row.state]
     ]
   }
-  const header = ["RANK", "HOST", "STEP", "LAST COLLECTIVE", "AGE", "STATE"]
+  const header = ["RANK", "HOST", "STEP", "LAST COLLECTIVE", "AGE", ...(sizes === undefined ? [] : ["MEMORY"]), "STATE"]
   const shown = rows.length <= limits.rankRows ? rows : foldRows(rows, limits.rankRows)
   return table([header, ...shown.map(cells)], 20, paint)
 }
@@ -105,7 +102,9 @@ const goodput = ({ goodput }: Run, paint: Paint): Lines => {
     const bar = paint(phase === "training" ? "green" : "dim", "█".repeat(Math.round(share * 40)))
     return [`  ${phaseNames[phase].padEnd(20)}${figures}${share >= 1 / 80 ? `  ${bar}` : ""}`]
   })
-  return [`Goodput: ${paint("bold", goodputShare(goodput))} (wall time ${formatDuration(wall)})`, ...rows]
+  const fewer =
+    goodput.shortfall >= 1 ? [`  ${formatDuration(goodput.shortfall)} of the training is lost to ${shortfallName}`] : []
+  return [`Goodput: ${paint("bold", goodputShare(goodput))} (wall time ${formatDuration(wall)})`, ...rows, ...fewer]
 }
 
 /** The latest values, the loss first. */
@@ -122,6 +121,8 @@ const remarks = (run: Run): Lines => {
   const outside = result.failure && result.failure.message !== result.attempts.at(-1)?.failure?.message
   return [
     ...(outside ? hanging("Cause: ", result.failure.message) : []),
+    ...(result.hung ? hanging("Hung: ", result.hung) : []),
+    ...(result.attempts.at(-1)?.notes ?? []).flatMap((note) => hanging("Note: ", note)),
     ...metrics(run),
     checkpoint
       ? `Checkpoint: step ${checkpoint.step}, ${checkpoint._tag === "CheckpointResumed" ? "resumed " : ""}${ago(checkpoint.at)}`

@@ -62,6 +62,9 @@ export interface Failure {
 /** The error's message on one line, safe for a terminal. */
 export const renderCause = (error: JobError): string => safeLine(error.message, limits.headline)
 
+export const renderNotes = (notes: ReadonlyArray<string>): ReadonlyArray<string> =>
+  notes.map((note) => `  ${safeLine(note, limits.headline)}`)
+
 /** The indented lines of a verdict. Workers' text in them is safe for a terminal. */
 export const renderFailure = (failure: Failure, logs: string, paint: Paint): ReadonlyArray<string> => {
   const { casualties = [], error, notes = [], stacks = [] } = failure
@@ -69,7 +72,7 @@ export const renderFailure = (failure: Failure, logs: string, paint: Paint): Rea
     `  ${paint("bold", renderCause(error))}`,
     ...evidence(error),
     ...renderStacks(stacks, error.ranks),
-    ...notes.map((note) => `  ${safeLine(note, limits.headline)}`),
+    ...renderNotes(notes),
     ...(casualties.length === 0 ? [] : [`  Casualties: ${clip(formatRanks(casualties), limits.width)}`]),
     `  Logs: ${displayPath(logs)}`
   ]

@@ -21,15 +21,28 @@ export const headlineOf = ({
   }
   if (activity === "stalled")
     return { word: "stalled", detail: "nothing has moved since the last warning", tone: "bad" }
-  if (supervisor === "alive") {
-    return {
-      word: "running",
-      detail: activity === undefined || activity === "unknown" ? "" : phaseNames[activity],
-      tone: "good"
-    }
+  const { diverged, hung } = result.attempts.at(-1) ?? {}
+  const state = supervisor === "alive" ? "running" : `${result.status}, exit status ${result.exitCode}`
+  if (hung && supervisor !== "alive") return { word: "hung", detail: state, tone: "bad" }
+  if (diverged && result.status !== "failed") return { word: "diverged", detail: `${diverged}; ${state}`, tone: "bad" }
+  const past = result.attempts.some(({ failure }) => failure?.category === "numerical")
+    ? "after a divergence"
+    : result.attempts.some(({ failure, hung }) => hung || failure?.category === "hang") && "after a hang"
+  const isWell = supervisor === "alive" || result.status === "succeeded"
+  const doing = activity === undefined || activity === "unknown" ? "" : phaseNames[activity]
+  return {
+    word: supervisor === "alive" ? "running" : result.status,
+    detail: [supervisor === "alive" ? doing : `exit status ${result.exitCode}`, isWell && past]
+      .filter(Boolean)
+      .join(", "),
+    tone: isWell && !past ? "good" : result.status === "failed" ? "bad" : "uneasy"
   }
-  const tone = result.status === "succeeded" ? "good" : result.status === "failed" ? "bad" : "uneasy"
-  return { word: result.status, detail: `exit status ${result.exitCode}`, tone }
+}
+
+/** Local time, without the year. */
+export const clockTime = (iso: string): string => {
+  const date = new Date(iso)
+  return `${date.toDateString().slice(4, 10)} ${date.toTimeString().slice(0, 8)}`
 }
 
 /** How an attempt ended, or that it has not. */

@@ -12,7 +12,13 @@ const id = Schema.Int
  */
 const witness = Schema.optional(Schema.String)
 
-export const CheckpointInfo = Schema.Struct({ path: Schema.String, step: Schema.NonNegativeInt, metrics: Metrics })
+export const CheckpointInfo = Schema.Struct({
+  path: Schema.String,
+  step: Schema.NonNegativeInt,
+  metrics: Metrics,
+  /** How many ranks the job had when it saved this, where that is known. */
+  worldSize: Schema.optional(Schema.NonNegativeInt)
+})
 export type CheckpointInfo = typeof CheckpointInfo.Type
 
 /** Asks for the newest intact checkpoint. Every rank's first request in an attempt gets the same answer. */

@@ -57,6 +57,14 @@ export const Timeout: typeof Time = {
   allows: (duration) => !Duration.isZero(duration)
 }
 
+/** A `Timeout`, or `auto` for one that is learned from the job. */
+export const LearnedTimeout: Form<Duration.Duration | "auto", Duration.DurationInput, DurationText | "auto"> = {
+  takes: Timeout.takes,
+  expected: `a duration above 0 (${durationSpellings}) or off, or auto`,
+  decode: (input) => (input === "auto" ? Option.some(input) : decodeDuration(input)),
+  allows: (limit, input) => limit === "auto" || Timeout.allows(limit, input)
+}
+
 const decodeNumber = (input: unknown) =>
   Option.liftPredicate(input === "" ? Number.NaN : Number(input), (number) => !Number.isNaN(number))
 
@@ -102,6 +110,19 @@ export const Share: Form<number, number, `${number}%`> = {
       ? Option.map(decodeNumber(input.slice(0, -1)), (percent) => percent / 100)
       : decodeNumber(input),
   allows: (share, input) => share > 0 && (share < 1 || (share === 1 && input !== "1"))
+}
+
+/** A number of bytes. `off` is read as `undefined`. */
+export const Size: Form<number | undefined, number, string> = {
+  takes: "SIZE",
+  expected: "a size of 1kB or more, as in 500kB, 100MB or 1GiB, or off",
+  decode: (input) => {
+    if (meansNoLimit(input)) return Option.some(undefined)
+    const [, amount, prefix = "", binary] = /^(\d+\.?\d*) ?(?:([kmgt])(i)?)?b?$/i.exec(`${input}`) ?? []
+    const power = prefix === "" ? 0 : "kmgt".indexOf(prefix.toLowerCase()) + 1
+    return decodeNumber(Math.floor(Number(amount) * (binary ? 1024 : 1000) ** power))
+  },
+  allows: (bytes = 1000) => bytes >= 1000
 }
 
 export const choice = <const A extends string>(takes: string, ...words: ReadonlyArray<A>): Form<A> => ({

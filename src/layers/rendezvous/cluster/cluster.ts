@@ -22,6 +22,7 @@ import { end, fatal, isRunning, nodesLost, ranksOf, shareOfRole, sharesOf } from
 import { type Job, stored } from "./records.js"
 import type { Role } from "./role.js"
 import { settle } from "./settle.js"
+import { firstStaying, speaksOfVerdict } from "./speaker.js"
 import { startupTimeout } from "./startupTimeout.js"
 import { openStoreSession, type StoreSession, toNodes } from "./storeSession.js"
 import { timingOf } from "./timing.js"
@@ -78,6 +79,8 @@ const makeRendezvous = Effect.fnUntraced(function* (
   let offerCount = 0
   let isSpare = false
   let latest: { readonly round: number; readonly role: Role } | undefined
+  /** Whether this node tells of its last attempt, and whether the job goes on after that. */
+  let voice = { speaks: false, goesOn: true }
 
   const ended = view.until(({ job }) => job.phase._tag === "Ended" && job.phase.verdict)
 
@@ -152,20 +155,26 @@ const makeRendezvous = Effect.fnUntraced(function* (
       ? lead(session, job, attempt, self, followers, journal)
       : follow(session, job, attempt, { ...leader, listener: job.phase.listener }, journal)
     latest = { round: job.round, role }
+    voice = { speaks: nodeRank === 0, goesOn: false }
     const networkInterface = nodes.length > 1 ? yield* interfaceFor(self.address) : undefined
     const membership: Membership = {
       attempt: { ...attempt, networkInterface, confirm: role.confirm },
-      settle: (workers, judge) => settle(session, job, role, history, workers, judge)
+      settle: (workers, judge) =>
+        Effect.tap(settle(session, job, role, history, workers, judge), (verdict) => {
+          voice = { speaks: speaksOfVerdict(nodeRank, role, verdict), goesOn: verdict.restartAfter !== null }
+        })
     }
     return membership
   })
 
   /**
-   * Fails with this node's failed device check, if the job goes on without the node for that reason. A node that hosts
-   * the store first waits for the job to end.
+   * Fails with this node's failed device check, or the failure for which it was evicted, if the job goes on without it.
+   * A node that hosts the store first waits for the job to end.
    */
-  const leaveIfCheckFailed = Effect.gen(function* () {
-    const [round, fault] = [latest?.round, latest?.role.failedCheck()]
+  const leaveIfAtFault = Effect.gen(function* () {
+    const { evicted, verdict } = view.value.job.last ?? {}
+    const eviction = evicted === settings.id && verdict?.outcome._tag === "Failed" ? verdict.outcome.error : undefined
+    const [round, fault] = [latest?.round, latest?.role.failedCheck() ?? eviction]
     if (round === undefined || fault === undefined) return
     const { last } = yield* view.until(({ job }) => !isRunning(job, round) && job)
     if (last?.round === round && !last.leaving.includes(settings.id)) return
@@ -184,7 +193,7 @@ const makeRendezvous = Effect.fnUntraced(function* (
   ) {
     // The verdict may have come from the leader, ahead of the store's word.
     if (latest !== undefined && isRunning(view.value.job, latest.round)) yield* session.catchUp(view.value)
-    yield* leaveIfCheckFailed
+    yield* leaveIfAtFault
     // `prepare` is cut short if the running attempt ends, since the other nodes would then be waiting for this one.
     const stopped = view.until(({ job }) => job.phase._tag !== "Running")
     if (offerCount === 0 && view.value.job.phase._tag === "Running") yield* Effect.raceFirst(prepare, stopped)
@@ -218,6 +227,11 @@ const makeRendezvous = Effect.fnUntraced(function* (
       Effect.raceFirst(awaitAttempt(placement, prepare), session.failed).pipe(
         Effect.withSpan("regroup.rendezvous.join", { captureStackTrace: false })
       ),
+    speaksOf: (news) => {
+      const { coordinator, job } = view.value
+      if (news === "verdict" || !voice.goesOn) return voice.speaks
+      return (job.round === 0 ? coordinator?.value : firstStaying(job)) === settings.id
+    },
     channels: {
       contacts: Effect.suspend(() => latest?.role.contacts ?? Effect.never),
       open: ({ key, ...endpoint }) =>

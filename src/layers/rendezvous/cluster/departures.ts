@@ -49,7 +49,8 @@ export const reconsider = (job: Job, watched: Outcome, departures: Departures): 
   if (outcome._tag === "Succeeded" || (outcome._tag === "Interrupted" && signal === undefined))
     return { outcome, leaving: [] }
   if (!canGoOn(job, departures)) {
-    return { outcome: signal === undefined ? outcome : { _tag: "Interrupted", signal }, leaving: [] }
+    const kept = signal === undefined || outcome._tag === "Interrupted"
+    return { outcome: kept ? outcome : { _tag: "Interrupted", signal }, leaving: [] }
   }
   const leaving = [...signalled.keys(), ...unfit]
   // A scheduler signals a node's ranks too, and the watchdog takes that for the end of the whole job.

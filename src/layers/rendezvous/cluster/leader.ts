@@ -11,6 +11,7 @@ import type { StopRequested, WorkerCommand, WorkerEvent, Workers } from "../../.
 import { drain } from "../network/Network.js"
 import type { ExpectedFollowers } from "./callers.js"
 import { canGoOn, type Departures, makingWay, reconsider } from "./departures.js"
+import { evictCulprit } from "./eviction.js"
 import { available, namesOf, nodesLost } from "./membership.js"
 import { makePeer, type Peer, type Relayed, sendToAll } from "./peer.js"
 import type { Job, Member } from "./records.js"
@@ -28,7 +29,7 @@ const isKill = (outcome: Outcome) =>
 
 const namedLeavers = 32
 
-const forwardedTopics = ["hang", "silence", "progress"]
+const forwardedTopics = ["hang", "silence", "progress", "loss", "memory", "world-size"]
 
 /** The bytes of reports that may wait for the watchdog, and how often its queue is looked at when they do. */
 const queuedReports = { bytes: 1024 * 1024, pollMillis: 50 }
@@ -210,7 +211,7 @@ export const lead = Effect.fnUntraced(function* (
       if (isKill(outcome) && peers.length > 0) yield* Effect.sleep(killSpreadMillis)
       if (outcome._tag === "Failed") yield* confirmPeers(noteLoss)
       thinning.flush()
-      return reconsider(job, outcome, known())
+      return evictCulprit(job, reconsider(job, outcome, known()), known())
     }),
     verdict: Effect.fnUntraced(function* (stored) {
       const verdict = yield* stored

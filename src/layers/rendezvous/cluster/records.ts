@@ -88,6 +88,9 @@ const UsedOffer = Schema.Struct({ id: Schema.String, serial })
 export const Member = Schema.Struct({ ...identity, serial, size: Schema.NonNegativeInt })
 export type Member = typeof Member.Type
 
+/** The member that the latest failures were blamed on, and how many in a row. */
+const Suspect = Schema.Struct({ id: Schema.String, failures: Schema.Int })
+
 /** How a round ended, and which of its members the next one need not wait for. */
 export const Decision = Schema.Struct({
   round: Schema.Int,
@@ -97,7 +100,12 @@ export const Decision = Schema.Struct({
   /** Members whose links were closed, so their workers are gone. */
   dead: Schema.Array(Schema.String),
   /** Members whose workers are gone once their leases have ended. */
-  leaving: Schema.Array(Schema.String)
+  leaving: Schema.Array(Schema.String),
+  /** The one of those that must leave because it is at fault. */
+  evicted: Schema.optional(Schema.String),
+  suspect: Schema.optional(Suspect),
+  /** The ranks whose failures last cost a node its place. If they fail on, it was not the node. */
+  moved: Schema.optional(Schema.String)
 })
 export type Decision = typeof Decision.Type
 

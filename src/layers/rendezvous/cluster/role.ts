@@ -5,9 +5,10 @@ import type { Outcome, Verdict } from "../../../services/Attempt.js"
 import type { Contact, Judge } from "../../../services/Rendezvous.js"
 import type { WorkerEvent, Workers } from "../../../services/WorkerGroup.js"
 import type { Peer } from "./peer.js"
+import type { Decision } from "./records.js"
 
 /** An outcome that one node wants to be the attempt's. */
-export interface Proposal {
+export interface Proposal extends Pick<Decision, "evicted" | "suspect" | "moved"> {
   readonly outcome: Outcome
   /** Members that are alive, and will not come back. */
   readonly leaving: ReadonlyArray<string>

@@ -38,7 +38,7 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
   let cause: JobError | undefined
 
   const write = Effect.gen(function* () {
-    const { leaving, outcome } = yield* proposal
+    const { leaving, outcome, ...suspicion } = yield* proposal
     if (outcome._tag === "Failed") cause = outcome.error
     for (const peer of role.peers) peer.sayDeciding()
     const unreplayed = isCharged(outcome) ? yield* history.unreplayed(job) : []
@@ -48,6 +48,7 @@ export const settle = Effect.fn("regroup.rendezvous.settle")(function* (
     if (isCharged(outcome)) history.markReplayed(job)
     const idsOf = (peers: Role["peers"]) => peers.map(({ member }) => member.id)
     const decision: Decision = {
+      ...{ moved: job.last?.moved, ...suspicion },
       round,
       verdict,
       dead: idsOf(role.peers.filter((peer) => peer.loss()?.closed)),

@@ -41,11 +41,15 @@ export interface Deadlines {
   readonly due: (wait: WaitSoFar) => "expire" | "warn" | undefined
 }
 
-/** `heldUp` gives how much of the time since a moment Regroup itself has kept ranks waiting. */
+/**
+ * `heldUp` gives how much of the time since a moment Regroup itself has kept ranks waiting. Where limits may shrink by
+ * themselves, each is asked again every `tick`.
+ */
 export const makeDeadlines = (
   alarms: Pick<Alarms, "now" | "set">,
   hangWarn: Duration.Duration,
-  heldUp: (since: number) => number = () => 0
+  heldUp: (since: number) => number = () => 0,
+  tick: number = Number.POSITIVE_INFINITY
 ): Deadlines => {
   const warnMillis = Duration.toMillis(hangWarn)
 
@@ -54,7 +58,8 @@ export const makeDeadlines = (
   const warnsAt = ({ since, warnedAfter }: WaitSoFar) =>
     warnedAfter === undefined ? Number.POSITIVE_INFINITY : since + Math.max(warnMillis, 2 * warnedAfter, 1)
 
-  const dueAt = (wait: WaitSoFar) => Math.min(expiresAt(wait), warnsAt(wait))
+  const dueAt = (wait: WaitSoFar) =>
+    Math.min(expiresAt(wait), warnsAt(wait), Number.isFinite(tick) ? alarms.now() + tick : tick)
 
   const due: Deadlines["due"] = (wait) => {
     const now = alarms.now()

@@ -10,7 +10,12 @@ const limitsOnMessages = (settings: Settings) => [
   settings.progressTimeout
 ]
 
-const quarterOfShortest = (limits: ReadonlyArray<Duration.Duration>) => Math.min(...limits.map(Duration.toMillis)) / 4
+const quarterOfShortest = (limits: ReadonlyArray<Duration.Duration | "auto">) =>
+  Math.min(...limits.filter((limit) => limit !== "auto").map(Duration.toMillis)) / 4
+
+/** The milliseconds between two looks at the ranks, for a limit that is `auto`. */
+export const learningTickOf = ({ collectiveTimeout, progressTimeout }: Settings): number =>
+  collectiveTimeout === "auto" || progressTimeout === "auto" ? 5000 : Number.POSITIVE_INFINITY
 
 /** The milliseconds between a process's heartbeats: four fit into every limit that they bear on. */
 export const heartbeatOf = (settings: Settings): number =>

@@ -46,6 +46,10 @@ export interface RankState {
   readonly ready: boolean
   /** When the rank last said anything. */
   readonly heardAt: number
+  /** When it last reported, saved, or entered or left a collective or a section. Waiting for others is no move. */
+  readonly movedAt: number
+  /** The highest step that it has reported. */
+  readonly step: number | undefined
   /** It serves requests, and has none in hand. */
   readonly idle: boolean
   /** How many declared sections the rank is in, and when it last left one. */
@@ -78,6 +82,8 @@ export const initialRanks = (attempt: Pick<Attempt, "nodes" | "worldSize">): Rea
     client: undefined,
     ready: false,
     heardAt: 0,
+    movedAt: 0,
+    step: undefined,
     idle: false,
     openSections: new Set(),
     sections: 0,
@@ -93,10 +99,15 @@ export const initialRanks = (attempt: Pick<Attempt, "nodes" | "worldSize">): Rea
 
 const maxDeaths = 32
 
+const moves: ReadonlySet<WorkerMessage["_tag"]> = new Set(["Ready", "Report", "Join", "EndSave", "LeaveSection"])
+
 const hear = (state: MutableRank, message: WorkerMessage, now: number): void => {
   // Its node says this, and the rank itself may be frozen.
   if (message._tag === "Load") return void Object.assign(state, { idle: message.requests === 0 })
   state.heardAt = now
+  if (moves.has(message._tag)) state.movedAt = now
+  if (message._tag === "Report" && message.step !== undefined)
+    state.step = Math.max(state.step ?? message.step, message.step)
   if (message._tag === "Hello") {
     state.client = message.client
     // A wrapper has started another program, so it carried on after the last one.
@@ -134,6 +145,7 @@ export const track = (state: MutableRank, event: WorkerEvent, now: number): void
 export const trackPosition = (state: MutableRank, { handling: seen, ...position }: Position, now: number): void => {
   const operations = position.groups.reduce((sum, { count }) => sum + count, 0)
   const movedAt = Math.max(state.position?.movedAt ?? 0, now - position.still)
+  state.movedAt = Math.max(state.movedAt, movedAt)
   state.position = { ...position, number: (state.position?.number ?? 0) + 1, operations, movedAt, outdated: false }
 
   const { peerLoss: earlier, suspect } = state.handling

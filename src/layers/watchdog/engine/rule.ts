@@ -67,6 +67,8 @@ export interface Watch extends Deadlines {
   readonly explain: (casualties: Casualties) => Explanation | undefined
   /** The latest of all rules' `progressAt`, and of the end of the rank's last section; `now` while it is in one. */
   readonly progressAt: (rank: RankState) => number
+  /** A setting's limit on a wait for the `late` ranks that began at `since`. For `auto`, it is a rule's `learnedLimit`. */
+  readonly limitFor: (setting: Duration.Duration | "auto", wait: () => LateWait) => Duration.Duration
   /** All rules' `served`. */
   readonly served: () => ReadonlyArray<Served>
   /** Whether any rule's `isBlocked` holds. */
@@ -76,6 +78,11 @@ export interface Watch extends Deadlines {
   /** Ends the attempt with this cause. The first call of `fail` or `end` wins. */
   readonly fail: (error: JobError, options?: FailOptions) => Effect.Effect<void>
   readonly end: (outcome: Exclude<Outcome, Failed>) => Effect.Effect<void>
+}
+
+export interface LateWait {
+  readonly since: number
+  readonly late: () => ReadonlyArray<number>
 }
 
 /** An operation that the supervisor serves itself, in which some ranks wait for others. */
@@ -115,6 +122,9 @@ export interface Rule {
   readonly explain?: (casualties: Casualties) => Explanation | undefined
   /** When the rule last saw this rank get on with its work; `now` while the rank waits for others. */
   readonly progressAt?: (rank: RankState) => number
+  readonly learnedLimit?: (wait: LateWait) => Duration.Duration
+  /** Hears every rule's warnings. */
+  readonly warned?: (topic: string, message: string, ranks: ReadonlyArray<number>) => void
   readonly served?: () => ReadonlyArray<Served>
   /** Whether the rank waits inside PyTorch or the like. This rule then reports any `served` that the rank holds up. */
   readonly isBlocked?: (rank: number) => boolean

@@ -14,7 +14,7 @@ import { makeDeadlines } from "./deadlines.js"
 import { type OneForOne, takeOver, withFallen } from "./handover.js"
 import { makeHoldUps } from "./holdUps.js"
 import { makeInspections } from "./inspections.js"
-import { suspensionTickOf } from "./intervals.js"
+import { learningTickOf, suspensionTickOf } from "./intervals.js"
 import { living, type RankState, rankNumbers, shareStacks, track, trackPosition } from "./ranks.js"
 import { recordEvents } from "./recording.js"
 import type { FailOptions, MakeRule, Rule, Watch } from "./rule.js"
@@ -83,7 +83,10 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
     }
 
     const warn: Watch["warn"] = (topic, message, about) =>
-      record({ _tag: "Notice", level: "warning", topic, message, attempt: attempt.number, ...about })
+      Effect.suspend(() => {
+        for (const rule of rules) rule.warned?.(topic, message, about?.ranks ?? [])
+        return record({ _tag: "Notice", level: "warning", topic, message, attempt: attempt.number, ...about })
+      })
 
     /** The ranks that have failed while the job was stopping. Under one-for-one recovery, the others drain on. */
     const givenUp = new Set<number>()
@@ -115,7 +118,7 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
     const alarm: Watch["alarm"] = (key, at, ring) => (decided ? undefined : alarms.set(key, at, ring))
 
     const watch: Watch = {
-      ...makeDeadlines({ now: alarms.now, set: alarm }, settings.hangWarn, holdUps.since),
+      ...makeDeadlines({ now: alarms.now, set: alarm }, settings.hangWarn, holdUps.since, learningTickOf(settings)),
       attempt,
       settings,
       ranks,
@@ -149,6 +152,10 @@ export const watchAttempt = (options: WatchOptions): Effect.Effect<Outcome, neve
         rank.sections > 0
           ? alarms.now()
           : rules.reduce((latest, rule) => Math.max(latest, rule.progressAt?.(rank) ?? 0), rank.leftSectionAt),
+      limitFor: (setting, wait) =>
+        setting === "auto"
+          ? (rules.find((rule) => rule.learnedLimit)?.learnedLimit?.(wait()) ?? Duration.infinity)
+          : setting,
       served: () => rules.flatMap((rule) => rule.served?.() ?? []),
       isBlocked: (rank) => rules.some((rule) => rule.isBlocked?.(rank)),
       savesOnStop: (reason) => rules.some((rule) => rule.savesOnStop?.(reason)),

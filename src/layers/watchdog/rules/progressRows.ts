@@ -65,7 +65,7 @@ export const foldRows = (rows: ReadonlyArray<ProgressRow>, limit: number): Reado
 
 const stateOf = ({ done, exit, sections }: RankState, waiting: boolean | undefined): ProgressRow["state"] => {
   if (exit !== undefined) return exit.code === 0 ? "finished" : "exited"
-  return done !== undefined ? "finished" : sections > 0 ? "section" : waiting ? "waiting" : "running"
+  return done ? "finished" : sections > 0 ? "section" : waiting ? "waiting" : "running"
 }
 
 interface Row {

@@ -40,7 +40,7 @@ const self = processInfo(process.pid)
 
 /** Without /proc, a group that answers stands for all its members. */
 const standIn = (pid: number): ProcessInfo => {
-  const unknown = { parent: 0, startedAt: 0, ignored: 0, caught: 0 }
+  const unknown = { parent: 0, startedAt: 0, ignored: 0, caught: 0, cpu: 0 }
   return { pid, name: "a process group", state: "S", group: pid, session: pid, ...unknown }
 }
 

@@ -1,3 +1,4 @@
+import { hostname } from "node:os"
 import { join } from "node:path"
 import type { Appender } from "../../platform/appender.js"
 import { consoleStreams, isOneStream } from "../../platform/console.js"
@@ -85,7 +86,7 @@ const captureStream = (fifo: string, stream: StreamName, target: OutputTarget) =
   const teed = chooses(options.tee, localRank, stream)
   const shown =
     (options.localRanksFilter?.includes(localRank) ?? true) && (teed || !chooses(options.redirects, localRank, stream))
-  const names = { role_name: roleOf(options), rank, local_rank: localRank }
+  const names = { role_name: roleOf(options), rank, local_rank: localRank, hostname: hostname() }
   const prefix = teed ? substitute(options.prefixTemplate || "[$role_name$local_rank]:", names) : ""
   const filters = (stream === "stdout" ? options.duplicateStdoutFilters : options.duplicateStderrFilters) ?? []
 
@@ -97,11 +98,11 @@ const captureStream = (fifo: string, stream: StreamName, target: OutputTarget) =
   const feed =
     !shown || options.output === "discard" ? undefined : cursor ? new Feed(sink, cursor, prefix, onSkip) : unbroken
   const path = folder && join(folder, `${stream}.log`)
-  const log = path === undefined ? undefined : logs?.open(path)
+  const log = path === undefined ? undefined : logs?.open(path, options.maxLogSize)
   const logSink = log && new Sink((text, done) => log.write(Buffer.from(text, "latin1"), done))
   const filter =
     logs && folder !== undefined && teed && shown && filters.length > 0
-      ? openFilter(logs.open(join(folder, "..", `filtered_${stream}.log`)), filters, prefix)
+      ? openFilter(logs.open(join(folder, "..", `filtered_${stream}.log`), options.maxLogSize), filters, prefix)
       : undefined
 
   let held = false

@@ -1,6 +1,7 @@
 import { type Appender, openAppender } from "../../platform/appender.js"
 import { describeCause } from "../../platform/files.js"
 import type { FolderQueue } from "../../platform/folderQueue.js"
+import { withinSize } from "./withinSize.js"
 
 /** Warns of something once in a job, however often it happens. */
 export type WarnOnce = (topic: string, message: string) => void
@@ -11,7 +12,7 @@ const maxBytes = 64 * 1024 * 1024
 /** The ranks' files in the run folder. A failure costs what could not be written, and a warning. */
 export interface Logs {
   readonly queue: FolderQueue
-  readonly open: (path: string) => Appender
+  readonly open: (path: string, maxSize?: number) => Appender
   readonly save: (path: string, text: string) => void
 }
 
@@ -23,7 +24,8 @@ export const makeLogs = (queue: FolderQueue, warn: WarnOnce): Logs => {
   })
   return {
     queue,
-    open: (path) => openAppender(queue, path, options(path)),
+    open: (path, maxSize) =>
+      openAppender(queue, path, { ...options(path), append: maxSize ? withinSize(maxSize) : undefined }),
     save: (path, text) => {
       const file = openAppender(queue, path, { ...options(path), mode: "replace" })
       file.write(Buffer.from(text))

@@ -20,6 +20,15 @@ const spawnFailure = (error: unknown, command: string, cwd: string | undefined) 
   return startupFailure(code === "EACCES" ? `${command} is not executable` : error)
 }
 
+/** Node starts a process with every signal at its default, so a shell sets them, and then becomes the command. */
+const ignoring = (signals: ReadonlyArray<string>, command: string, args: ReadonlyArray<string>) =>
+  signals.length === 0
+    ? ([command, args] as const)
+    : ([
+        "/bin/sh",
+        ["-c", `trap '' ${signals.map((name) => name.slice(3)).join(" ")}; exec "$@"`, "sh", command, ...args]
+      ] as const)
+
 /** What the job's processes need, for as long as the job lasts. Closing the scope kills any that are left. */
 export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bootFolder: string | undefined) {
   const tracker = yield* makeTracker
@@ -33,7 +42,8 @@ export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bo
       const streams: Array<number> = []
       try {
         for (const path of [pipes.stdout, pipes.stderr]) streams.push(openSync(path, constants.O_WRONLY))
-        const child = spawn(command, args, { cwd: options.cwd, env, detached: true, stdio: ["inherit", ...streams] })
+        const [program, line] = ignoring(options.ignoredSignals ?? [], command, args)
+        const child = spawn(program, line, { cwd: options.cwd, env, detached: true, stdio: ["inherit", ...streams] })
         child.on("error", fail)
         if (child.pid === undefined) return
         const exited = Deferred.unsafeMake<ExitStatus>(FiberId.none)

@@ -8,6 +8,7 @@ import { readEvidence } from "../diagnostics/evidence.js"
 import { requestedStack } from "../diagnostics/faulthandler.js"
 import type { Links } from "./control.js"
 import type { Rank } from "./rank.js"
+import { usageOf } from "./usage.js"
 
 const mainOf = (stack: string) => stack.split(/\n\n(?=Thread )/, 1).join("")
 
@@ -102,6 +103,7 @@ export const inspect = Effect.fnUntraced(function* (rank: Rank, links: Links, la
     _tag: "Inspected",
     rank: rank.rank,
     state,
+    usage: usageOf(rank),
     ...(stack && { stack: mainOf(stack) })
   }
   return { inspected, threads: texts.length === 0 ? undefined : texts.join("\n\nIts wrapper:\n") }

@@ -29,6 +29,7 @@ import { untilJoining, watchIdlers } from "./idleProcesses.js"
 import { inspect } from "./inspect.js"
 import { notePython } from "./pythonProcess.js"
 import { type Rank, saveStack } from "./rank.js"
+import { measureMemory } from "./usage.js"
 
 /** What outlives an attempt. */
 export interface Job {
@@ -254,6 +255,8 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     emit({ _tag: "Exited", rank: rank.rank, ...status, ...evidence, outOfMemory })
   })
   for (const rank of ranks.values()) yield* aside(reportExit(rank))
+
+  yield* aside(measureMemory([...ranks.values()], emit))
 
   const forward = (name: NodeJS.Signals) => {
     for (const { exited, process } of ranks.values()) if (!exited) signal(process.pid, name)

@@ -122,6 +122,10 @@ export const rankSpecs = Effect.fnUntraced(function* (
   store: TorchStore | undefined
 ) {
   const { args, command } = yield* Either.mapLeft(programCommand(options.program), startupFailure)
+  // Node does not inherit an ignored signal.
+  const ignoring = (options.program._tag === "Node" ? (options.ignoredSignals ?? []) : []).map(
+    (name) => `--import=data:text/javascript,process.on("${name}",()=>{})`
+  )
   const { numaBinding } = options
   const { firstRank, size } = localShare(attempt)
   const cpus =
@@ -159,7 +163,7 @@ export const rankSpecs = Effect.fnUntraced(function* (
       rank,
       localRank,
       command: bound ? "taskset" : command,
-      args: [...(bound ? ["-c", bound.join(","), command] : []), ...args, ...programArgs],
+      args: [...(bound ? ["-c", bound.join(","), command] : []), ...ignoring, ...args, ...programArgs],
       programArgs,
       cpus: bound,
       env: {
@@ -170,6 +174,7 @@ export const rankSpecs = Effect.fnUntraced(function* (
         LOCAL_RANK: `${localRank}`,
         TORCHELASTIC_ERROR_FILE: files.error,
         REGROUP_STACK_FILE: files.fault,
+        ...options.rankEnv,
         ...(device && { LOCAL_RANK: "0", CUDA_VISIBLE_DEVICES: device }),
         ...placement.workers[localRank]
       }

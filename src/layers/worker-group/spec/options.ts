@@ -65,7 +65,7 @@ interface OutputOptions {
   /** Teed lines that hold one of these are copied to the attempt's `filtered_stdout.log`. */
   readonly duplicateStdoutFilters?: ReadonlyArray<string> | undefined
   readonly duplicateStderrFilters?: ReadonlyArray<string> | undefined
-  /** The prefix of teed lines. It knows `${role_name}`, `${rank}` and `${local_rank}`. */
+  /** The prefix of teed lines. It knows `${role_name}`, `${rank}`, `${local_rank}` and `${hostname}`. */
   readonly prefixTemplate?: string | undefined
 }
 
@@ -78,6 +78,12 @@ export interface ProcessOptions extends OutputOptions {
   readonly autoResume?: boolean | undefined
   /** Added to the supervisor's own environment. */
   readonly env?: Readonly<Record<string, string>> | undefined
+  /** Replaces variables that Regroup sets for each rank, such as `LOCAL_RANK`. */
+  readonly rankEnv?: Readonly<Record<string, string>> | undefined
+  /** Signals that are meant for the supervisor, and that a scheduler may send to the ranks too. */
+  readonly ignoredSignals?: ReadonlyArray<string> | undefined
+  /** The most bytes in each log. Its start and its end are kept. */
+  readonly maxLogSize?: number | undefined
   readonly cwd?: string | undefined
   /** Where `attempt_<n>/<rank>/` goes. Without it no file is kept. */
   readonly runDir?: string | undefined

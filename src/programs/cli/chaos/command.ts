@@ -55,7 +55,9 @@ export const readCommand = (words: ReadonlyArray<string>, now: Date): Either.Eit
       )
     }
     // Without a deadline nothing would end an attempt with a frozen rank.
-    const hasDeadline = [settings.healthCheckTimeout, settings.collectiveTimeout].some(Duration.isFinite)
+    const hasDeadline = [settings.healthCheckTimeout, settings.collectiveTimeout].some(
+      (limit) => limit !== "auto" && Duration.isFinite(limit)
+    )
     const forFaults = { maxRestarts: "-1", restartBackoff: "off", ...(!hasDeadline && { healthCheckTimeout: "5s" }) }
     // Whatever store the command names, the nodes meet on this machine. All are needed, so the job keeps its size.
     const onLoopback = (port: number, node: number) => ({

@@ -1,13 +1,14 @@
 import * as Clock from "effect/Clock"
 import * as Console from "effect/Console"
 import * as Effect from "effect/Effect"
+import { writeInBackground } from "../../../layers/platform/console.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import type { Main } from "../commands.js"
 import { execute } from "../run/execute.js"
 import { help } from "../run/help.js"
 import { makePlan } from "../run/plan.js"
 import { split } from "../run/split.js"
-import { shutdownRequests } from "../signals.js"
+import { watchTimeLimit } from "../run/timeLimit.js"
 import { version } from "../version.js"
 
 export const main: Main = Effect.fnUntraced(function* (args) {
@@ -15,6 +16,7 @@ export const main: Main = Effect.fnUntraced(function* (args) {
   if (line.given.has("help")) return yield* Console.log(help())
   if (line.given.has("version")) return yield* Console.log(version())
   const plan = yield* makePlan(line, process.env, new Date(yield* Clock.currentTimeMillis))
-  const requests = yield* shutdownRequests(plan.flags.signalsToHandle)
-  yield* Effect.provideService(execute(plan), Shutdown, requests)
+  writeInBackground()
+  const { afterStop, requests } = yield* watchTimeLimit(plan.flags)
+  yield* Effect.provideService(execute(plan, afterStop), Shutdown, requests)
 }, Effect.scoped)

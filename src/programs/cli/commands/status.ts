@@ -11,13 +11,10 @@ import { statusText } from "../../views/statusText.js"
 import { paintFor, safeLine } from "../../views/terminal.js"
 import { displayPath } from "../../views/verdict.js"
 import { UsageError } from "../exit.js"
+import { print } from "../print.js"
 import { subcommand } from "../subcommand.js"
 
 const clearScreen = "\x1b[H\x1b[2J"
-
-/** Succeeds with whether anyone is still reading. */
-const print = (text: string) =>
-  Effect.async<boolean>((resume) => void process.stdout.write(text, (error) => resume(Effect.succeed(!error))))
 
 const status = Command.make(
   "status",

@@ -12,15 +12,13 @@ import { readText } from "../../../layers/platform/files.js"
 import { joinWithEtcd } from "../../../layers/rendezvous/etcd.js"
 import { joinHosted } from "../../../layers/rendezvous/hosted.js"
 import type { ClusterOptions, CommandOptions } from "../../../layers/rendezvous/options.js"
-import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
 import type { Journal } from "../../../services/Journal.js"
 import { Rendezvous } from "../../../services/Rendezvous.js"
 import type { JobSettings } from "../../../services/Settings.js"
-import { paintFor } from "../../views/terminal.js"
 import { type CommandError, UsageError } from "../exit.js"
-import { warning } from "./console.js"
 import { expandHostlist } from "./hostlist.js"
 import type { Plan } from "./plan.js"
+import { warn } from "./say.js"
 import type { Topology } from "./topology.js"
 
 /** What the nodes settle before there is a run folder. */
@@ -54,11 +52,7 @@ const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan
   expectedHosts: expandHostlist(process.env.SLURM_STEP_NODELIST ?? ""),
   runName,
   role: flags.role === "default" ? undefined : flags.role,
-  warn: (message) =>
-    Effect.sync(() => {
-      endOpenLine()
-      process.stderr.write(`${warning(message, paintFor(process.stderr))}\n`)
-    })
+  warn
 })
 
 const readPem = (key: string, file: string | undefined) =>

@@ -1,6 +1,6 @@
 /** The journal as the console shows it: notices, a line or two for each restart, and the verdict last. */
 import * as Duration from "effect/Duration"
-import { formatDuration, formatRanks } from "../../../errors/format.js"
+import { formatDuration, formatRanks, plural } from "../../../errors/format.js"
 import type { JobError } from "../../../errors/job.js"
 import { describeGoodput, goodputOf } from "../../../layers/journal/goodput.js"
 import { Timeline } from "../../../layers/journal/timeline.js"
@@ -8,7 +8,7 @@ import type { Verdict } from "../../../services/Attempt.js"
 import type { JournalEntry } from "../../../services/Journal.js"
 import type { JobSettings } from "../../../services/Settings.js"
 import { type Paint, safeLine, safeText } from "../../views/terminal.js"
-import { displayPath, logsOf, renderCause, renderFailure, renderStacks } from "../../views/verdict.js"
+import { displayPath, logsOf, renderCause, renderFailure, renderNotes, renderStacks } from "../../views/verdict.js"
 
 type Entry<Tag> = Extract<JournalEntry, { _tag: Tag }>
 type Lines = ReadonlyArray<string>
@@ -17,8 +17,6 @@ const maxNoticeLength = 4000
 
 export const warning = (message: string, paint: Paint): string =>
   `regroup: ${paint("yellow", "warning:")} ${safeText(message.slice(0, maxNoticeLength))}`
-
-const plural = (count: number, noun: string) => `${count} ${noun}${count === 1 ? "" : "s"}`
 
 export class ConsoleView {
   /** This job's attempts so far; earlier jobs in the folder do not count. */
@@ -29,6 +27,9 @@ export class ConsoleView {
   private nodes: Entry<"AttemptStarted">["nodes"] = []
   private readonly ownRanks = new Set<number>()
   private last: Entry<"AttemptDecided"> | undefined
+  private diverged: string | undefined
+  /** Whether this is the one node that tells the outside of the job's end. */
+  speaksOfEnd = false
 
   constructor(
     private readonly job: { readonly settings: JobSettings; readonly runDir: string; readonly severalNodes: boolean },
@@ -50,6 +51,13 @@ export class ConsoleView {
       case "AttemptEnded":
         this.ended = true
         return []
+      case "LossDiverged":
+      case "LossRecovered":
+        this.diverged = entry._tag === "LossDiverged" ? safeLine(entry.summary) : undefined
+        return []
+      case "JobEnded":
+        this.speaksOfEnd = !entry.echo
+        return []
       case "Notice": {
         const { level, message, ranks = [], stacks = [] } = entry
         const line =
@@ -63,7 +71,10 @@ export class ConsoleView {
       case "CheckpointSkipped":
         return [warning(`skipping the checkpoint in ${displayPath(entry.path)}: ${entry.reason}`, this.paint)]
       case "CheckpointSetAside": {
-        const why = `${plural(entry.failures, "attempt")} in a row failed from the checkpoint of step ${entry.step}`
+        const checkpoint = `the checkpoint of step ${entry.step}`
+        const why = entry.diverged
+          ? `${checkpoint} may hold the diverged weights`
+          : `${plural(entry.failures, "attempt")} in a row failed from ${checkpoint}`
         return [warning(`${why}, so it was set aside in ${displayPath(entry.path)}`, this.paint)]
       }
       default:
@@ -92,11 +103,19 @@ export class ConsoleView {
   verdict(error: JobError | undefined): Lines {
     const folder = displayPath(this.job.runDir)
     const after = this.when()
+    if (error === undefined && this.diverged !== undefined) {
+      return [`regroup: ${this.paint("yellow", `the job succeeded${after}, but ${this.diverged}.`)} Logs: ${folder}`]
+    }
     if (error === undefined) {
       return this.attempts > 1 ? [`regroup: ${this.paint("green", `the job succeeded${after}.`)} Logs: ${folder}`] : []
     }
-    if (error._tag === "JobInterruptedError") return [`regroup: ${renderCause(error)}. Logs: ${folder}`]
     const outcome = this.last?.verdict.restartAfter === null ? this.last.verdict.outcome : undefined
+    if (error._tag === "JobInterruptedError") {
+      const hung =
+        outcome?._tag === "Interrupted" && outcome.hang ? `, and was hung: ${safeLine(outcome.hang, 600)}` : ""
+      const diverged = this.diverged === undefined ? "" : `; ${this.diverged}`
+      return [`regroup: ${renderCause(error)}${hung}${diverged}. Logs: ${folder}`]
+    }
     const failed = outcome?._tag === "Failed" ? outcome : undefined
     const why = failed?.retry === "never" ? "; it is not restarted for this" : "; no restart is left"
     const title = `the job failed${after}${failed && this.job.settings.restart !== 0 ? why : ""} (${error._tag})`
@@ -121,6 +140,7 @@ export class ConsoleView {
     const wasSpread = this.nodes.length > 1
     this.attempts++
     this.ended = false
+    this.diverged = undefined
     this.nodes = nodes
     this.ownRanks.clear()
     if (nodes.length > 1 || wasSpread) {
@@ -139,6 +159,7 @@ export class ConsoleView {
     const logs = displayPath(this.logs(attempt, outcome.error))
     return [
       this.failed(attempt, outcome.error),
+      ...renderNotes(outcome.notes),
       `regroup: restarting ${when} (${outcome.retry === "free" ? "no restart is spent" : this.countRestart()}).${casualties} Logs: ${logs}`
     ]
   }

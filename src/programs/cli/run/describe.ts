@@ -11,6 +11,7 @@ import type { CommandError } from "../exit.js"
 import type { Meeting } from "./cluster.js"
 import { awaitFolder, chooseRunDir } from "./folder.js"
 import type { Plan } from "./plan.js"
+import { stopSignals } from "./values.js"
 import { countWorkers } from "./workerCount.js"
 
 const meet = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<Meeting, CommandError | JobError, Scope.Scope> {
@@ -20,11 +21,13 @@ const meet = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<Meeting,
   return yield* meetOthers(plan, topology)
 })
 
-const workersOf = ({ args, flags, program }: Plan, caller: string | undefined): Workers => ({
+const workersOf = ({ args, flags, program, rankEnv }: Plan, caller: string | undefined): Workers => ({
   _tag: "Processes",
   program,
   args,
   caller,
+  rankEnv,
+  ignoredSignals: flags.stopOn.filter((name) => !stopSignals.includes(name)),
   rankMacro: true,
   telemetry: false,
   role: flags.role,

@@ -6,8 +6,6 @@ import * as Stream from "effect/Stream"
 import { formatDuration } from "../../../errors/format.js"
 import { isJobError, type JobError, JobInterruptedError } from "../../../errors/job.js"
 import type { Subscriber } from "../../../layers/journal/feed.js"
-import { consoleStreams, writeInBackground } from "../../../layers/platform/console.js"
-import { endOpenLine } from "../../../layers/worker-group/output/capture.js"
 import type { JournalEntry } from "../../../services/Journal.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import { runJob } from "../../job.js"
@@ -15,21 +13,13 @@ import { paintFor } from "../../views/terminal.js"
 import { renderCause } from "../../views/verdict.js"
 import { type CommandError, CommandFailed } from "../exit.js"
 import { statusOf } from "../signals.js"
-import { ConsoleView, warning } from "./console.js"
+import { ConsoleView } from "./console.js"
 import { describeJob } from "./describe.js"
 import { writeErrorFile } from "./errorFile.js"
 import { keepMemoryFlat } from "./memory.js"
 import type { Plan } from "./plan.js"
+import { say, warn } from "./say.js"
 import { asUsageError } from "./values.js"
-
-const say = (lines: ReadonlyArray<string>) =>
-  Effect.sync(() => {
-    if (lines.length === 0) return
-    endOpenLine()
-    consoleStreams().stderr.write(`${lines.join("\n")}\n`)
-  })
-
-const warn = (message: string) => say([warning(message, paintFor(process.stderr))])
 
 const announceStop = Effect.fnUntraced(function* (shutdownTimeout: Duration.Duration) {
   const signal = yield* (yield* Shutdown).requested
@@ -55,7 +45,6 @@ const showOnConsole = (view: ConsoleView): Subscriber => {
   })
   return (entries) =>
     entries.pipe(
-      Stream.takeUntil((entry) => entry._tag === "JobEnded"),
       Stream.filter((entry) => entry._tag !== "Reported"),
       Stream.runForEach(show),
       Effect.scoped
@@ -85,8 +74,10 @@ const runOnConsole = Effect.fnUntraced(function* (plan: Plan) {
 }, Effect.scoped)
 
 /** Runs the job to its verdict, which is printed once every worker and helper has gone. */
-export const execute = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<void, CommandError> {
-  writeInBackground()
+export const execute = Effect.fnUntraced(function* (
+  plan: Plan,
+  afterStop: Effect.Effect<void>
+): Effect.fn.Return<void, CommandError> {
   yield* Effect.forEach(plan.warnings, warn)
   const { error, view } = yield* runOnConsole(plan)
   const errorFile = process.env.TORCHELASTIC_ERROR_FILE
@@ -94,5 +85,6 @@ export const execute = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Retur
     yield* Effect.catchAll(writeErrorFile(errorFile, error, yield* Clock.currentTimeMillis), warn)
   }
   yield* say([...view.goodput(), ...view.verdict(error)])
+  if (error?._tag === "JobInterruptedError" && view.speaksOfEnd) yield* afterStop
   if (error !== undefined) return yield* new CommandFailed({ status: statusAfter(error) })
 })

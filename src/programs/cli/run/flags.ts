@@ -81,6 +81,9 @@ const torchrunOwn = {
 
 const regroupOwn = {
   nodeTimeout: defaulted("TIME", Values.Timeout, Duration.seconds(10), "Silence after which a node is lost (10s)"),
+  stopOn: defaulted("SIG,...", Values.Signals, [], "Take these signals, such as SIGUSR1, for a pre-emption"),
+  stopBefore: defaulted("TIME", Values.Timeout, Duration.infinity, "Stop this long before Slurm's time limit (off)"),
+  requeue: toggle("Have Slurm requeue the job after either of those"),
   noAuth: toggle("Let nodes join without the shared secret"),
   rankTable: optional("FILE", Values.Name, "Start one worker for each device in this Ascend rank table"),
   replicaSize: optional("N", Values.integer(1), "The devices that one model replica needs"),

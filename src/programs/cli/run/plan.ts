@@ -19,6 +19,7 @@ import {
   type Topology,
   topologyWarnings
 } from "./topology.js"
+import { unattendedWarnings } from "./unattended.js"
 
 export interface Plan {
   readonly flags: Flags
@@ -34,6 +35,8 @@ export interface Plan {
   readonly runId: string
   /** This node's proposal for the name of the run folder. */
   readonly runName: string
+  /** Variables of the one rank that only the scheduler knows. */
+  readonly rankEnv: Readonly<Record<string, string>> | undefined
   /** Input that is odd, but no reason to refuse the job. */
   readonly warnings: ReadonlyArray<string>
 }
@@ -70,7 +73,7 @@ const freshName = (now: Date) =>
 
 export const makePlan = ({ given, rest }: CommandLine, env: Environment, now: Date): Either.Either<Plan, UsageError> =>
   Either.gen(function* () {
-    const { flags, isSet, settings } = yield* chooseFlags(given, env)
+    const { flags, isSet, rankEnv, settings } = yield* chooseFlags(given, env)
     const [target, ...args] = rest
     if (!target) {
       const message = "no program was given.\nUsage: regroup [options] PROGRAM [ARGS...]. See regroup --help."
@@ -95,7 +98,8 @@ export const makePlan = ({ given, rest }: CommandLine, env: Environment, now: Da
       topology,
       rendezvousConf,
       runId: isStandalone(flags) ? randomUUID() : (flags.rdzvId ?? "none"),
-      runName: slurmRunName(env, topology._tag === "OneNode", command) ?? freshName(now),
-      warnings: topologyWarnings(flags)
+      runName: slurmRunName(env, topology._tag === "OneNode" ? undefined : flags.nnodes, command) ?? freshName(now),
+      rankEnv,
+      warnings: [...topologyWarnings(flags), ...unattendedWarnings(flags, settings, env)]
     }
   })

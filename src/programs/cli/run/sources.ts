@@ -1,6 +1,6 @@
 /** Where a flag's value comes from: the command line, else its variable, else Slurm, else its default. */
 import * as Either from "effect/Either"
-import { badValue, flagName, variableName } from "../../../errors/settings.js"
+import { badValue, flagName, isServiceLink, variableName } from "../../../errors/settings.js"
 import { allSettings, type Given, type JobSettings, readSettings } from "../../../services/Settings.js"
 import type { Environment } from "../../job/executables.js"
 import type { UsageError } from "../exit.js"
@@ -31,6 +31,7 @@ const settingsIn = (texts: ReadonlyMap<string, string>, originOf: (key: string) 
 export interface Chosen {
   readonly flags: Flags
   readonly settings: JobSettings
+  readonly rankEnv: Readonly<Record<string, string>> | undefined
   /** Whether the user or Slurm chose a value, as opposed to leaving the default. */
   readonly isSet: (key: string) => boolean
 }
@@ -50,15 +51,22 @@ export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment
     // Scripts pass `--rdzv-id "$ID"` with nothing in it, and torchrun takes that.
     for (const key of ["rdzvId", "localAddr", "logDir", "masterAddr"]) if (texts.get(key) === "") texts.delete(key)
     for (const key of Object.keys({ ...torchrunFlags, ...regroupFlags })) {
-      for (const variable of variablesOf(key)) setIfUnset(key, env[variable], variable)
+      for (const variable of variablesOf(key))
+        if (!isServiceLink(variable, env[variable])) setIfUnset(key, env[variable], variable)
     }
     const own = yield* decode()
     const settings = yield* settingsIn(texts, originOf)
     const placed = yield* slurmDefaults(env, {
-      nnodes: own.standalone ? 1 : texts.has("nnodes") ? own.nnodes.max : undefined,
+      nnodes: own.standalone ? { min: 1, max: 1 } : texts.has("nnodes") ? own.nnodes : undefined,
+      oneWorker: (own.nprocPerNode ?? 1) === 1 && own.rankTable === undefined,
       backend: own.rdzvBackend,
       endpoint: own.rdzvEndpoint.length > 0
     })
-    for (const [key, text] of placed) setIfUnset(key, text, `Slurm's value for ${flagName(key)}`)
-    return { flags: placed.size === 0 ? own : yield* decode(), settings, isSet: (key) => texts.has(key) }
+    for (const [key, text] of placed.flags) setIfUnset(key, text, `Slurm's value for ${flagName(key)}`)
+    return {
+      flags: placed.flags.size === 0 ? own : yield* decode(),
+      settings,
+      rankEnv: placed.rankEnv,
+      isSet: (key) => texts.has(key)
+    }
   })

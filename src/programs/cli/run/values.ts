@@ -128,7 +128,7 @@ export const stopSignals: ReadonlyArray<NodeJS.Signals> = ["SIGTERM", "SIGINT", 
 const unusable = ["SIGKILL", "SIGSTOP", "SIGCHLD", "SIGPIPE", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL"]
 
 export const Signals = value("a comma list of signals that can be handled, such as SIGTERM,SIGINT", (text) =>
-  listOf(text, (name) => (isSignal(name) && !unusable.includes(name) ? name : undefined))
+  listOf(text, (word) => [word, `SIG${word}`].filter(isSignal).find((name) => !unusable.includes(name)))
 )
 
 export const Pairs = value<ReadonlyMap<string, string>>("a list such as key1=value1,key2=value2", (text) => {

@@ -41,12 +41,22 @@ export class Details {
   readonly count = { warnings: 0, checkpoints: 0 }
   chartsLeftOut = false
   private readonly steps = new Series()
+  private readonly memory = new Series()
+  private lastStep: number | undefined
   private readonly decidedAt = new Map<number, number>()
   private checkpoints: Array<Entry<"CheckpointCommitted">> = []
   private checkpointStride = 1
 
   readonly apply = (entry: JournalEntry): void => {
     if (entry._tag === "Reported") this.reported(entry)
+    else if (entry._tag === "AttemptStarted") this.lastStep = undefined
+    else if (entry._tag === "Memory")
+      this.memory.addAll(
+        entry.attempt,
+        entry.at,
+        this.lastStep,
+        entry.megabytes.filter((size) => size !== null)
+      )
     else if (entry._tag === "AttemptDecided" && !this.decidedAt.has(entry.attempt)) {
       this.decidedAt.set(entry.attempt, entry.at)
       trim(this.verdicts.set(entry.attempt, entry), limits.verdicts)
@@ -54,7 +64,9 @@ export class Details {
       trim(this.warnings.set(this.count.warnings++, entry), limits.warnings)
     } else if (entry._tag === "CheckpointSkipped" || entry._tag === "CheckpointSetAside") {
       const why =
-        entry._tag === "CheckpointSkipped" ? `skipped: ${entry.reason}` : `set aside after ${entry.failures} failures`
+        entry._tag === "CheckpointSkipped"
+          ? `skipped: ${entry.reason}`
+          : `set aside after ${entry.diverged ? "a divergence" : `${entry.failures} failures`}`
       const message = `the checkpoint of step ${entry.step} was ${why}`
       this.apply({ _tag: "Notice", level: "warning", topic: "checkpoint", message, at: entry.at })
     } else if (entry._tag === "CheckpointCommitted" && this.count.checkpoints++ % this.checkpointStride === 0) {
@@ -88,7 +100,7 @@ export class Details {
         : []
     })
     const charts = [...this.series].map(([name, series]) => series.chart(safeLine(name, 100), origin))
-    const steps = this.steps.chart("step", origin)
+    const own = [this.memory.chart("memory of a rank, MB", origin), this.steps.chart("step", origin)]
     return {
       origin,
       length: run.goodput.wall / 1000,
@@ -108,11 +120,12 @@ export class Details {
         ...[...this.warnings].map(([n, { at, message, ranks }]) => mark("warning", at, message, ranks, `warning-${n}`)),
         ...faults
       ],
-      charts: steps.at.length > 0 ? [...charts, steps] : charts
+      charts: [...charts, ...own.filter(({ at }) => at.length > 0)]
     }
   }
 
   private reported({ at, attempt, metrics, step }: Entry<"Reported">): void {
+    this.lastStep = step ?? this.lastStep
     if (step !== undefined) this.steps.add(attempt, at, step, step)
     for (const [name, value] of Object.entries(metrics)) {
       if (!this.series.has(name) && this.series.size < limits.charts) this.series.set(name, new Series())

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto"
 import { formatDuration, formatPercent, formatRanks } from "../../../errors/format.js"
 import type { JobError } from "../../../errors/job.js"
 import { blamedFirst } from "../../../errors/stacks.js"
-import { goodputShare, phaseNames } from "../../../layers/journal/goodput.js"
+import { goodputShare, phaseNames, rankHoursLost, shortfallName } from "../../../layers/journal/goodput.js"
 import type { AttemptResult } from "../../../layers/journal/result.js"
 import { phases } from "../../../layers/journal/timeline.js"
 import type { SharedStack } from "../../../services/Attempt.js"
@@ -12,6 +12,7 @@ import { headlineOf, lengthOf, outcomeOf } from "../words.js"
 import type { PageData } from "./data.js"
 import { type Details, limits } from "./details.js"
 import { html, jsonMarkup, Markup } from "./markup.js"
+import { troubles } from "./troubles.js"
 
 /** The page's script, with its chart library, and its styles. */
 export interface Assets {
@@ -57,7 +58,8 @@ const figures = (run: Run, details: Details) => {
   const [straggler] = run.stragglers?.stragglers ?? []
   const figure = (name: string, value: string | number, note: string) =>
     html`<div><dt>${name}</dt><dd>${value}</dd><dd class="note">${note}</dd></div>`
-  const { parts, wall } = run.goodput
+  const { parts, shortfall, wall } = run.goodput
+  const hours = (count: number) => (count >= 100 ? Math.round(count) : Number(count.toPrecision(2)))
   return html`<dl class="figures">${[
     figure("Goodput", goodputShare(run.goodput), `wall time ${formatDuration(wall)}`),
     figure("Attempts", attempts.length, `${failures === 0 ? "none" : failures} failed`),
@@ -65,6 +67,11 @@ const figures = (run: Run, details: Details) => {
       "Time not training",
       formatDuration(wall - parts.training - parts.unknown),
       parts.unknown > 0 ? `and ${formatDuration(parts.unknown)} unknown` : "starts, stops and recoveries"
+    ),
+    figure(
+      "Rank-hours lost",
+      hours(rankHoursLost(run.goodput)),
+      `of ${hours((run.goodput.ranks * wall) / 3_600_000)}${shortfall >= 1 ? `, with the time on ${shortfallName}` : ""}`
     ),
     figure(
       "Ranks",
@@ -133,7 +140,10 @@ const charts = ({ chartsLeftOut, series }: Details, data: PageData) => {
   const notFinite = [...series.values()].map((each) => each.notFinite)
   return (
     data.charts.length > 0 &&
-    html`<section id="metrics"><h2>Reported metrics <span class="note">the mean over ranks, and its range${chartsLeftOut && `; the first ${limits.charts} names only`}</span></h2>
+    html`<section id="metrics"><h2>Reported metrics <span class="note">the mean over ranks, and its range${chartsLeftOut && `; the first ${limits.charts} names only`}</span>${
+      data.charts.some(({ step }) => step.some((each) => each !== null)) &&
+      html`<span class="key note" id="against">against <label><input type="radio" name="against" value="time" checked autocomplete="off"> time</label> <label><input type="radio" name="against" value="steps" autocomplete="off"> steps</label></span>`
+    }</h2>
 <div class="charts">${data.charts.map(
       ({ name }, n) =>
         html`<figure><figcaption><b>${name}</b>${(notFinite[n] ?? 0) > 0 && html`<span class="tag failed">${notFinite[n]} not finite</span>`}<output class="note"></output></figcaption><div class="chart"></div></figure>`
@@ -145,7 +155,7 @@ const charts = ({ chartsLeftOut, series }: Details, data: PageData) => {
 export const renderPage = (run: Run, details: Details, name: string, { script, style }: Assets): string => {
   const data = details.pageData(run)
   const { detail, tone, word } = headlineOf(run)
-  const { failure, runId } = run.result
+  const { command, failure, runId, schedulerId } = run.result
   const hash = createHash("sha256").update(script).digest("base64")
   return html`<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -153,9 +163,10 @@ export const renderPage = (run: Run, details: Details, name: string, { script, s
 <meta name="generator" content="Regroup report 1"><title>${name}: ${word}</title><style>${new Markup(style)}</style></head>
 <body><main>
 <header><h1>${name} <span class="tag ${tone}">${word}</span></h1>
-<p class="note">${detail && `${detail} · `}${data.origin > 0 && html`began ${time(data.origin)} · `}${run.supervisor === "alive" && html`as of ${time(run.now)} · `}run id ${clip(runId, 100)}</p>
+<p class="note">${detail && `${detail} · `}${data.origin > 0 && html`began ${time(data.origin)} · `}${run.supervisor === "alive" && html`as of ${time(run.now)} · `}run id ${clip(runId, 100)}${schedulerId && ` · job ${clip(schedulerId, 100)}`}${command && html` · <code>${clip(command, 300)}</code>`}</p>
 ${failure && html`<p class="cause">${clip(failure.message, maxLine)}</p>`}
 ${run.damage && html`<p><span class="tag warning">journal</span> ${run.damage}</p>`}</header>
+${troubles(run, details)}
 ${figures(run, details)}
 ${
   run.goodput.wall > 0 && [

@@ -49,7 +49,16 @@ export class Series {
   notFinite = 0
 
   add(attempt: number, at: number, step: number | undefined, value: number): void {
-    const bucket = this.bucketFor(attempt, at, step)
+    this.put(this.bucketFor(attempt, at, step), value)
+  }
+
+  /** All ranks' values at one moment. They make a point of their own, also while the step stays the same. */
+  addAll(attempt: number, at: number, step: number | undefined, values: ReadonlyArray<number>): void {
+    const bucket = Object.assign(this.bucketFor(attempt, at, undefined), { step })
+    for (const value of values) this.put(bucket, value)
+  }
+
+  private put(bucket: Bucket, value: number): void {
     if (!Number.isFinite(value)) {
       this.notFinite++
       return

@@ -1,8 +1,9 @@
 import { basename, dirname } from "node:path"
 import * as Effect from "effect/Effect"
 import type { CheckpointManagerInitializationError } from "../../../../errors/checkpoint.js"
+import { describeResize } from "../../../../errors/format.js"
 import { traitsOf } from "../../../../errors/traits.js"
-import type { Failed, Outcome } from "../../../../services/Attempt.js"
+import { type Failed, type Outcome, withNote } from "../../../../services/Attempt.js"
 import type { WorkerEvent } from "../../../../services/WorkerGroup.js"
 import { unusable, vanished } from "../../../checkpoint-store/catalog.js"
 import { asideFolder, type Entry, stepOf } from "../../../checkpoint-store/format.js"
@@ -21,6 +22,8 @@ export interface Resuming extends Rule {
   readonly conclude: NonNullable<Rule["conclude"]>
   /** The newest intact checkpoint that is a snapshot. */
   readonly newestSnapshot: Effect.Effect<Resumed | undefined, CheckpointManagerInitializationError>
+  /** The step of the checkpoint that the attempt went on from. */
+  readonly originStep: () => number | undefined
   /** The attempt goes on from this checkpoint, or from none, so its failure counts against that. */
   readonly adopt: (resumed: Resumed | undefined) => Effect.Effect<void>
 }
@@ -31,7 +34,7 @@ export const countsTowardRollback = (outcome: Outcome): outcome is Failed =>
 
 export const withRollbackNote = (outcome: Failed, failures: number, from: string): Failed => {
   const note = `${failures} attempts in a row have failed from ${from} without saving a newer one. If it is at fault, --rollback-after ${failures} (rollbackAfter) sets it aside.`
-  return { ...outcome, notes: [...outcome.notes, note] }
+  return withNote(outcome, note)
 }
 
 /**
@@ -72,18 +75,20 @@ export const resuming = (folder: Folder, unanswered: WeakMap<RankState, number>)
       }
       return yield* resume(place, {
         onlySnapshots,
-        rollbackAfter: onlyReads ? undefined : options.rollbackAfter,
+        onlyReads,
+        rollbackAfter: options.rollbackAfter,
         onSkip: (name, { message: reason, passing }) => {
           explained.add(name)
           if (!passing) folder.damaged.set(name, reason)
           return watch.record({ _tag: "CheckpointSkipped", ...about(name), reason })
         },
-        onSetAside: (name, failures) => {
+        onSetAside: (name, failures, diverged) => {
           explained.add(name)
           return watch.record({
             _tag: "CheckpointSetAside",
             ...about(name, `${place.directory}/${asideFolder}`),
-            failures
+            failures,
+            ...(diverged && { diverged })
           })
         }
       })
@@ -97,6 +102,10 @@ export const resuming = (folder: Folder, unanswered: WeakMap<RankState, number>)
     if (resumed === undefined || !isNews || folder.latest !== undefined) return
     yield* watch.record({ _tag: "CheckpointResumed", ...about(resumed.entry.name) })
     yield* folder.reached(resumed.entry)
+    // Within a run, the attempts' own sizes are compared.
+    const [saved, now] = [resumed.manifest.worldSize, watch.attempt.worldSize]
+    if (attempt === 0 && saved !== undefined && saved !== now)
+      yield* watch.warn("world-size", describeResize(saved, now))
   })
 
   /** Compares what was found with what a node remembers. It gives false if the job cannot go on. */
@@ -121,7 +130,8 @@ export const resuming = (folder: Folder, unanswered: WeakMap<RankState, number>)
     unanswered.delete(from)
     const first = !asked.has(rank) && !folder.committers.has(rank)
     const entry: Entry | undefined = (first ? undefined : folder.latest) ?? found?.resumed?.entry
-    const checkpoint = entry === undefined ? null : folder.infoOf(entry)
+    const { worldSize } = (entry === folder.latest ? watch.attempt : found?.resumed?.manifest) ?? {}
+    const checkpoint = entry === undefined ? null : { ...folder.infoOf(entry), worldSize }
     asked.add(rank)
     return watch.send([rank], { _tag: "CheckpointFound", id, checkpoint, witness: folder.witnessFor(rank) })
   }
@@ -191,6 +201,7 @@ export const resuming = (folder: Folder, unanswered: WeakMap<RankState, number>)
     },
     conclude,
     newestSnapshot: look(true),
+    originStep: () => origin?.manifest.step,
     adopt
   }
 }

@@ -23,6 +23,7 @@ export const watchStalls = (watch: Watch, base: Storage): Stalls => {
   const commits = new Set<{ readonly step: number; bytes: number }>()
   let movedAt = 0
 
+  const timeout = () => watch.limitFor(watch.settings.collectiveTimeout, () => ({ since: movedAt, late: () => [] }))
   const stall = () => {
     const [oldest] = running
     return `the file system has not answered for ${formatDuration(watch.elapsed(movedAt))}, at ${oldest?.path}`
@@ -39,12 +40,12 @@ export const watchStalls = (watch: Watch, base: Storage): Stalls => {
       limit: () => {
         const bytes = [...commits].reduce((sum, commit) => sum + commit.bytes, 0)
         const extra = Math.round(bytes / slowBytesPerMilli)
-        return commits.size === 0 ? Duration.infinity : Duration.sum(watch.settings.collectiveTimeout, extra)
+        return commits.size === 0 ? Duration.infinity : Duration.sum(timeout(), extra)
       },
       warn: () => watch.warn("checkpoint-stall", `checkpoints are held up: ${stall()}`),
       expire: () => {
         const [commit] = commits
-        const reason = `${stall()}. ${formatLimit("--collective-timeout (collectiveTimeout)", watch.settings.collectiveTimeout).replace(/\.$/, "")}`
+        const reason = `${stall()}. ${formatLimit("--collective-timeout (collectiveTimeout)", timeout()).replace(/\.$/, "")}`
         return watch.fail(new CheckpointWriteError({ ranks: [], step: commit?.step ?? 0, reason }))
       }
     })

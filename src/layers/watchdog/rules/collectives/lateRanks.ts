@@ -26,7 +26,11 @@ export const watchLateRanks = (watch: Watch, { key, lateness, since, Timeout }: 
     key,
     since,
     movedAt: () => lateness().since,
-    limit: () => watch.settings.collectiveTimeout,
+    limit: () =>
+      watch.limitFor(watch.settings.collectiveTimeout, () => {
+        const { facts, since } = lateness()
+        return { since, late: () => facts.ranks }
+      }),
     warn: () => {
       const { facts } = lateness()
       const { ranks } = facts

@@ -1,7 +1,8 @@
 import * as Effect from "effect/Effect"
 import type { RankState } from "../../engine/ranks.js"
 import { withMemory } from "../../engine/rule.js"
-import { exitMillis, failSilent, type LastSign, oldestSign } from "./silentRanks.js"
+import { lateAfter } from "./learning.js"
+import { exitMillis, failSilent, type LastSign, oldestSign, silentFor } from "./silentRanks.js"
 
 /** Ready ranks must get on with their work. One that waits for others, or for a request, is not at fault. */
 export const progress = withMemory<number>((watch, reportedAt) => {
@@ -11,7 +12,11 @@ export const progress = withMemory<number>((watch, reportedAt) => {
     key: "progress",
     since: 0,
     movedAt: () => oldestSign(watch, lastSign),
-    limit: () => watch.settings.progressTimeout,
+    limit: () =>
+      watch.limitFor(watch.settings.progressTimeout, () => ({
+        since: oldestSign(watch, lastSign) ?? watch.now(),
+        late: () => silentFor(watch, lastSign, lateAfter)
+      })),
     expire: (timeout) => failSilent(watch, { check: "progress", timeout, lastSign })
   })
 

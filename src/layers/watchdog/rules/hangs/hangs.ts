@@ -56,11 +56,13 @@ export const hangs = perAttempt((watch) => {
 
   const limitOf = (stall: Stall): { readonly timeout: Duration.Duration; readonly setting?: string } => {
     const { collectiveTimeout, initTimeout, progressTimeout } = watch.settings
-    const own = { timeout: isInit(stall.blockage.wait) ? initTimeout : collectiveTimeout }
+    const late = () => (stall.ranks.length > 0 ? stall.ranks : [...stall.blockage.calls.keys()])
+    const limit = (setting: Duration.Duration | "auto") => watch.limitFor(setting, () => ({ since: stall.since, late }))
+    const own = { timeout: limit(isInit(stall.blockage.wait) ? initTimeout : collectiveTimeout) }
     if (!isMixed(stall)) return own
     return [
-      { timeout: collectiveTimeout, setting: "--collective-timeout (collectiveTimeout)" },
-      { timeout: progressTimeout, setting: "--progress-timeout (progressTimeout)" }
+      { timeout: limit(collectiveTimeout), setting: "--collective-timeout (collectiveTimeout)" },
+      { timeout: limit(progressTimeout), setting: "--progress-timeout (progressTimeout)" }
     ].reduce((first, other) => (Duration.lessThan(other.timeout, first.timeout) ? other : first), own)
   }
 

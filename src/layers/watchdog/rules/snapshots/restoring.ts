@@ -10,7 +10,8 @@ import {
   sliceOf
 } from "../../../../services/protocol/snapshot.js"
 import { type Holder, HolderError, idOf } from "../../../../services/SnapshotStore.js"
-import { readCatalog, vanished } from "../../../checkpoint-store/catalog.js"
+import { inaccessible, readCatalog, vanished } from "../../../checkpoint-store/catalog.js"
+import { readDivergence } from "../../../checkpoint-store/divergence.js"
 import { stepOf } from "../../../checkpoint-store/format.js"
 import { type Resumed, writeStreak } from "../../../checkpoint-store/resume.js"
 import { type Context, ofNode, onEachNode } from "./context.js"
@@ -103,7 +104,9 @@ export const findOrigin = Effect.fnUntraced(function* (
   const failures = history.streak?.step === step ? history.streak.failures : 0
   const rollsBack = failures >= (options.rollbackAfter ?? Number.POSITIVE_INFINITY)
 
-  if (whole !== undefined && step >= saved) {
+  const diverged = (yield* Effect.catchAll(readDivergence(place), inaccessible(place))) !== undefined
+
+  if (whole !== undefined && step >= saved && !diverged) {
     const isBulky = whole.header.worldSize !== watch.attempt.worldSize && sizeOf(whole.own) > maxGatheredBytes
     const found = rollsBack || isBulky ? Option.none() : yield* Effect.option(fromMemory(context, whole, requests))
     const mirrored = newestWhole(inventories, 2)
@@ -119,7 +122,7 @@ export const findOrigin = Effect.fnUntraced(function* (
   const disk = yield* resumes.newestSnapshot
   if (disk === undefined && saved >= 0) return yield* vanished(place, saved)
   const from = disk ? stepOf(disk.entry.name) : null
-  if (rollsBack) {
+  if (rollsBack || diverged) {
     const { number: attempt } = watch.attempt
     yield* Effect.ignore(
       onEachNode(holders, (holder) => holder.keep({ attempt, ids: [], saved: from, recycling: true }))

@@ -1,0 +1,163 @@
+import * as Effect from "effect/Effect"
+import { lossCheck } from "../../../errors/traits.js"
+import { WorkerHealthCheckFailedError } from "../../../errors/worker.js"
+import { type Failed, type Outcome, withNote } from "../../../services/Attempt.js"
+import { isLoss, markDivergence } from "../../checkpoint-store/divergence.js"
+import type { RankState } from "../engine/ranks.js"
+import { type JobRule, perAttempt, type Rule, type Watch } from "../engine/rule.js"
+import type { Checkpointing } from "./checkpoints/checkpointing.js"
+
+/** Mixed precision skips a step now and then. A loss has diverged after so many reports, or two so many steps apart. */
+const proof = { reports: 3, steps: 10 }
+
+/** The second rollback goes one checkpoint further back than the first. */
+const mostRollbacks = 2
+
+/** Workers choose the names, and each is remembered for each rank. */
+const maxStreaksPerRank = 16
+
+/** Reports in a row of one rank's loss, none of them finite. */
+interface Streak {
+  readonly from: RankState
+  readonly name: string
+  readonly value: number
+  readonly firstStep: number | undefined
+  /** The step of the last checkpoint before the first of them. */
+  readonly saved: number | undefined
+  lastStep: number | undefined
+  count: number
+}
+
+interface Rollbacks {
+  count: number
+  /** How far the job had come. Once it is further, a divergence is a new one. */
+  step: number
+}
+
+const describe = ({ firstStep, from, name, value }: Streak, verb: string) =>
+  `the ${name.slice(0, 100)} of rank ${from.rank} ${verb} ${value}${firstStep === undefined ? "" : ` ${verb === "is" ? "at" : "since"} step ${firstStep}`}`
+
+const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollbacks: Rollbacks): Rule => {
+  const { number: attempt } = watch.attempt
+  const { onNan } = watch.settings
+  const streaks = new Map<string, Streak>()
+  let warned = false
+  let diverged: Streak | undefined
+
+  const errorOf = (streak: Streak) => {
+    const { host, rank } = streak.from
+    return new WorkerHealthCheckFailedError({
+      ranks: [rank],
+      host,
+      check: lossCheck,
+      failure: describe(streak, "has been")
+    })
+  }
+
+  const recordDivergence = (streak: Streak) => {
+    diverged = streak
+    return watch.record({
+      _tag: "LossDiverged",
+      attempt,
+      rank: streak.from.rank,
+      summary: describe(streak, "has been")
+    })
+  }
+
+  const notFinite = Effect.fnUntraced(function* (key: string, streak: Streak, step: number | undefined) {
+    if (streaks.size < maxStreaksPerRank * watch.ranks.length) streaks.set(key, streak)
+    Object.assign(streak, { count: streak.count + 1, lastStep: step })
+    if (!warned) {
+      warned = true
+      const advice = onNan === "warn" ? ". To end the job or roll it back if this lasts, see --on-nan (onNan)" : ""
+      yield* watch.warn("loss", `${describe(streak, "is")}${advice}`, { ranks: [streak.from.rank] })
+    }
+    const isProven = streak.count >= proof.reports || (step ?? 0) - (streak.firstStep ?? step ?? 0) >= proof.steps
+    if (diverged !== undefined || !isProven) return
+    yield* recordDivergence(streak)
+    if (onNan !== "warn") yield* watch.fail(errorOf(streak))
+  })
+
+  const finite = (key: string) => {
+    if (!streaks.delete(key) || diverged === undefined || streaks.size > 0) return Effect.void
+    diverged = undefined
+    return watch.record({ _tag: "LossRecovered", attempt })
+  }
+
+  const rollBack = Effect.fnUntraced(function* (outcome: Failed, { firstStep, lastStep, saved }: Streak) {
+    const first = firstStep ?? (saved ?? -1) + 1
+    rollbacks.count = first <= rollbacks.step ? rollbacks.count + 1 : 1
+    rollbacks.step = Math.max(rollbacks.step, lastStep ?? first)
+    if (rollbacks.count > mostRollbacks)
+      return withNote(
+        { ...outcome, retry: "never" },
+        `It has diverged here again after ${mostRollbacks} rollbacks, so the job gives up.`
+      )
+    const origin = stored?.resumes.originStep()
+    if (stored === undefined || (saved ?? stored.folder.latest ?? stored.folder.snapshots) === undefined)
+      return withNote(
+        outcome,
+        "Regroup holds no checkpoint of this job, so a restart goes on from whatever the script loads."
+      )
+    // The weights may have been spoilt some steps before the loss showed it.
+    const step = rollbacks.count > 1 ? Math.min(first, origin ?? first) : first
+    return yield* markDivergence(stored.folder.place, { step, attempt }).pipe(
+      Effect.interruptible,
+      Effect.timeout("10 seconds"),
+      Effect.match({
+        onSuccess: () => withNote(outcome, `The next attempt goes back to before step ${step}: see --on-nan (onNan).`),
+        onFailure: ({ message }) =>
+          withNote({ ...outcome, retry: "never" }, `The job cannot be rolled back: ${message}.`)
+      })
+    )
+  })
+
+  const conclude = Effect.fnUntraced(function* (outcome: Outcome) {
+    const [open] = streaks.values()
+    const streak = diverged ?? open
+    if (streak === undefined) return outcome
+    const isProven = diverged !== undefined
+    if (!isProven) yield* recordDivergence(streak)
+    // Reports may be rare, and a job that ends on two bad ones has not done its work.
+    const endsBadly = outcome._tag === "Succeeded" && streak.count > 1
+    if (onNan === "warn" || !(endsBadly || (isProven && outcome._tag === "Failed"))) return outcome
+    const failed: Failed =
+      outcome._tag === "Failed"
+        ? outcome
+        : { _tag: "Failed", error: errorOf(streak), casualties: [], retry: "policy", stacks: [], notes: [] }
+    if (onNan === "rollback") return yield* rollBack(failed, streak)
+    return withNote({ ...failed, retry: "never" }, "The job ends for this: see --on-nan (onNan).")
+  })
+
+  return {
+    said: {
+      Report: ({ metrics, step }, from) => {
+        if (streaks.size === 0 && Object.values(metrics).every(Number.isFinite)) return Effect.void
+        const hear = ([name, value]: [string, number]) => {
+          const key = `${from.rank} ${name}`
+          if (Number.isFinite(value)) return finite(key)
+          const latest = stored?.folder.latest
+          const saved = latest ? stored.folder.infoOf(latest).step : stored?.resumes.originStep()
+          return notFinite(
+            key,
+            streaks.get(key) ?? { from, name, value, firstStep: step, lastStep: step, saved, count: 0 },
+            step
+          )
+        }
+        return Effect.forEach(
+          Object.entries(metrics).filter(([name]) => isLoss(name)),
+          hear,
+          { discard: true }
+        )
+      }
+    },
+    conclude
+  }
+}
+
+/** Warns of a reported loss that is not finite, and acts on one that stays so. */
+export const divergence = (checkpointing: Checkpointing): JobRule =>
+  Effect.suspend(() => {
+    const rollbacks = { count: 0, step: Number.NEGATIVE_INFINITY }
+    return perAttempt((watch) => inAttempt(watch, checkpointing.of(watch), rollbacks))
+  })

@@ -1,0 +1,78 @@
+import * as Effect from "effect/Effect"
+import type { JobError } from "../../../errors/job.js"
+import { traitsOf } from "../../../errors/traits.js"
+import { type Outcome, withNote } from "../../../services/Attempt.js"
+import { isCharged } from "../../../services/Rendezvous.js"
+import { stepOf } from "../../checkpoint-store/format.js"
+import { type JobRule, perAttempt, type Watch } from "../engine/rule.js"
+import type { Checkpointing } from "./checkpoints/checkpointing.js"
+
+/** Where no step is known, an attempt that lasts this long is taken to have made progress. */
+const progressMillis = 5 * 60_000
+
+const wordsOf = (error: JobError) => {
+  if ("summary" in error) return error.summary
+  if ("operation" in error) return error.operation
+  if ("check" in error) return error.check
+  return "reason" in error ? error.reason : ""
+}
+
+/** Equal for failures that differ only in their ranks, numbers, addresses and paths. */
+const kindOf = (error: JobError) =>
+  error._tag === "WorkerExitedError"
+    ? `${error._tag} ${error.signal ?? error.code}`
+    : `${error._tag} ${(wordsOf(error) ?? "").slice(0, 500).replace(/\/\S+|\b0x[\da-f]+|\d+/gi, "#")}`
+
+interface Streak {
+  readonly kind: string
+  readonly count: number
+  /** The furthest step of its attempts. */
+  readonly step: number | undefined
+}
+
+/** Points out a failure that keeps coming back at one place, and ends the job at `giveUpAfter`. */
+export const repeats = (checkpointing: Checkpointing): JobRule =>
+  Effect.suspend(() => {
+    let streak: Streak | undefined
+
+    /** The others may be a step ahead or behind by chance, so the blamed ranks count first. */
+    const stepReached = (watch: Watch, blamed: ReadonlyArray<number>) => {
+      const furthest = (ranks: Watch["ranks"]) =>
+        ranks.reduce<number | undefined>(
+          (most, { step }) => (step === undefined ? most : Math.max(most ?? step, step)),
+          undefined
+        )
+      const saved = checkpointing.of(watch)?.folder.latest
+      const own = furthest(blamed.flatMap((rank) => watch.ranks[rank] ?? []))
+      return own ?? furthest(watch.ranks) ?? (saved && stepOf(saved.name))
+    }
+
+    const conclude = (watch: Watch, outcome: Outcome): Outcome => {
+      if (!isCharged(outcome)) return outcome
+      const { error } = outcome
+      const [kind, step] = [kindOf(error), stepReached(watch, error.ranks)]
+      const startedAt = watch.ranks[error.ranks[0] ?? 0]?.startedAt ?? 0
+      const advanced =
+        step === undefined
+          ? watch.now() - startedAt > progressMillis
+          : step > (streak?.step ?? Number.NEGATIVE_INFINITY)
+      streak = streak?.kind === kind && !advanced ? { ...streak, count: streak.count + 1 } : { kind, count: 1, step }
+      // Machines are lost for reasons of their own.
+      if (traitsOf(error).node === "lost") streak = undefined
+      const { giveUpAfter } = watch.settings
+      const count = streak?.count ?? 0
+      const where =
+        streak?.step === undefined ? "with no progress seen between them" : `without getting past step ${streak.step}`
+      const fact =
+        count === 1 ? "This is the first such failure" : `${count} attempts in a row have failed in this way, ${where}`
+      if (count >= (giveUpAfter ?? Number.POSITIVE_INFINITY))
+        return withNote(
+          { ...outcome, retry: "never" },
+          `${fact}, so the job gives up: see --give-up-after (giveUpAfter).`
+        )
+      if (count < 2 || giveUpAfter !== undefined) return outcome
+      return withNote(outcome, `${fact}. To end a job at such a repeating fault, see --give-up-after (giveUpAfter).`)
+    }
+
+    return perAttempt((watch) => ({ conclude: (outcome) => Effect.sync(() => conclude(watch, outcome)) }))
+  })

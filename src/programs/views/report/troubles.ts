@@ -1,0 +1,62 @@
+import { plural } from "../../../errors/format.js"
+import type { Run } from "../run.js"
+import { clip } from "../terminal.js"
+import type { Details } from "./details.js"
+import { html, type Markup } from "./markup.js"
+
+const limits = { items: 6, text: 400 }
+
+/** Warnings that bear on the run's result. A hang that ended an attempt is among the failures. */
+const graveTopics = ["loss", "memory", "script", "world-size"]
+
+interface Trouble {
+  readonly tag: string
+  readonly tone: "failed" | "warning"
+  readonly text: string
+  readonly link: string
+  readonly count: number
+}
+
+/** What went wrong, each kind once with its latest case: the end first, then failures by their number, then warnings. */
+export const troubles = ({ activity, result, warnings: latest }: Run, details: Details): Markup | false => {
+  const gather = (all: ReadonlyArray<Omit<Trouble, "count"> & { readonly kind: string }>) => {
+    const kinds = new Map<string, Trouble>()
+    for (const each of all) kinds.set(each.kind, { ...each, count: (kinds.get(each.kind)?.count ?? 0) + 1 })
+    return [...kinds.values()].sort((a, b) => b.count - a.count)
+  }
+  const last = result.attempts.at(-1)
+  const stall = activity === "stalled" ? (latest.get("hang") ?? latest.get("silence"))?.message : undefined
+  const atEnd = Object.entries({
+    hung: last?.hung ?? stall,
+    diverged: last?.failure ? undefined : last?.diverged
+  }).flatMap(
+    ([tag, text]): ReadonlyArray<Trouble> =>
+      text ? [{ tag, tone: "failed", text, link: `attempt-${last?.attempt}`, count: 1 }] : []
+  )
+  const failures = result.attempts.flatMap(({ attempt, failure }) => {
+    if (failure === null) return []
+    const tag = failure.category ?? "failed"
+    return {
+      kind: `${tag} ${failure._tag}`,
+      tag,
+      tone: "failed",
+      text: failure.message,
+      link: `attempt-${attempt}`
+    } as const
+  })
+  const warnings = [...details.warnings].flatMap(([n, { message: text, topic }]) =>
+    graveTopics.includes(topic) && !(topic === "loss" && last?.diverged)
+      ? ({ kind: topic, tag: topic, tone: "warning", text, link: `warning-${n}` } as const)
+      : []
+  )
+  const all = [...atEnd, ...gather(failures), ...gather(warnings)]
+  const items = all
+    .slice(0, limits.items)
+    .map(
+      ({ count, link, tag, text, tone }) =>
+        html`<li><span class="tag ${tone}">${clip(tag, 20)}</span><a href="#${link}">${clip(text, limits.text)}</a><span class="note">${count > 1 && `${count} times`}</span></li>`
+    )
+  const more =
+    all.length > limits.items && html`<p class="note">and ${plural(all.length - limits.items, "more kind")}, below</p>`
+  return all.length > 0 && html`<section id="troubles"><h2>What went wrong</h2><ul>${items}</ul>${more}</section>`
+}
