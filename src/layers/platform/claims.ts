@@ -126,6 +126,8 @@ export const makeClaimant = Effect.fnUntraced(function* <E>(
   const others = Effect.map(all, (agents) => agents.filter(({ alive }) => alive))
   const isRival = (agent: Agent) => job === null || agent.job !== job
   const holding = yield* Effect.makeLatch()
+  // A holder claims again for each attempt, and a touch at that moment would take its draft away.
+  const oneAtATime = (yield* Effect.makeSemaphore(1)).withPermits(1)
   let own: Claim | undefined
 
   const release = Effect.suspend(() => {
@@ -136,7 +138,7 @@ export const makeClaimant = Effect.fnUntraced(function* <E>(
     return Effect.map(files.remove(file), (removed) => void (removed && released.delete(file)))
   })
   yield* Effect.addFinalizer(() => release)
-  const touch = Effect.suspend(() => (own === undefined ? Effect.void : files.touch(file, own)))
+  const touch = oneAtATime(Effect.suspend(() => (own === undefined ? Effect.void : files.touch(file, own))))
   yield* holding
     .whenOpen(Effect.delay(touch, touchMillis))
     .pipe(Effect.forever, Effect.interruptible, Effect.forkScoped)
@@ -159,7 +161,7 @@ export const makeClaimant = Effect.fnUntraced(function* <E>(
         const node = freeName(host, before)
         own = { version: 1, node, host, pid, pidSpace: pidSpace(), started: startOf(pid) ?? "", job }
         released.delete(file)
-        yield* files.write(file, own)
+        yield* oneAtATime(files.write(file, own))
         const after = yield* all
         if (!after.some((other) => other.alive && (isRival(other) || other.node === node))) {
           yield* holding.open

@@ -17,7 +17,7 @@ export type Workers<R = never> =
       readonly _tag: "Processes"
       /** `REGROUP_CALLER`, if Python's `regroup.launch` started the job and will fork its ranks. */
       readonly caller?: string | undefined
-    } & Omit<ProcessOptions, "autoResume" | "grace" | "maxLogSize" | "maxRestarts" | "runDir">)
+    } & Omit<ProcessOptions, "autoResume" | "grace" | "maxLogSize" | "maxRestarts" | "rollsBack" | "runDir">)
 
 export const workersLayer = <R>(
   settings: JobSettings,
@@ -27,7 +27,8 @@ export const workersLayer = <R>(
   if (workers._tag === "Fibers") return workers.layer(settings)
   const { caller, program } = workers
   const { autoResume, maxLogSize, runDir, shutdownTimeout: grace } = settings
-  const options = { ...workers, grace, maxRestarts: restarts.limit, runDir, autoResume, maxLogSize }
+  const rollsBack = settings.onNan === "rollback"
+  const options = { ...workers, grace, maxRestarts: restarts.limit, runDir, autoResume, rollsBack, maxLogSize }
   const warm = settings.warm === "on" || (settings.warm === "auto" && restarts.possible)
   const standby = warm && program._tag === "Node"
   const inPlace = settings.recovery === "in-place" && program._tag !== "Python"

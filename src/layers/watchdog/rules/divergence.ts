@@ -24,6 +24,8 @@ interface Streak {
   readonly firstStep: number | undefined
   /** The step of the last checkpoint before the first of them. */
   readonly saved: number | undefined
+  /** The last step at which the weights were seen to be sound. */
+  readonly soundStep: number | undefined
   lastStep: number | undefined
   count: number
 }
@@ -41,6 +43,8 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
   const { number: attempt } = watch.attempt
   const { onNan } = watch.settings
   const streaks = new Map<string, Streak>()
+  /** The last step with a loss at which all that was reported was finite. */
+  const soundSteps = new WeakMap<RankState, number>()
   let warned = false
   let diverged: Streak | undefined
 
@@ -84,8 +88,11 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
     return watch.record({ _tag: "LossRecovered", attempt })
   }
 
-  const rollBack = Effect.fnUntraced(function* (outcome: Failed, { firstStep, lastStep, saved }: Streak) {
-    const first = firstStep ?? (saved ?? -1) + 1
+  const rollBack = Effect.fnUntraced(function* (outcome: Failed, { firstStep, lastStep, saved, soundStep }: Streak) {
+    const origin = stored?.resumes.originStep()
+    // Reports may be far apart, and all that was saved between two is in doubt.
+    const sound = firstStep === undefined ? saved : (soundStep ?? origin)
+    const first = Math.min(firstStep ?? Number.POSITIVE_INFINITY, (sound ?? -1) + 1)
     rollbacks.count = first <= rollbacks.step ? rollbacks.count + 1 : 1
     rollbacks.step = Math.max(rollbacks.step, lastStep ?? first)
     if (rollbacks.count > mostRollbacks)
@@ -93,7 +100,6 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
         { ...outcome, retry: "never" },
         `It has diverged here again after ${mostRollbacks} rollbacks, so the job gives up.`
       )
-    const origin = stored?.resumes.originStep()
     if (stored === undefined || (saved ?? stored.folder.latest ?? stored.folder.snapshots) === undefined)
       return withNote(
         outcome,
@@ -105,7 +111,8 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
       Effect.interruptible,
       Effect.timeout("10 seconds"),
       Effect.match({
-        onSuccess: () => withNote(outcome, `The next attempt goes back to before step ${step}: see --on-nan (onNan).`),
+        onSuccess: () =>
+          withNote(outcome, `When it starts again, the job goes back to before step ${step}: see --on-nan (onNan).`),
         onFailure: ({ message }) =>
           withNote({ ...outcome, retry: "never" }, `The job cannot be rolled back: ${message}.`)
       })
@@ -132,17 +139,16 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
   return {
     said: {
       Report: ({ metrics, step }, from) => {
-        if (streaks.size === 0 && Object.values(metrics).every(Number.isFinite)) return Effect.void
+        const isSound = Object.values(metrics).every(Number.isFinite)
+        if (isSound && step !== undefined && Object.keys(metrics).some(isLoss)) soundSteps.set(from, step)
+        if (isSound && streaks.size === 0) return Effect.void
         const hear = ([name, value]: [string, number]) => {
           const key = `${from.rank} ${name}`
           if (Number.isFinite(value)) return finite(key)
           const latest = stored?.folder.latest
           const saved = latest ? stored.folder.infoOf(latest).step : stored?.resumes.originStep()
-          return notFinite(
-            key,
-            streaks.get(key) ?? { from, name, value, firstStep: step, lastStep: step, saved, count: 0 },
-            step
-          )
+          const steps = { firstStep: step, lastStep: step, saved, soundStep: soundSteps.get(from) }
+          return notFinite(key, streaks.get(key) ?? { from, name, value, ...steps, count: 0 }, step)
         }
         return Effect.forEach(
           Object.entries(metrics).filter(([name]) => isLoss(name)),

@@ -66,6 +66,7 @@ export const jobEnvironment = (
   delete inherited.REGROUP_PROBE_PID
   delete inherited.REGROUP_TORCH_STORE
   delete inherited.REGROUP_RESUMED_RUN
+  delete inherited.REGROUP_ROLLS_BACK
   const pythonPath = [bootFolder, inherited.PYTHONPATH]
   return {
     TORCH_NCCL_ASYNC_ERROR_HANDLING: "1",
@@ -76,6 +77,7 @@ export const jobEnvironment = (
     ...inherited,
     ...(bootFolder && { PYTHONPATH: pythonPath.filter(Boolean).join(delimiter) }),
     ...(options.autoResume && { REGROUP_RESUMED_RUN: options.runDir === undefined ? "" : resolve(options.runDir) }),
+    ...(options.autoResume && options.rollsBack && { REGROUP_ROLLS_BACK: "1" }),
     ROLE_NAME: roleOf(options),
     TORCHELASTIC_MAX_RESTARTS: `${options.maxRestarts ?? 0}`,
     TORCHELASTIC_USE_AGENT_STORE: wantsTorchStore(options, inherited) ? "True" : "False",

@@ -76,6 +76,8 @@ export interface ProcessOptions extends OutputOptions {
   readonly rankMacro?: boolean | undefined
   /** Python ranks snapshot and resume Trainer and Lightning. */
   readonly autoResume?: boolean | undefined
+  /** The job may be rolled back, so `autoResume` must not take the framework's newer checkpoints. */
+  readonly rollsBack?: boolean | undefined
   /** Added to the supervisor's own environment. */
   readonly env?: Readonly<Record<string, string>> | undefined
   /** Replaces variables that Regroup sets for each rank, such as `LOCAL_RANK`. */

@@ -1,0 +1,72 @@
+import { expect, it } from "@effect/vitest"
+import { Effect, Option } from "effect"
+import { runJob, type Services } from "./support.js"
+
+/** Rank 1 fails at the step, and with the words, that its attempt has. */
+const failing =
+  (stepOf: (attempt: number) => number, wordsOf = (attempt: number) => `bad batch ${attempt} in /data/${attempt}`) =>
+  ({ group, monitor }: Services) =>
+    Effect.gen(function* () {
+      for (let step = 1; ; step++) {
+        yield* Effect.zipRight(monitor.report({}, { step }), group.barrier)
+        if (group.rank === 1 && step === stepOf(group.attempt)) return yield* Effect.fail(wordsOf(group.attempt))
+      }
+    })
+
+it.effect("a repeating failure is pointed out from its second time, and spends every restart", () =>
+  Effect.gen(function* () {
+    const { notes } = yield* runJob(
+      failing(() => 7),
+      { restart: 2 }
+    )
+    expect(notes).toEqual([
+      "",
+      expect.stringMatching(/^2 attempts in a row .* past step 7.*--give-up-after/),
+      expect.stringMatching(/^3 attempts in a row/)
+    ])
+  })
+)
+
+it.effect("giveUpAfter ends it", () =>
+  Effect.gen(function* () {
+    const { notes, result } = yield* runJob(
+      failing(() => 7),
+      { restart: -1, giveUpAfter: 3 }
+    )
+    expect(result).toMatchObject({ left: { _tag: "UserExceptionWithTraceback", ranks: [1] } })
+    expect(notes).toEqual(["", "", expect.stringMatching(/3 attempts in a row .* gives up/)])
+  })
+)
+
+it.effect("failures that differ, or have progress between them, are no repetition", () =>
+  Effect.gen(function* () {
+    const differing = failing(
+      () => 7,
+      (attempt) => (attempt % 2 ? "bad batch" : "no such file")
+    )
+    for (const worker of [failing((attempt) => 7 + attempt), differing])
+      expect((yield* runJob(worker, { restart: 4, giveUpAfter: 2 })).notes).toEqual(Array(5).fill(""))
+  })
+)
+
+it.effect("where no step is known, a long attempt counts as progress", () =>
+  Effect.gen(function* () {
+    const attemptsOf = (seconds: number) =>
+      runJob(() => Effect.delay(Effect.fail("bad batch"), 1000 * seconds), { restart: 4, giveUpAfter: 2 })
+    expect([(yield* attemptsOf(290)).notes.length, (yield* attemptsOf(310)).notes.length]).toEqual([2, 5])
+  })
+)
+
+it.effect("a bug at one step is rolled back from once, and not in circles", () =>
+  Effect.gen(function* () {
+    const worker = ({ checkpoints, group }: Services) =>
+      Effect.gen(function* () {
+        for (let step = (Option.getOrUndefined(yield* checkpoints.latest)?.step ?? 0) + 1; step < 25; step++)
+          if (step % 10 === 0) yield* checkpoints.save({ step }, (folder) => folder.write(`${group.rank}`, "weights"))
+        return yield* Effect.fail("bad batch")
+      })
+    const { events, result } = yield* runJob(worker, { restart: 20, checkpoints: { rollbackAfter: 2 } })
+    expect(events("CheckpointSetAside")).toHaveLength(1)
+    expect(result).toMatchObject({ left: { reason: expect.stringMatching(/a rollback from .*step-20 did not help/) } })
+  })
+)
