@@ -192,7 +192,8 @@ describe("resuming", () => {
       const { failure, events } = job(poisoning([3]), { restart: 3 })
       yield* failure
       const notes = events("AttemptDecided").map(
-        ({ verdict: { outcome } }) => "notes" in outcome && outcome.notes.join()
+        ({ verdict: { outcome } }) =>
+          "notes" in outcome && outcome.notes.filter((note) => note.includes("--rollback-after")).join()
       )
       expect(notes).toEqual([
         "",

@@ -32,6 +32,15 @@ const loopback = { host: "127.0.0.1", port: 9100 }
 
 /** By how the form describes itself, so that a row of a new form fails until its spellings are listed here. */
 const spellings: ReadonlyArray<readonly [RegExp, Spellings]> = [
+  [/or auto$/, { good: [...durations, ["auto", "auto"]], bad: [...badDurations, "0", 0] }],
+  [/^a share/, { good: [...meaning(0.03, "3%", "0.03", 0.03), ["100%", 1]], bad: ["0%", "1", "3", "101%", "some"] }],
+  [
+    /^a size/,
+    {
+      good: [...meaning(1.5e6, 1.5e6, "1500000", "1.5MB", "1500 kb"), ["1GiB", 2 ** 30], ["off", undefined]],
+      bad: ["999", "1 parsec", "MB", -5]
+    }
+  ],
   [/^a duration above 0/, { good: durations, bad: [...badDurations, "0", 0] }],
   [/^a duration \(/, { good: [...durations, ...meaning(0, "0", 0, "0 seconds")], bad: badDurations }],
   [/^a whole number from/, { good: meaning(20, 20, "20", "+20", "2e1"), bad: [0, "0", 1.5, "1e9", "many"] }],
