@@ -18,7 +18,8 @@ export const byStep = (chart: Chart): Chart => {
   })
   const pick = (column: Chart["mean"]) => kept.map(({ n }) => column[n] ?? null)
   const at = kept.map(({ step }) => step)
-  return { name: chart.name, at, step: at, mean: pick(chart.mean), low: pick(chart.low), high: pick(chart.high) }
+  const notFinite = kept.map(({ n }) => chart.notFinite[n] ?? 0)
+  return { ...chart, at, step: at, mean: pick(chart.mean), low: pick(chart.low), high: pick(chart.high), notFinite }
 }
 
 /**
@@ -49,11 +50,27 @@ export const drawChart = (data: PageData | undefined, chart: Chart, host: HTMLEl
     ctx.restore()
   }
 
+  const shadeNotFinite = (plot: uPlot) => {
+    const { bbox, ctx } = plot
+    const x = (at: number) => Math.min(bbox.left + bbox.width, Math.max(bbox.left, plot.valToPos(at, "x", true)))
+    const { max = 0, min = 0 } = plot.scales.x ?? {}
+    ctx.save()
+    ctx.beginPath()
+    chart.at.forEach((from, n) => {
+      const to = chart.notFinite[n + 1] ? (chart.at[n + 1] ?? from) : from
+      if (chart.notFinite[n] && to >= min && from <= max)
+        ctx.rect(x(from) - uPlot.pxRatio, bbox.top, x(to) - x(from) + 2 * uPlot.pxRatio, bbox.height)
+    })
+    Object.assign(ctx, { fillStyle: colour("fault"), globalAlpha: 0.2 })
+    ctx.fill()
+    ctx.restore()
+  }
+
   const read = ({ cursor }: uPlot) => {
-    const index = cursor.idx ?? chart.mean.findLastIndex((value) => value !== null)
+    const index = cursor.idx ?? chart.mean.findLastIndex((value, n) => value !== null || chart.notFinite[n])
     const [value, step] = [chart.mean[index] ?? null, chart.step[index] ?? null]
-    readout.textContent =
-      value === null ? "" : `${formatValue(value, 4)}${step === null || step === value ? "" : ` at step ${step}`}`
+    const text = value !== null ? formatValue(value, 4) : chart.notFinite[index] ? "not finite" : ""
+    readout.textContent = text && `${text}${step === null || step === value ? "" : ` at step ${step}`}`
   }
 
   /** The values with a gap on both sides. They are drawn as points, because no line shows them. */
@@ -80,7 +97,7 @@ export const drawChart = (data: PageData | undefined, chart: Chart, host: HTMLEl
         }
       ],
       bands: [{ series: [1, 2], fill: () => colour("range") }],
-      hooks: { draw: [drawFaults], setCursor: [read] }
+      hooks: { draw: [shadeNotFinite, drawFaults], setCursor: [read] }
     },
     [chart.at, chart.high, chart.low, chart.mean]
   )

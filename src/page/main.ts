@@ -9,6 +9,10 @@ for (const time of document.querySelectorAll("time")) {
   time.textContent = new Date(time.dateTime).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" })
 }
 
+for (const link of document.querySelectorAll<HTMLAnchorElement>("#troubles a")) {
+  link.addEventListener("click", () => document.getElementById(link.hash.slice(1))?.setAttribute("open", ""))
+}
+
 const [lanes, tip] = [document.getElementById("lanes"), document.getElementById("tip")]
 if (lanes && tip) drawTimeline(data, lanes, tip)
 

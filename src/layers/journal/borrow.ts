@@ -59,6 +59,7 @@ export const borrowJournal = (journal: Journal["Type"]): Effect.Effect<Context.C
         const recorded = unlessMeasured(journal.record(apart(event)), () => measure(entry))
         return Effect.map(recorded, () => feed.publish(entry))
       })
-    const { events, firstAttempt, lastCheckpoint, runId } = journal
-    return Context.make(Journal, { events, firstAttempt, lastCheckpoint, runId, record }).pipe(Context.add(Feed, feed))
+    const { events, firstAttempt, lastCheckpoint, lastWorldSize, runId } = journal
+    const borrowed = { events, firstAttempt, lastCheckpoint, lastWorldSize, runId, record }
+    return Context.make(Journal, borrowed).pipe(Context.add(Feed, feed))
   })

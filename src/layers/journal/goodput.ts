@@ -15,6 +15,7 @@ export interface Goodput {
 export const phaseNames: Readonly<Record<Phase, string>> = {
   training: "training",
   redoing: "redoing lost steps",
+  diverged: "diverged",
   starting: "starting",
   detecting: "detecting",
   tearingDown: "tearing down",
@@ -25,7 +26,16 @@ export const phaseNames: Readonly<Record<Phase, string>> = {
 export const shortfallName = "fewer ranks"
 
 export const goodputOf = (timeline: Timeline, end: number = timeline.lastAt): Goodput => {
-  const parts = { training: 0, redoing: 0, starting: 0, detecting: 0, tearingDown: 0, waiting: 0, unknown: 0 }
+  const parts = {
+    training: 0,
+    redoing: 0,
+    diverged: 0,
+    starting: 0,
+    detecting: 0,
+    tearingDown: 0,
+    waiting: 0,
+    unknown: 0
+  }
   let shortfall = 0
   for (const { attempt, from, phase, to } of timeline.stretches(end)) {
     parts[phase] += to - from
@@ -41,10 +51,14 @@ export const goodputOf = (timeline: Timeline, end: number = timeline.lastAt): Go
   }
 }
 
-/** `85%`, `at most 85%`, or `unknown` for workers that never said what they were doing. */
-export const goodputShare = ({ parts, redoingKnown, shortfall, wall }: Goodput): string => {
-  if (wall === 0 || (parts.training === 0 && parts.unknown > 0)) return "unknown"
-  return `${redoingKnown ? "" : "at most "}${formatPercent((parts.training - shortfall) / wall)}`
+/** From 0 to 1. It is not known for workers that never said what they were doing. */
+export const goodputRatio = ({ parts, shortfall, wall }: Goodput): number | undefined =>
+  wall === 0 || (parts.training === 0 && parts.unknown > 0) ? undefined : (parts.training - shortfall) / wall
+
+/** `85%`, `at most 85%` or `unknown`. */
+export const goodputShare = (goodput: Goodput): string => {
+  const ratio = goodputRatio(goodput)
+  return ratio === undefined ? "unknown" : `${goodput.redoingKnown ? "" : "at most "}${formatPercent(ratio)}`
 }
 
 /** The time that is known not to have gone into training, for all the ranks together. */

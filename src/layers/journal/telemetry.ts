@@ -4,7 +4,7 @@ import * as Metric from "effect/Metric"
 import * as MetricBoundaries from "effect/MetricBoundaries"
 import * as MetricKey from "effect/MetricKey"
 import type { JournalEntry } from "../../services/Journal.js"
-import { goodputOf } from "./goodput.js"
+import { goodputOf, goodputRatio } from "./goodput.js"
 import { mirrored } from "./metricMirror.js"
 import { phases, Timeline } from "./timeline.js"
 
@@ -30,6 +30,8 @@ const metrics = {
   checkpointStep: gauge("checkpoint_step", "The step of the checkpoint committed last."),
   straggling: gauge("straggler_wait_ratio", "The share of their time that the ranks wait for the worst straggler."),
   phase: gauge("phase_seconds", "Where the job's time has gone, by phase."),
+  goodput: gauge("goodput_ratio", "The share of the job's time that went into training, weighed by world size."),
+  diverged: gauge("loss_diverged", "1 while a reported loss stays not finite."),
   recovery: histogram("recovery", "From a failed attempt's verdict until the ranks are ready again."),
   saving: histogram("checkpoint", "From the first writer's entry into a checkpoint until its commit.")
 }
@@ -88,6 +90,9 @@ export const makeTelemetry = (): ((entry: JournalEntry) => Effect.Effect<void>) 
   let failedAt: number | undefined
   let spanEvents = 0
   let phasesAt = -Infinity
+  let measuredRanks = 0
+
+  const setMemory = (rank: number, bytes: number) => Metric.set(Metric.tagged(metrics.memory, "rank", `${rank}`), bytes)
 
   const reported = (name: string, value: number) => {
     if (!byName.has(name) && byName.size < maxReportedNames && name.length <= maxNameLength) {
@@ -99,8 +104,11 @@ export const makeTelemetry = (): ((entry: JournalEntry) => Effect.Effect<void>) 
 
   const setPhases = (at: number) => {
     phasesAt = at
-    const { parts } = goodputOf(timeline)
-    return phases.map((phase) => Metric.set(Metric.tagged(metrics.phase, "phase", phase), parts[phase] / 1000))
+    const goodput = goodputOf(timeline)
+    return [
+      ...phases.map((phase) => Metric.set(Metric.tagged(metrics.phase, "phase", phase), goodput.parts[phase] / 1000)),
+      Metric.set(metrics.goodput, goodputRatio(goodput) ?? Number.NaN)
+    ]
   }
 
   const updates = (entry: JournalEntry): ReadonlyArray<Effect.Effect<void>> => {
@@ -115,7 +123,10 @@ export const makeTelemetry = (): ((entry: JournalEntry) => Effect.Effect<void>) 
           Metric.increment(metrics.attempts),
           Metric.set(metrics.attempt, entry.attempt),
           Metric.set(metrics.worldSize, entry.worldSize),
-          Metric.set(metrics.straggling, 0)
+          Metric.set(metrics.straggling, 0),
+          Metric.set(metrics.diverged, 0),
+          // A series cannot be removed, and its rank may not be in this attempt.
+          ...Array.from({ length: measuredRanks }, (_, rank) => setMemory(rank, 0))
         ]
       case "AttemptReady": {
         const since = failedAt
@@ -134,11 +145,13 @@ export const makeTelemetry = (): ((entry: JournalEntry) => Effect.Effect<void>) 
         return at - phasesAt < 1000 ? moved : [...moved, ...setPhases(at)]
       }
       case "Memory":
+        measuredRanks = Math.min(maxMeasuredRanks, entry.megabytes.length)
         return entry.megabytes
-          .slice(0, maxMeasuredRanks)
-          .flatMap((size, rank) =>
-            size === null ? [] : Metric.set(Metric.tagged(metrics.memory, "rank", `${rank}`), size * 1e6)
-          )
+          .slice(0, measuredRanks)
+          .flatMap((size, rank) => (size === null ? [] : setMemory(rank, size * 1e6)))
+      case "LossDiverged":
+      case "LossRecovered":
+        return [Metric.set(metrics.diverged, Number(entry._tag === "LossDiverged"))]
       case "Stragglers":
         return [Metric.set(metrics.straggling, entry.stragglers[0]?.share ?? 0)]
       case "CheckpointCommitted":

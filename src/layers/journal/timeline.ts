@@ -2,7 +2,16 @@ import * as Duration from "effect/Duration"
 import type { Outcome } from "../../services/Attempt.js"
 import type { JournalEntry } from "../../services/Journal.js"
 
-export const phases = ["training", "redoing", "starting", "detecting", "tearingDown", "waiting", "unknown"] as const
+export const phases = [
+  "training",
+  "redoing",
+  "diverged",
+  "starting",
+  "detecting",
+  "tearingDown",
+  "waiting",
+  "unknown"
+] as const
 export type Phase = (typeof phases)[number]
 
 /** A stretch of the run, in milliseconds since the epoch. */
@@ -34,6 +43,8 @@ interface Moments {
   reached?: number
   /** A hang was warned of, and nothing has moved since. */
   stalled: boolean
+  /** Since when the loss has not been finite, unless it recovered. */
+  divergedAt?: number | undefined
   firstFailureAt?: number
   faultAt?: number
   decidedAt?: number
@@ -46,7 +57,7 @@ interface Moments {
 const faultTime = (moments: Moments, outcome: Outcome, at: number): number => {
   const lastProgress = moments.progressAt ?? moments.readyAt ?? at
   if (outcome._tag === "Succeeded") return at
-  if (outcome._tag !== "Failed") return moments.stalled ? lastProgress : at
+  if (outcome._tag !== "Failed") return moments.stalled || ("hang" in outcome && outcome.hang) ? lastProgress : at
   const { error } = outcome
   if ("elapsed" in error) return at - Duration.toMillis(error.elapsed)
   const crash = error._tag === "UserExceptionWithTraceback" || error._tag === "WorkerExitedError"
@@ -115,6 +126,10 @@ export class Timeline {
       case "Notice":
         moments.stalled ||= entry.topic === "hang" || entry.topic === "silence"
         return
+      case "LossDiverged":
+      case "LossRecovered":
+        moments.divergedAt = entry._tag === "LossDiverged" ? at : undefined
+        return
       case "RankFailed":
         moments.firstFailureAt ??= at
         return
@@ -178,9 +193,11 @@ export class Timeline {
         until(stop, moments.watched && this.everReady ? "starting" : "unknown", attempt)
       } else {
         const fault = Math.min(stop, moments.faultAt ?? (moments.stalled ? (progressAt ?? stop) : stop))
+        const spoilt = Math.min(fault, moments.divergedAt ?? fault)
         until(Math.min(readyAt, stop), "starting", attempt)
-        if (moments.target > -Infinity) until(Math.min(fault, moments.caughtUpAt ?? fault), "redoing", attempt)
-        until(fault, "training", attempt)
+        if (moments.target > -Infinity) until(Math.min(spoilt, moments.caughtUpAt ?? spoilt), "redoing", attempt)
+        until(spoilt, "training", attempt)
+        until(fault, "diverged", attempt)
         until(stop, "detecting", attempt)
       }
       if (decidedAt !== undefined)

@@ -31,22 +31,32 @@ const ofError = (error: JobError) => ({
 
 /** Gives the news in each entry, if this is the node to tell it. */
 const makeReader = () => {
-  let restarts = false
+  /** The node that told of the failure may be gone, so a restart waits for an event that only its leader records. */
+  let restart: News | undefined
   /** What is amiss with the attempt, though it has not failed. */
-  let trouble = ""
+  let troubles: { hung?: string; diverged?: string | undefined } = {}
+  const takeRestart = () => {
+    const news = restart
+    restart = undefined
+    return news
+  }
   return (entry: JournalEntry): News | undefined => {
     switch (entry._tag) {
       case "AttemptStarted": {
-        const { attempt, worldSize } = entry
-        trouble = ""
+        const { attempt, nodes, worldSize } = entry
+        troubles = {}
         const text = `restarted as attempt ${attempt}, with ${plural(worldSize, "rank")}`
-        return restarts ? { event: "restart", text, attempt, worldSize } : undefined
+        restart = attempt === 0 ? undefined : { event: "restart", text, attempt, worldSize }
+        return nodes.length === 1 ? takeRestart() : undefined
       }
+      case "RankStarted":
+        return entry.rank === 0 ? takeRestart() : undefined
+      case "AttemptReady":
+        return takeRestart()
       case "AttemptDecided": {
         const { attempt, echo, verdict } = entry
         const { outcome } = verdict
-        restarts = !echo
-        if (outcome._tag === "Interrupted" && outcome.hang) trouble = `. It was hung: ${outcome.hang}`
+        if (outcome._tag === "Interrupted" && outcome.hang) troubles.hung = safeLine(outcome.hang, limits.text)
         if (echo || outcome._tag !== "Failed") return undefined
         const text = [
           `attempt ${attempt} failed: ${outcome.error.message.replace(/\.?$/, ".")}`,
@@ -60,19 +70,21 @@ const makeReader = () => {
         return isHang ? { event: "hang", text, attempt, ranks: ranks.slice(0, limits.ranks) } : undefined
       }
       case "LossDiverged":
-        trouble = `, but ${entry.summary}`
+        troubles.diverged = safeLine(entry.summary, limits.text)
         return { event: "diverged", text: entry.summary, attempt: entry.attempt, ranks: [entry.rank] }
       case "LossRecovered":
-        trouble = ""
+        troubles.diverged = undefined
         return undefined
       case "JobEnded": {
         const { echo, error, refusal, status } = entry
         const cause = error?.message ?? refusal
-        const text =
-          status === "failed"
-            ? `the job failed: ${cause ?? "with a defect"}`
-            : `${cause ?? `the job ${status === "succeeded" ? status : "was stopped"}`}${trouble}`
-        return echo ? undefined : { event: "end", text, status, ...(error && ofError(error)) }
+        const { diverged, hung } = troubles
+        const how = {
+          succeeded: `the job succeeded${diverged ? `, but ${diverged}` : ""}`,
+          interrupted: `${cause ?? "the job was stopped"}${hung ? `, and was hung: ${hung}` : ""}${diverged ? `; ${diverged}` : ""}`,
+          failed: `the job failed: ${cause ?? "with a defect"}`
+        }
+        return echo ? undefined : { event: "end", text: how[status], status, ...troubles, ...(error && ofError(error)) }
       }
       default:
         return undefined
@@ -80,7 +92,15 @@ const makeReader = () => {
   }
 }
 
-/** Gives how the command failed, if it did. It is left running on an interrupt, and `timeout` ends it. */
+const describeExit = (code: number | null) =>
+  code === null
+    ? `it was killed, as it is after ${limits.seconds} s`
+    : `exit code ${code}${code === 127 ? ", which means that a program was not found" : ""}`
+
+/**
+ * Gives how the command failed, if it did. It is left running on an interrupt, and `timeout` ends it. It gets none of
+ * Regroup's streams, whose readers would then wait for it.
+ */
 const run = (command: string, input: string) =>
   Effect.async<string | undefined>((resume) => {
     const child = spawn("timeout", ["-s", "KILL", `${limits.seconds}`, "/bin/sh", "-c", command], {
@@ -89,10 +109,7 @@ const run = (command: string, input: string) =>
       stdio: ["pipe", "ignore", "ignore"]
     })
     child.on("error", ({ message }) => resume(Effect.succeed(message)))
-    child.on("exit", (code) => {
-      const failure = code === null ? `it was killed, as it is after ${limits.seconds} s` : `exit code ${code}`
-      resume(Effect.succeed(code === 0 ? undefined : failure))
-    })
+    child.on("exit", (code) => resume(Effect.succeed(code === 0 ? undefined : describeExit(code))))
     // A command need not read its input.
     child.stdin?.on("error", () => {}).end(input)
     return Effect.sync(() => child.unref())

@@ -1,5 +1,5 @@
 import * as Record from "effect/Record"
-import { rankHoursLost } from "../../layers/journal/goodput.js"
+import { goodputRatio, rankHoursLost } from "../../layers/journal/goodput.js"
 import type { RunResult } from "../../layers/journal/result.js"
 import { hostOf } from "../../services/Attempt.js"
 import type { ProgressRow } from "../../services/Journal.js"
@@ -41,6 +41,8 @@ export interface JobStatus extends RunResult {
     readonly ranks: ReadonlyArray<number>
   }>
   readonly goodput: {
+    /** From 0 to 1, or null if the workers never said what they were doing. */
+    readonly ratio: number | null
     readonly wallSeconds: number
     readonly seconds: Run["goodput"]["parts"]
     readonly redoingKnown: boolean
@@ -73,6 +75,7 @@ export const rankRows = ({ now, progress, result, started, supervisor }: Run): R
 }
 
 export const goodputJson = (goodput: Run["goodput"]): JobStatus["goodput"] => ({
+  ratio: goodputRatio(goodput) ?? null,
   wallSeconds: seconds(goodput.wall),
   seconds: Record.map(goodput.parts, seconds),
   redoingKnown: goodput.redoingKnown,

@@ -122,6 +122,7 @@ const remarks = (run: Run): Lines => {
   return [
     ...(outside ? hanging("Cause: ", result.failure.message) : []),
     ...(result.hung ? hanging("Hung: ", result.hung) : []),
+    ...(result.diverged ? hanging("Diverged: ", result.diverged) : []),
     ...(result.attempts.at(-1)?.notes ?? []).flatMap((note) => hanging("Note: ", note)),
     ...metrics(run),
     checkpoint
@@ -132,7 +133,7 @@ const remarks = (run: Run): Lines => {
       hanging("Warning: ", describeStraggler(one, hostOf({ nodes: started?.nodes ?? [] }, one.rank)))
     ),
     ...[...run.warnings.values()]
-      .filter(({ topic }) => topic !== "straggler")
+      .filter(({ message, topic }) => topic !== "straggler" && message !== result.hung)
       .flatMap(({ at, message }) => hanging("Warning: ", `(${ago(at)}) ${message}`))
   ]
 }

@@ -24,8 +24,8 @@ export const headlineOf = ({
   const { diverged, hung } = result.attempts.at(-1) ?? {}
   const state = supervisor === "alive" ? "running" : `${result.status}, exit status ${result.exitCode}`
   if (hung && supervisor !== "alive") return { word: "hung", detail: state, tone: "bad" }
-  if (diverged && result.status !== "failed") return { word: "diverged", detail: `${diverged}; ${state}`, tone: "bad" }
-  const past = result.attempts.some(({ failure }) => failure?.category === "numerical")
+  if (diverged && result.status !== "failed") return { word: "diverged", detail: state, tone: "bad" }
+  const past = result.attempts.some(({ diverged, failure }) => diverged || failure?.category === "numerical")
     ? "after a divergence"
     : result.attempts.some(({ failure, hung }) => hung || failure?.category === "hang") && "after a hang"
   const isWell = supervisor === "alive" || result.status === "succeeded"
@@ -46,7 +46,9 @@ export const clockTime = (iso: string): string => {
 }
 
 /** How an attempt ended, or that it has not. */
-export const outcomeOf = ({ attempt, failure, outcome }: AttemptResult, { result, supervisor }: Run): string => {
+export const outcomeOf = (each: AttemptResult, { result, supervisor }: Run): string => {
+  const { attempt, diverged, failure, hung, outcome } = each
+  if (failure === null && (hung || diverged)) return hung ? "hung" : "diverged"
   const open = supervisor === "alive" && attempt === result.attempts.at(-1)?.attempt
   return outcome ?? (failure ? "failed" : open ? "running" : supervisor === "exited" ? result.status : "lost")
 }

@@ -92,7 +92,7 @@ const captureStream = (fifo: string, stream: StreamName, target: OutputTarget) =
 
   const lines = target.lines?.({ rank, attempt, stream })
   const { cursor, sink } = lines ? { sink: Sink.of(lines), cursor: undefined } : consoleStream(stream)
-  const kept = folder === undefined ? "" : "; the run folder has all of it"
+  const kept = folder === undefined || options.maxLogSize ? "" : "; the run folder has all of it"
   const onSkip = () => warn("console", `the reader of ${stream} does not keep up, so output is skipped${kept}`)
   const unbroken = { write: (text: string) => sink.write(text) || onSkip(), flush: () => {} }
   const feed =

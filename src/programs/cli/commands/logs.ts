@@ -41,10 +41,12 @@ const logs = Command.make(
   {
     folder: Args.text({ name: "RUN_DIR" }).pipe(Args.withDescription("By default, the newest run."), Args.optional),
     rank: Options.text("rank").pipe(
+      Options.withPseudoName("LIST"),
       Options.withDescription("Such as 0,4-7. By default, all."),
       Options.withDefault("all")
     ),
     attempt: Options.text("attempt").pipe(
+      Options.withPseudoName("LIST"),
       Options.withDescription("Such as 0,2, or all. By default, the latest."),
       Options.optional
     ),
@@ -53,6 +55,7 @@ const logs = Command.make(
       Options.optional
     ),
     tail: Options.integer("tail").pipe(
+      Options.withPseudoName("N"),
       Options.withDescription("Only so many last lines of each log."),
       Options.optional
     ),

@@ -21,11 +21,9 @@ const header = ["RUN", "STARTED", "RAN", "OUTCOME", "ATTEMPTS", "GOODPUT", "JOB"
 
 const describe = (path: string, run: Run) => {
   const { attempts, command = null, exitCode, failure, schedulerId = null, status } = run.result
-  const [startedAt, outcome, category] = [
-    attempts[0]?.startedAt ?? null,
-    headlineOf(run).word,
-    failure?.category ?? null
-  ]
+  const startedAt = attempts[0]?.startedAt ?? null
+  const outcome = headlineOf(run).word
+  const category = failure?.category ?? null
   const facts = { startedAt, outcome, status, exitCode, category, attempts: attempts.length, schedulerId, command }
   return {
     json: { path, ...facts, goodput: goodputJson(run.goodput) },
@@ -66,21 +64,12 @@ const runs = Command.make(
       ({ message }) => new UsageError({ message: safeLine(message) })
     )
     const entries = yield* Effect.forEach(paths, entryOf)
+    const objects = entries.map((entry) => entry.json)
     const rows = entries.map(({ cells, json }) =>
       [basename(resolve(json.path)), ...cells].map((cell) => safeLine(cell, 200))
     )
     const text = rows.length === 0 ? `No run is in ${safeLine(place)}.` : aligned([header, ...rows]).join("\n")
-    yield* print(
-      `${
-        json
-          ? JSON.stringify(
-              entries.map((entry) => entry.json),
-              undefined,
-              2
-            )
-          : text
-      }\n`
-    )
+    yield* print(`${json ? JSON.stringify(objects, undefined, 2) : text}\n`)
   })
 ).pipe(Command.withDescription("List the runs in a folder, the newest first."))
 

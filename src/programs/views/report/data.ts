@@ -31,6 +31,8 @@ export interface Chart {
   readonly low: Array<number | null>
   readonly high: Array<number | null>
   readonly step: Array<number | null>
+  /** 1 for a point that covers a value which is not finite, and else 0. */
+  readonly notFinite: Array<number>
 }
 
 export interface PageData {

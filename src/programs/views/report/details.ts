@@ -4,6 +4,7 @@ import type { JournalEntry } from "../../../services/Journal.js"
 import type { Entry, Run } from "../run.js"
 import { safeLine } from "../terminal.js"
 import type { Lane, Mark, PageData } from "./data.js"
+import { MemorySeries } from "./memorySeries.js"
 import { Series } from "./series.js"
 
 /** Limits that keep the page, and the memory that builds it, small for any run. */
@@ -41,22 +42,14 @@ export class Details {
   readonly count = { warnings: 0, checkpoints: 0 }
   chartsLeftOut = false
   private readonly steps = new Series()
-  private readonly memory = new Series()
-  private lastStep: number | undefined
+  private readonly memory = new MemorySeries()
   private readonly decidedAt = new Map<number, number>()
   private checkpoints: Array<Entry<"CheckpointCommitted">> = []
   private checkpointStride = 1
 
   readonly apply = (entry: JournalEntry): void => {
+    this.memory.apply(entry)
     if (entry._tag === "Reported") this.reported(entry)
-    else if (entry._tag === "AttemptStarted") this.lastStep = undefined
-    else if (entry._tag === "Memory")
-      this.memory.addAll(
-        entry.attempt,
-        entry.at,
-        this.lastStep,
-        entry.megabytes.filter((size) => size !== null)
-      )
     else if (entry._tag === "AttemptDecided" && !this.decidedAt.has(entry.attempt)) {
       this.decidedAt.set(entry.attempt, entry.at)
       trim(this.verdicts.set(entry.attempt, entry), limits.verdicts)
@@ -100,7 +93,7 @@ export class Details {
         : []
     })
     const charts = [...this.series].map(([name, series]) => series.chart(safeLine(name, 100), origin))
-    const own = [this.memory.chart("memory of a rank, MB", origin), this.steps.chart("step", origin)]
+    const own = [this.memory.chart(origin), this.steps.chart("step", origin)]
     return {
       origin,
       length: run.goodput.wall / 1000,
@@ -125,7 +118,6 @@ export class Details {
   }
 
   private reported({ at, attempt, metrics, step }: Entry<"Reported">): void {
-    this.lastStep = step ?? this.lastStep
     if (step !== undefined) this.steps.add(attempt, at, step, step)
     for (const [name, value] of Object.entries(metrics)) {
       if (!this.series.has(name) && this.series.size < limits.charts) this.series.set(name, new Series())

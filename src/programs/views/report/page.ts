@@ -23,7 +23,7 @@ export interface Assets {
 const maxBlock = 16_000
 const maxStacks = 12
 const maxLine = 2000
-/** With more failures than this, only the last one's details start open. */
+/** The last failure of each kind starts with its details open. With more kinds than this, only the very last does. */
 const maxOpen = 5
 
 /** A time in UTC, which the page's script rewrites in the reader's time zone. */
@@ -58,7 +58,12 @@ const figures = (run: Run, details: Details) => {
   const [straggler] = run.stragglers?.stragglers ?? []
   const figure = (name: string, value: string | number, note: string) =>
     html`<div><dt>${name}</dt><dd>${value}</dd><dd class="note">${note}</dd></div>`
-  const { parts, shortfall, wall } = run.goodput
+  const { parts, ranks: mostRanks, shortfall, wall } = run.goodput
+  const ranks = attempts.at(-1)?.worldSize ?? 0
+  const where = nodes === 0 ? "none started" : nodes === 1 ? "on one node" : `on ${nodes} nodes`
+  const costliest = phases
+    .filter((phase) => phase !== "training")
+    .reduce((most, phase) => (parts[phase] > parts[most] ? phase : most))
   const hours = (count: number) => (count >= 100 ? Math.round(count) : Number(count.toPrecision(2)))
   return html`<dl class="figures">${[
     figure("Goodput", goodputShare(run.goodput), `wall time ${formatDuration(wall)}`),
@@ -66,18 +71,14 @@ const figures = (run: Run, details: Details) => {
     figure(
       "Time not training",
       formatDuration(wall - parts.training - parts.unknown),
-      parts.unknown > 0 ? `and ${formatDuration(parts.unknown)} unknown` : "starts, stops and recoveries"
+      parts.unknown > 0 ? `and ${formatDuration(parts.unknown)} unknown` : `largest part: ${phaseNames[costliest]}`
     ),
     figure(
       "Rank-hours lost",
       hours(rankHoursLost(run.goodput)),
-      `of ${hours((run.goodput.ranks * wall) / 3_600_000)}${shortfall >= 1 ? `, with the time on ${shortfallName}` : ""}`
+      `of ${hours((mostRanks * wall) / 3_600_000)}${shortfall >= 1 ? `, with the time on ${shortfallName}` : ""}`
     ),
-    figure(
-      "Ranks",
-      attempts.at(-1)?.worldSize ?? 0,
-      nodes === 0 ? "none started" : nodes === 1 ? "on one node" : `on ${nodes} nodes`
-    ),
+    figure("Ranks", ranks, ranks < mostRanks ? `${where}, down from ${mostRanks}` : where),
     figure(
       "Checkpoints",
       details.count.checkpoints,
@@ -87,7 +88,7 @@ const figures = (run: Run, details: Details) => {
   ]}</dl>`
 }
 
-const goodput = ({ goodput: { parts, redoingKnown, wall } }: Run) => {
+const goodput = ({ goodput: { parts, redoingKnown, shortfall, wall } }: Run) => {
   const spent = phases.filter((phase) => parts[phase] > 0)
   const listed = phases.filter((phase) => parts[phase] > 0 || (phase === "redoing" && !redoingKnown))
   return html`<section id="goodput"><h2>Where the time went</h2>
@@ -99,21 +100,22 @@ const goodput = ({ goodput: { parts, redoingKnown, wall } }: Run) => {
           ? html`<b>unknown</b> <span class="note">the workers report no steps</span>`
           : html`<b>${formatDuration(parts[phase])}</b> <span class="note">${formatPercent(parts[phase] / wall)}</span>`
       }</li>`
-  )}</ul></section>`
+  )}</ul>${shortfall >= 1 && html`<p class="note">${formatDuration(shortfall)} of the training is lost to ${shortfallName}</p>`}</section>`
 }
 
 const attemptEntry = (each: AttemptResult, run: Run, details: Details, open: boolean) => {
-  const { attempt, casualties, failure, reporters = [], startedAt, warm, worldSize } = each
+  const { attempt, casualties, diverged, failure, hung, reporters = [], startedAt, warm, worldSize } = each
   const outcome = details.verdicts.get(attempt)?.verdict.outcome
   const failed = outcome?._tag === "Failed" ? outcome : undefined
   const why =
     outcome?._tag === "Resized" ? outcome.reason : outcome?._tag === "Interrupted" ? `stopped by ${outcome.signal}` : ""
+  const what = failure?.message ?? [why, hung, diverged].filter(Boolean).join("; ")
   const lost = run.stepsLost.get(attempt)
   const loss = lost === undefined ? "" : `${lost} ${lost === 1 ? "step" : "steps"} lost · `
   const facts = html`started ${time(startedAt)}${warm && ", warm"}; ${worldSize} ${worldSize === 1 ? "rank" : "ranks"}`
   const reported = reporters.filter(({ rank }) => !failure?.ranks.includes(rank)).map(({ rank }) => rank)
   return html`<details id="attempt-${attempt}" ${open && html`open`}>
-<summary><b>${attempt}</b><span class="tag ${outcomeOf(each, run)}">${outcomeOf(each, run)}</span><span class="what">${clip(failure?.message ?? why, maxLine)}</span><span class="note">${loss}${lengthOf(each, run)}</span></summary>
+<summary><b>${attempt}</b><span class="tag ${hung || diverged ? "failed" : outcomeOf(each, run)}">${outcomeOf(each, run)}</span><span class="what">${clip(what, maxLine)}</span><span class="note">${loss}${lengthOf(each, run)}</span></summary>
 <p class="note">${failure && html`<code>${failure._tag}</code>; `}${facts}${casualties.length > 0 && `; casualties: ${clip(formatRanks(casualties), 200)}`}${reported.length > 0 && `; errors also from ${clip(formatRanks(reported), 200)}`}</p>
 ${failed && [failed.notes.map((note) => html`<p>${clip(note, maxLine)}</p>`), evidence(failed.error), stacksOf(failed.stacks, failed.error.ranks)]}
 ${failure && !failed && html`<p class="note">Its evidence is in the run folder: this page keeps that of ${limits.verdicts} attempts.</p>`}
@@ -122,7 +124,8 @@ ${failure && !failed && html`<p class="note">Its evidence is in the run folder: 
 
 const attempts = (run: Run, details: Details) => {
   const failed = run.result.attempts.filter(({ failure }) => failure !== null)
-  const open = new Set(failed.length > maxOpen ? failed.slice(-1) : failed)
+  const lastOfKinds = new Map(failed.map((each) => [each.failure?.message, each]))
+  const open = new Set(lastOfKinds.size > maxOpen ? failed.slice(-1) : lastOfKinds.values())
   const entries = run.result.attempts.map((each) => attemptEntry(each, run, details, open.has(each)))
   return html`<section id="attempts"><h2>Attempts and verdicts</h2>${entries.length > 0 ? entries : html`<p>No attempt has started.</p>`}</section>`
 }
@@ -140,7 +143,7 @@ const charts = ({ chartsLeftOut, series }: Details, data: PageData) => {
   const notFinite = [...series.values()].map((each) => each.notFinite)
   return (
     data.charts.length > 0 &&
-    html`<section id="metrics"><h2>Reported metrics <span class="note">the mean over ranks, and its range${chartsLeftOut && `; the first ${limits.charts} names only`}</span>${
+    html`<section id="metrics"><h2>Metrics <span class="note">the mean over ranks, and its range${chartsLeftOut && `; the first ${limits.charts} names only`}</span>${
       data.charts.some(({ step }) => step.some((each) => each !== null)) &&
       html`<span class="key note" id="against">against <label><input type="radio" name="against" value="time" checked autocomplete="off"> time</label> <label><input type="radio" name="against" value="steps" autocomplete="off"> steps</label></span>`
     }</h2>
@@ -156,6 +159,8 @@ export const renderPage = (run: Run, details: Details, name: string, { script, s
   const data = details.pageData(run)
   const { detail, tone, word } = headlineOf(run)
   const { command, failure, runId, schedulerId } = run.result
+  // An attempt's failure leads the troubles.
+  const isOutside = failure && failure.message !== run.result.attempts.at(-1)?.failure?.message
   const hash = createHash("sha256").update(script).digest("base64")
   return html`<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -164,7 +169,7 @@ export const renderPage = (run: Run, details: Details, name: string, { script, s
 <body><main>
 <header><h1>${name} <span class="tag ${tone}">${word}</span></h1>
 <p class="note">${detail && `${detail} · `}${data.origin > 0 && html`began ${time(data.origin)} · `}${run.supervisor === "alive" && html`as of ${time(run.now)} · `}run id ${clip(runId, 100)}${schedulerId && ` · job ${clip(schedulerId, 100)}`}${command && html` · <code>${clip(command, 300)}</code>`}</p>
-${failure && html`<p class="cause">${clip(failure.message, maxLine)}</p>`}
+${isOutside && html`<p class="cause">${clip(failure.message, maxLine)}</p>`}
 ${run.damage && html`<p><span class="tag warning">journal</span> ${run.damage}</p>`}</header>
 ${troubles(run, details)}
 ${figures(run, details)}

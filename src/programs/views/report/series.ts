@@ -10,6 +10,7 @@ interface Bucket {
   sum: number
   low: number
   high: number
+  notFinite: boolean
 }
 
 const maxBuckets = 1200
@@ -22,7 +23,8 @@ const joined = (a: Bucket, b: Bucket): Bucket => ({
   count: a.count + b.count,
   sum: a.sum + b.sum,
   low: Math.min(a.low, b.low),
-  high: Math.max(a.high, b.high)
+  high: Math.max(a.high, b.high),
+  notFinite: a.notFinite || b.notFinite
 })
 
 const halved = (buckets: ReadonlyArray<Bucket>, fits: (a: Bucket, b: Bucket) => boolean) => {
@@ -61,6 +63,7 @@ export class Series {
   private put(bucket: Bucket, value: number): void {
     if (!Number.isFinite(value)) {
       this.notFinite++
+      bucket.notFinite = true
       return
     }
     bucket.count++
@@ -70,7 +73,7 @@ export class Series {
   }
 
   chart(name: string, origin: number): Chart {
-    const chart: Chart = { name, at: [], mean: [], low: [], high: [], step: [] }
+    const chart: Chart = { name, at: [], mean: [], low: [], high: [], step: [], notFinite: [] }
     const put = (at: number, bucket?: Bucket) => {
       const some = bucket?.count ? bucket : undefined
       // The chart needs times that rise, whatever the clocks did.
@@ -79,6 +82,7 @@ export class Series {
       chart.low.push(some ? short(some.low) : null)
       chart.high.push(some ? short(some.high) : null)
       chart.step.push(bucket?.step ?? null)
+      chart.notFinite.push(bucket?.notFinite ? 1 : 0)
     }
     this.buckets.forEach((bucket, index) => {
       const previous = this.buckets[index - 1]
@@ -101,7 +105,7 @@ export class Series {
       this.buckets = within.length < maxBuckets * 0.8 ? within : halved(within, () => true)
       this.stride *= 2
     }
-    const bucket = { attempt, at, step, steps: 1, count: 0, sum: 0, low: Infinity, high: -Infinity }
+    const bucket = { attempt, at, step, steps: 1, count: 0, sum: 0, low: Infinity, high: -Infinity, notFinite: false }
     this.buckets.push(bucket)
     return bucket
   }

@@ -15,6 +15,8 @@ interface Trouble {
   readonly text: string
   readonly link: string
   readonly count: number
+  /** Whether it befell the latest attempt. */
+  readonly isLast?: boolean
 }
 
 /** What went wrong, each kind once with its latest case: the end first, then failures by their number, then warnings. */
@@ -22,34 +24,35 @@ export const troubles = ({ activity, result, warnings: latest }: Run, details: D
   const gather = (all: ReadonlyArray<Omit<Trouble, "count"> & { readonly kind: string }>) => {
     const kinds = new Map<string, Trouble>()
     for (const each of all) kinds.set(each.kind, { ...each, count: (kinds.get(each.kind)?.count ?? 0) + 1 })
-    return [...kinds.values()].sort((a, b) => b.count - a.count)
+    return [...kinds.values()].sort(
+      (a, b) => Number(b.isLast ?? false) - Number(a.isLast ?? false) || b.count - a.count
+    )
   }
   const last = result.attempts.at(-1)
   const stall = activity === "stalled" ? (latest.get("hang") ?? latest.get("silence"))?.message : undefined
-  const atEnd = Object.entries({
-    hung: last?.hung ?? stall,
-    diverged: last?.failure ? undefined : last?.diverged
-  }).flatMap(
-    ([tag, text]): ReadonlyArray<Trouble> =>
-      text ? [{ tag, tone: "failed", text, link: `attempt-${last?.attempt}`, count: 1 }] : []
-  )
-  const failures = result.attempts.flatMap(({ attempt, failure }) => {
-    if (failure === null) return []
-    const tag = failure.category ?? "failed"
-    return {
-      kind: `${tag} ${failure._tag}`,
-      tag,
-      tone: "failed",
-      text: failure.message,
-      link: `attempt-${attempt}`
-    } as const
+  /** The warning of a hang has the stacks, and its verdict has none. */
+  const linkToHang = (attempt: number, text: string) => {
+    const [n] = [...details.warnings].findLast(([, { message }]) => message === text) ?? []
+    return n === undefined ? `attempt-${attempt}` : `warning-${n}`
+  }
+  const failures = result.attempts.flatMap((each) => {
+    const { attempt, diverged, failure } = each
+    const hung = each.hung ?? (each === last ? stall : undefined)
+    const trouble = (tag: string, text: string, link = `attempt-${attempt}`, kind = tag) =>
+      ({ kind, tag, tone: "failed", text, link, isLast: each === last }) as const
+    const category = failure?.category === undefined || failure.category === "unknown" ? "failed" : failure.category
+    return [
+      ...(diverged && category !== "numerical" ? [trouble("diverged", diverged)] : []),
+      ...(hung ? [trouble("hung", hung, linkToHang(attempt, hung))] : []),
+      ...(failure ? [trouble(category, failure.message, undefined, `${category} ${failure._tag}`)] : [])
+    ]
   })
   const warnings = [...details.warnings].flatMap(([n, { message: text, topic }]) =>
-    graveTopics.includes(topic) && !(topic === "loss" && last?.diverged)
+    graveTopics.includes(topic) && !(topic === "loss" && result.attempts.some(({ diverged }) => diverged))
       ? ({ kind: topic, tag: topic, tone: "warning", text, link: `warning-${n}` } as const)
       : []
   )
-  const all = [...atEnd, ...gather(failures), ...gather(warnings)]
+  const all = [...gather(failures), ...gather(warnings)]
   const items = all
     .slice(0, limits.items)
     .map(
