@@ -85,6 +85,7 @@ export const drawChart = (data: PageData | undefined, chart: Chart, host: HTMLEl
     {
       height: 170,
       padding: [8, 16, 0, 0],
+      scales: chart.fromZero ? { y: { range: (_plot, _min, max) => [0, 1.1 * (max ?? 1)] } } : {},
       yAxis: { ...axis(), size: 56, values: (_plot, splits) => splits.map((value) => formatValue(value, 5)) },
       series: [
         {},

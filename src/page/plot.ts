@@ -96,7 +96,7 @@ export const addStepPlot = (host: HTMLElement, options: Options, columns: uPlot.
   }
   const own = {
     legend: { show: false },
-    scales: { x: { time: false } },
+    scales: { ...options.scales, x: { time: false } },
     axes: [steps, options.yAxis],
     cursor: { y: false }
   }

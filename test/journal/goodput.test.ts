@@ -1,10 +1,10 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Duration, FastCheck as fc } from "effect"
 import { WorkerHealthCheckTimeoutError } from "../../src/errors/worker.js"
-import { describeGoodput, goodputOf } from "../../src/layers/journal/goodput.js"
+import { describeGoodput, goodputOf, rankHoursLost } from "../../src/layers/journal/goodput.js"
 import { Timeline } from "../../src/layers/journal/timeline.js"
 import type { JobEvent } from "../../src/services/Journal.js"
-import { ended, failed, started, succeeded } from "./support.js"
+import { ended, failed, started, stopped, succeeded } from "./support.js"
 
 /** Times are in seconds. */
 const timelineOf = (...entries: Array<readonly [number, JobEvent]>) => {
@@ -21,6 +21,7 @@ const job: JobEvent = { _tag: "JobStarted", runId: "r" }
 const ready = (attempt: number): JobEvent => ({ _tag: "AttemptReady", attempt })
 const step = (attempt: number, step: number): JobEvent => ({ _tag: "Reported", attempt, rank: 0, step, metrics: {} })
 const hang = (attempt: number): JobEvent => ({ _tag: "Notice", level: "warning", topic: "hang", message: "", attempt })
+const diverged = (attempt: number): JobEvent => ({ _tag: "LossDiverged", attempt, rank: 0, summary: "NaN" })
 const silent = (seconds: number) =>
   new WorkerHealthCheckTimeoutError({
     ranks: [1],
@@ -67,6 +68,34 @@ describe("goodput", () => {
     expect(crash([70, hang(0)], [80, step(0, 2)])).toEqual({ training: 100 })
   })
 
+  it("weighs training by the world size", () => {
+    const goodput = goodputOf(
+      timelineOf(
+        [0, started(0, 8)],
+        [0, ready(0)],
+        [0, step(0, 0)],
+        [3600, failed(0)],
+        [3600, started(1, 2)],
+        [3600, step(1, 1)],
+        [7200, succeeded(1)]
+      )
+    )
+    expect(describeGoodput(goodput)).toBe("goodput 63% of 2 h (fewer ranks 45 min)")
+    expect(rankHoursLost(goodput)).toBe(6)
+  })
+
+  it("does not count the time after a divergence as training, unless the loss recovers", () => {
+    const after = (...more: Array<readonly [number, JobEvent]>) =>
+      secondsOf(timelineOf([0, started(0)], [0, ready(0)], [10, diverged(0)], ...more, [100, succeeded(0)]))
+    expect(after()).toEqual({ training: 10, diverged: 90 })
+    expect(after([20, { _tag: "LossRecovered", attempt: 0 }])).toEqual({ training: 100 })
+  })
+
+  it("does not count a standstill that lasted until the stop", () => {
+    const timeline = timelineOf([0, started(0)], [0, ready(0)], [10, step(0, 1)], [100, stopped(0, "no rank moves")])
+    expect(secondsOf(timeline)).toEqual({ training: 10, detecting: 90 })
+  })
+
   it("says what it cannot know", () => {
     const mute = timelineOf([0, started(0)], [9, failed(0)], [10, ended(0)])
     expect(secondsOf(mute)).toEqual({ unknown: 9, tearingDown: 1 })
@@ -84,6 +113,7 @@ describe("goodput", () => {
         ready(n),
         step(n, value),
         hang(n),
+        diverged(n),
         failed(n),
         failed(n, silent(value)),
         succeeded(n),

@@ -33,6 +33,12 @@ export const succeeded = (attempt: number): JobEvent => ({
   verdict: { outcome: { _tag: "Succeeded", results: [] }, restartAfter: null }
 })
 
+export const stopped = (attempt: number, hang?: string): JobEvent => ({
+  _tag: "AttemptDecided",
+  attempt,
+  verdict: { outcome: { _tag: "Interrupted", signal: "SIGTERM", ...(hang && { hang }) }, restartAfter: null }
+})
+
 export const ended = (attempt: number): JobEvent => ({ _tag: "AttemptEnded", attempt })
 
 /** Opens the folder for the length of the scope, and starts a job in it. */

@@ -1,4 +1,5 @@
-import { mkdirSync, readFileSync, statSync, symlinkSync } from "node:fs"
+import { closeSync, mkdirSync, openSync, readFileSync, statSync, symlinkSync } from "node:fs"
+import { hostname } from "node:os"
 import { join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
 import * as Effect from "effect/Effect"
@@ -37,6 +38,36 @@ os.write(2, bytes(range(256)))`
     expect(stderr.match(/.*err \d/g)).toEqual(["<default·1>err 1"])
     expect(readFileSync(job.file("filtered_stdout.log"), "utf8")).toBe("<default·1>loss 1\n")
     expect(readFileSync(job.file("2/stderr.log"), "utf8")).toBe("err 2\n")
+  })
+
+  it("names the host in a prefix, and has the time on Regroup's own lines if they go to a file", async () => {
+    const file = join(workspace(), "slurm.out")
+    const fd = openSync(file, "a")
+    // biome-ignore lint/suspicious/noTemplateCurlyInString: this is torchrun's syntax
+    const env = { TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE: "[${hostname}:${rank}] ", TZ: "Asia/Kolkata" }
+    const from = Date.now()
+    const job = run('print("regroup: mine"); sys.exit(3)', ["--tee", "3"], { env, stdio: ["ignore", fd, fd] })
+    closeSync(fd)
+    await job.finished
+    const text = readFileSync(file, "utf8")
+    expect(text).toContain(`[${hostname()}:0] regroup: mine\n`)
+    const [, day, time] = /^regroup: the job failed .* \[(\S+) (\S+)\]$/m.exec(text) ?? expect.fail(text)
+    expect(Date.parse(`${day}T${time}+05:30`)).toSatisfy((at: number) => at > from - 1000 && at <= Date.now())
+  })
+
+  it("keeps the start and the end of a log within --max-log-size, and all of it on the console", async () => {
+    const main = 'for n in range(20_000): print("line", n)'
+    const job = run(main, ["--max-log-size", "10kB", "--tee", "1", "--duplicate-stdout-filters", "line"])
+    expect((await job.finished).stdout.split("\n")).toHaveLength(20_001)
+    for (const name of ["0/stdout.log", "filtered_stdout.log"]) {
+      const log = readFileSync(job.file(name), "utf8").replaceAll("[default0]:", "")
+      expect(statSync(job.file(name)).size).toBeLessThanOrEqual(10_000)
+      const [start = "", end = "", ...more] = log.split("\n[regroup: output was left out here: see --max-log-size]\n")
+      const lines = Array.from({ length: 20_000 }, (_, n) => `line ${n}\n`).join("")
+      // The start is cut at a byte, which may be inside a prefix.
+      expect(lines.startsWith(start.slice(0, start.lastIndexOf("\n"))) && lines.endsWith(`\n${end}`)).toBe(true)
+      expect([start.length > 1000, end.length > 1000, more]).toEqual([true, true, []])
+    }
   })
 
   it("lets breakpoint() prompt and listen", async () => {

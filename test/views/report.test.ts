@@ -6,7 +6,7 @@ import { type Browser, chromium } from "playwright-core"
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest"
 import { Series } from "../../src/programs/views/report/series.js"
 import type { JobEvent } from "../../src/services/Journal.js"
-import { ended, failed, raised, started, succeeded } from "../journal/support.js"
+import { ended, failed, raised, started, stopped, succeeded } from "../journal/support.js"
 import { regroup } from "../support/job.js"
 import { lacks } from "../support/tools.js"
 import { storedRun } from "./support.js"
@@ -106,6 +106,55 @@ describe.skipIf(lacks("chromium"))("regroup report", () => {
     expect(trouble).toEqual([])
     expect(await page.locator("img").count()).toBe(0)
     expect(readFileSync(file, "utf8")).toMatch(/uPlot[\s\S]*Permission is hereby granted/)
+  })
+
+  it("leads with a divergence, and draws it against time and steps", async () => {
+    const summary = `the ${hostile} of rank 0 has been NaN since step 31`
+    const nan = steps(1, 31, 10).map((event) => ({ ...event, metrics: { loss: Number.NaN } }))
+    const { page, trouble } = await open([
+      started(0, 4),
+      ...steps(0, 1, 20),
+      failed(0),
+      ended(0),
+      started(1),
+      { _tag: "Memory", attempt: 1, megabytes: [100, 300] },
+      ...steps(1, 11, 20),
+      { _tag: "LossDiverged", attempt: 1, rank: 0, summary },
+      ...nan,
+      succeeded(1),
+      ended(1),
+      { _tag: "JobEnded", status: "succeeded" }
+    ])
+    expect(await page.locator("h1 .tag.bad").textContent()).toBe("diverged")
+    expect(await page.locator("#troubles .tag").allTextContents()).toEqual(["diverged", "user-code"])
+    expect(await page.locator("#troubles a").first().textContent()).toBe(summary)
+    expect(await page.locator("#attempt-1 .tag.failed").textContent()).toBe("diverged")
+    expect(await page.locator(".figures").innerText()).toMatch(/Rank-hours lost\s+0\.0037\s+of 0\.0066.*down from 4/s)
+    const readouts = ["not finite at step 40", "19 at step 30", "200 at step 40"]
+    expect(await page.locator("output:visible").allTextContents()).toEqual([...readouts, "40"])
+
+    await page.getByLabel("steps").check()
+    expect(await page.locator("output:visible").allTextContents()).toEqual(readouts)
+    expect(await page.locator("figure canvas:visible").count()).toBe(3)
+    await page.getByLabel("time", { exact: true }).check()
+    expect(await page.locator("figure canvas:visible").count()).toBe(4)
+    expect(trouble).toEqual([])
+  })
+
+  it("leads from a hang to its stack, and is readable on a phone", async () => {
+    const message = "rank 1 has not reached barrier #9, which rank 0 entered 4 h ago"
+    const { page } = await open([
+      started(0),
+      { _tag: "Notice", level: "warning", topic: "hang", message, attempt: 0, stacks: [{ ranks: [1], stack: "load" }] },
+      stopped(0, message),
+      ended(0),
+      { _tag: "JobEnded", status: "interrupted" }
+    ])
+    await page.setViewportSize({ width: 360, height: 800 })
+    expect(await page.locator("h1 .tag.bad").textContent()).toBe("hung")
+    await page.locator("#troubles a").click()
+    expect(await page.locator("pre:visible").allTextContents()).toEqual(["load"])
+    expect((await page.locator("#attempt-0 .what").boundingBox())?.width).toBeGreaterThan(250)
   })
 
   it("stays small for 500 failures of 1,000 ranks, fits a phone, and opens for a run with no attempt", async () => {

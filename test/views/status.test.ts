@@ -32,7 +32,8 @@ const standing = (cwd: string) =>
   until("both ranks at step 5 with a checkpoint", async () => {
     const { code, stdout } = await status(cwd, "--json")
     const seen = code === 0 && JSON.parse(stdout)
-    return seen?.checkpoint && seen.ranks.every((rank: { step: number }) => rank.step === 5) && seen
+    const isThere = (rank: { step: number; memoryBytes: number | null }) => rank.step === 5 && rank.memoryBytes !== null
+    return seen?.checkpoint && seen.ranks.every(isThere) && seen
   })
 
 describe.skipIf(lacks("python"))("a real job", () => {
@@ -51,7 +52,8 @@ describe.skipIf(lacks("python"))("a real job", () => {
         rank,
         host: expect.any(String),
         operation: "barrier",
-        ageSeconds: expect.any(Number)
+        ageSeconds: expect.any(Number),
+        memoryBytes: expect.toSatisfy((bytes: number) => bytes > 5e6 && bytes < 1e9)
       })),
       metrics: [{ name: "loss", value: 0.2, step: 5 }, { value: "Infinity" }],
       checkpoint: { step: 5 }
@@ -60,12 +62,13 @@ describe.skipIf(lacks("python"))("a real job", () => {
     const metrics = await (await fetch(`${url}/metrics`)).text()
     expect(metrics).toContain('regroup_failures_total{error="UserExceptionWithTraceback"} 1\n')
     expect(metrics).toContain('regroup_reported{name="odd \\"name\\"\\\\ \\n# x"} +Inf\n')
+    expect(metrics).toMatch(/^regroup_rank_memory_bytes\{rank="1"\} [1-9]\d{6,}$/m)
     if (!lacks("promtool")) execFileSync("promtool", ["check", "metrics"], { input: metrics })
     expect(await (await fetch(`${url}/health`)).json()).toEqual({ runId: seen.runId, state: "running", attempt: 1 })
     expect((await fetch(`${url}/other`)).status).toBe(404)
 
     const watching = regroup(["status", "--watch"], { cwd })
-    await watching.waitFor(/^running: training/)
+    await watching.waitFor(/^running: training.* MEMORY .* \d+ MB /s)
     writeFileSync(join(cwd, "finish"), "")
     const { code, stderr } = await running.finished
     expect(code).toBe(0)

@@ -1,7 +1,10 @@
 import { expect, it } from "@effect/vitest"
 import { Effect, Metric, Option, Tracer } from "effect"
 import { Collective, launch, Monitor } from "effect-regroup"
+import { makeTelemetry } from "../../src/layers/journal/telemetry.js"
 import { renderPrometheus } from "../../src/programs/views/prometheus.js"
+import type { JobEvent } from "../../src/services/Journal.js"
+import { failed, started } from "../journal/support.js"
 
 const worker = Effect.gen(function* () {
   const group = yield* Collective
@@ -56,6 +59,39 @@ it.live("gives an application's exporter the job's metrics, under its own tags, 
     const children = spans.filter(({ parent }) => Option.getOrUndefined(parent) === attempts[0])
     expect(children.map(({ name }) => name)).toEqual(
       expect.arrayContaining(["regroup.join", "regroup.start", "regroup.stop"])
+    )
+  })
+)
+
+it.effect("has each rank's memory and a divergence while they last, and goodput by world size", () =>
+  Effect.gen(function* () {
+    const measure = makeTelemetry()
+    const linesAfter = (at: number, ...events: Array<JobEvent>) =>
+      Effect.forEach(events, (event) => measure({ ...event, at })).pipe(
+        Effect.tagMetrics("job", "night"),
+        Effect.andThen(Metric.snapshot),
+        Effect.map((snapshot) =>
+          renderPrometheus(snapshot)
+            .replace(/job="night",?/g, "")
+            .split("\n")
+        )
+      )
+    yield* linesAfter(0, started(0), { _tag: "AttemptReady", attempt: 0 })
+    const first = yield* linesAfter(
+      1000,
+      { _tag: "Memory", attempt: 0, megabytes: [100, 200] },
+      { _tag: "LossDiverged", attempt: 0, rank: 0, summary: "NaN" }
+    )
+    expect(first).toEqual(
+      expect.arrayContaining(['regroup_rank_memory_bytes{rank="1"} 200000000', "regroup_loss_diverged{} 1"])
+    )
+    yield* linesAfter(1000, failed(0), started(1, 1), { _tag: "AttemptReady", attempt: 1 })
+    expect(yield* linesAfter(2000, { _tag: "JobEnded", status: "succeeded" })).toEqual(
+      expect.arrayContaining([
+        'regroup_rank_memory_bytes{rank="1"} 0',
+        "regroup_loss_diverged{} 0",
+        "regroup_goodput_ratio{} 0.75"
+      ])
     )
   })
 )

@@ -5,7 +5,7 @@ import * as Command from "@effect/cli/Command"
 import * as Options from "@effect/cli/Options"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
-import { formatRanges } from "../../../errors/format.js"
+import { formatRanges, formatRanks } from "../../../errors/format.js"
 import { liveAgents } from "../../../layers/journal/agents.js"
 import { reading } from "../../../layers/journal/runFolder.js"
 import { findRun } from "../../../layers/journal/runs.js"
@@ -90,13 +90,14 @@ const logs = Command.make(
         // Asked before the logs are read, so that a job's last words are not missed.
         const isOver = !follow || (yield* liveAgents(run)).length === 0
         yield* reading(run, () => find(lines))
+        const newest = [...files.values()].reduce((most, file) => Math.max(most, file.attempt), 0)
         for (const [path, { attempt, log, rank: from }] of files) {
           const names = [
             ...(namesAttempt || attempt > latest ? [`attempt ${attempt}`] : []),
             ...(/^\d+$/.test(rank) ? [] : [`rank ${from}`])
           ]
           const prefix = names.length === 0 ? "" : `[${names.join(", ")}] `
-          const next = reading(path, () => log.next(isOver))
+          const next = reading(path, () => log.next(isOver || attempt < newest))
           for (let some = yield* next; some !== undefined; some = yield* next) {
             if (!(yield* print(some.map((line) => `${prefix}${safeText(line)}\n`).join("")))) return
           }
@@ -109,7 +110,7 @@ const logs = Command.make(
       const has =
         attempts.length === 0
           ? "none at all"
-          : `those of attempts ${formatRanges(attempts)}, and the latest has ranks ${formatRanges(ranks)}`
+          : `those of ${attempts.length === 1 ? "attempt" : "attempts"} ${formatRanges(attempts)}, and the latest has ${formatRanks(ranks)}`
       return yield* new UsageError({ message: `${run} has no such logs. It has ${has}.` })
     },
     Effect.mapError(({ message }) => new UsageError({ message: safeLine(message) }))

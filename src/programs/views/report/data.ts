@@ -33,6 +33,8 @@ export interface Chart {
   readonly step: Array<number | null>
   /** 1 for a point that covers a value which is not finite, and else 0. */
   readonly notFinite: Array<number>
+  /** Whether its scale begins at 0. */
+  readonly fromZero?: boolean
 }
 
 export interface PageData {

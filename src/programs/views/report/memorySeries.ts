@@ -28,6 +28,6 @@ export class MemorySeries {
   }
 
   chart(origin: number): Chart {
-    return this.series.chart("memory, MB", origin)
+    return { ...this.series.chart("memory, MB", origin), fromZero: true }
   }
 }

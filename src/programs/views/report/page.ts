@@ -12,7 +12,7 @@ import { headlineOf, lengthOf, outcomeOf } from "../words.js"
 import type { PageData } from "./data.js"
 import { type Details, limits } from "./details.js"
 import { html, jsonMarkup, Markup } from "./markup.js"
-import { troubles } from "./troubles.js"
+import { kindOf, troubles } from "./troubles.js"
 
 /** The page's script, with its chart library, and its styles. */
 export interface Assets {
@@ -124,7 +124,7 @@ ${failure && !failed && html`<p class="note">Its evidence is in the run folder: 
 
 const attempts = (run: Run, details: Details) => {
   const failed = run.result.attempts.filter(({ failure }) => failure !== null)
-  const lastOfKinds = new Map(failed.map((each) => [each.failure?.message, each]))
+  const lastOfKinds = new Map(failed.map((each) => [each.failure && kindOf(each.failure), each]))
   const open = new Set(lastOfKinds.size > maxOpen ? failed.slice(-1) : lastOfKinds.values())
   const entries = run.result.attempts.map((each) => attemptEntry(each, run, details, open.has(each)))
   return html`<section id="attempts"><h2>Attempts and verdicts</h2>${entries.length > 0 ? entries : html`<p>No attempt has started.</p>`}</section>`

@@ -1,4 +1,5 @@
 import { plural } from "../../../errors/format.js"
+import type { StoredFailure } from "../../../layers/journal/result.js"
 import type { Run } from "../run.js"
 import { clip } from "../terminal.js"
 import type { Details } from "./details.js"
@@ -8,6 +9,9 @@ const limits = { items: 6, text: 400 }
 
 /** Warnings that bear on the run's result. A hang that ended an attempt is among the failures. */
 const graveTopics = ["loss", "memory", "script", "world-size"]
+
+/** Failures are of one kind if only their numbers differ, such as those of the rank and the step. */
+export const kindOf = ({ message }: StoredFailure): string => message.slice(0, limits.text).replace(/[\d.]+/g, "0")
 
 interface Trouble {
   readonly tag: string
@@ -44,7 +48,7 @@ export const troubles = ({ activity, result, warnings: latest }: Run, details: D
     return [
       ...(diverged && category !== "numerical" ? [trouble("diverged", diverged)] : []),
       ...(hung ? [trouble("hung", hung, linkToHang(attempt, hung))] : []),
-      ...(failure ? [trouble(category, failure.message, undefined, `${category} ${failure._tag}`)] : [])
+      ...(failure ? [trouble(category, failure.message, undefined, kindOf(failure))] : [])
     ]
   })
   const warnings = [...details.warnings].flatMap(([n, { message: text, topic }]) =>
