@@ -56,7 +56,7 @@ const figures = (run: Run, details: Details) => {
   const failures = attempts.filter(({ failure }) => failure !== null).length
   const nodes = run.started?.nodes.length ?? 0
   const [straggler] = run.stragglers?.stragglers ?? []
-  const figure = (name: string, value: string | number, note: string) =>
+  const figure = (name: string, value: Markup | string | number, note: string) =>
     html`<div><dt>${name}</dt><dd>${value}</dd><dd class="note">${note}</dd></div>`
   const { parts, ranks: mostRanks, shortfall, wall } = run.goodput
   const ranks = attempts.at(-1)?.worldSize ?? 0
@@ -64,9 +64,16 @@ const figures = (run: Run, details: Details) => {
   const costliest = phases
     .filter((phase) => phase !== "training")
     .reduce((most, phase) => (parts[phase] > parts[most] ? phase : most))
+  const isBound = !run.goodput.redoingKnown && parts.training > 0
+  const bounded = (bound: string, value: string | number) =>
+    html`${isBound && html`<span class="note">${bound}</span> `}${value}`
   const hours = (count: number) => (count >= 100 ? Math.round(count) : Number(count.toPrecision(2)))
   return html`<dl class="figures">${[
-    figure("Goodput", goodputShare(run.goodput), `wall time ${formatDuration(wall)}`),
+    figure(
+      "Goodput",
+      bounded("at most", goodputShare({ ...run.goodput, redoingKnown: true })),
+      `wall time ${formatDuration(wall)}`
+    ),
     figure("Attempts", attempts.length, `${failures === 0 ? "none" : failures} failed`),
     figure(
       "Time not training",
@@ -75,7 +82,7 @@ const figures = (run: Run, details: Details) => {
     ),
     figure(
       "Rank-hours lost",
-      hours(rankHoursLost(run.goodput)),
+      bounded("at least", hours(rankHoursLost(run.goodput))),
       `of ${hours((mostRanks * wall) / 3_600_000)}${shortfall >= 1 ? `, with the time on ${shortfallName}` : ""}`
     ),
     figure("Ranks", ranks, ranks < mostRanks ? `${where}, down from ${mostRanks}` : where),
