@@ -43,6 +43,13 @@ print(hashlib.sha256(b"".join(each.numpy().tobytes() for each in weights)).hexdi
       [9]
     )
   )
+
+  it.skipIf(lacks("old-torch"))("takes snapshots after torch 2.1's compile has unhooked the optimizers", async () => {
+    const job = trainer("test/snapshots/train.py", { PYTHON_EXEC: join(root, ".tools/old-torch/bin/python") })
+    const { code, starts } = await job.run("", "--compile --accumulate=3 --pause=0.03 --steps=12 --crash-at=11")
+    expect(code).toBe(0)
+    expect([3, 6, 9]).toContain(starts[1].step)
+  })
 })
 
 describe.skipIf(lacks("frameworks"))("--auto-resume", { timeout }, () => {
@@ -76,6 +83,23 @@ describe.skipIf(lacks("frameworks"))("--auto-resume", { timeout }, () => {
       expect(again.output()).toContain(`resuming from the checkpoint of step ${step}`)
     }
   )
+
+  it("trains no further after Trainer's last step, at a restart or in a run that is started again", async () => {
+    const { run } = trainer("test/snapshots/one_weight.py", env)
+    const again = () => run("--auto-resume --run-dir=run", "trainer")
+    expect(await again()).toMatchObject({ code: 0, ends: ["rank 0 ends with 5.0 and -2.0"] })
+    expect(await again()).toMatchObject({ code: 0, ends: [expect.stringContaining("ends with 5.0")] })
+  })
+
+  it("resumes Lightning's weights and not their average, and saves when the rank itself gets SIGTERM", async () => {
+    const { begin, cwd } = trainer("test/snapshots/one_weight.py", env)
+    const { code, stderr, stdout } = await begin("--auto-resume --run-dir=run", "lightning").finished
+    expect(code, stderr).toBe(143)
+    expect(stderr).toMatch(/resuming from the snapshot of step [1-4]/)
+    const steps = [...stdout.matchAll(/^step (\d+) has (.*)/gm)].map(([, step, weight]) => [step, weight].map(Number))
+    expect(steps).toEqual(steps.map(([step]) => [step, step]))
+    expect(readdirSync(join(cwd, "run/checkpoints"))).toContain(`000001-step-${Math.max(...steps.flat()) + 1}`)
+  })
 
   it("says so, and stays out of the way, for a version that it does not know", async () => {
     const { code, warnings } = await trainer("test/frameworks/resumed.py", env).run(

@@ -29,6 +29,7 @@ describe.skipIf(lacks("python"))("regroup.steps", () => {
     const cwd = workspace()
     expect((await alone(cwd, "print(list(regroup.steps(3, {})))")).stdout).toBe("[0, 1, 2]\n")
     expect((await alone(cwd, "regroup.steps(3, {'count': 3})")).stderr).toContain("'count' has no state_dict")
+    expect((await alone(cwd, "regroup.steps(1e3, {})")).stderr).toContain("must be an int, not a float")
     expect((await alone(cwd, "regroup.load('.')")).stderr).toContain("holds no snapshot")
   })
 
@@ -66,6 +67,15 @@ describe.skipIf(lacks("python"))("regroup.steps", () => {
       "'counter' in the snapshot of step 2 cannot be carried from 3 ranks to 2"
     )
     expect(carried.stdout).toMatch(/of 2 pid \d+ from 2 made 2/)
+  })
+
+  it("warns when the snapshot is past the loop's end", async () => {
+    const cwd = workspace()
+    const run = (steps: number) => regroup(["--run-dir=run", counter, `--steps=${steps}`], { cwd }).finished
+    await run(3)
+    const { code, stderr, stdout } = await run(2)
+    expect({ code, stdout }).toEqual({ code: 0, stdout: "ended with 3\n" })
+    expect(stderr).toContain("warning: the loop has 2 steps, but its state is now that of step 3")
   })
 
   it.skipIf(lacks("mounts"))("needs no room in /dev/shm, and no memory outlives a killed supervisor", async () => {

@@ -30,7 +30,7 @@ describe.skipIf(lacks("torch"))("snapshots of PyTorch", { timeout: 400_000 }, ()
     )
   })
 
-  it("of format version 1 are loaded, and resumed at another size", async () => {
+  it("of format version 1 are loaded, resumed at another size, and refused for another model", async () => {
     const job = trainer("test/snapshots/train.py")
     cpSync(join(root, "test/fixtures/snapshot-v1"), join(job.cwd, "stored"), { recursive: true })
     const code =
@@ -38,6 +38,11 @@ describe.skipIf(lacks("torch"))("snapshots of PyTorch", { timeout: 400_000 }, ()
     expect((await start(python, ["-c", code], { cwd: job.cwd, env }).finished).stdout).toBe("3 8 8\n")
     const resumed = await job.run("--nproc-per-node=3 --checkpoint-dir=stored", "--width=8 --steps=5")
     expect(resumed).toMatchObject({ code: 0, starts: [{ step: 3, digest: "c5fb1ed3e1a0587e" }] })
+    const wider = await job.run("--checkpoint-dir=stored", "--width=9")
+    expect(wider).toMatchObject({ code: 1, starts: [] })
+    expect(wider.stderr.replace(/\s+/g, " ")).toMatch(
+      /not restarted .*'model' does not fit the snapshot of step 5: size mismatch for 0.weight/
+    )
   })
 
   it("survive kills of ranks, a node and the supervisors", async () => {

@@ -22,7 +22,7 @@ parser.add_argument("--pause", type=float, default=0)
 parser.add_argument("--crash-at", default="")
 parser.add_argument("--accumulate", type=int, default=1)
 parser.add_argument("--ledger", help="a file that gets the digest before every step")
-for flag in ("fsdp", "loader", "decay", "inner", "fused"):
+for flag in ("fsdp", "loader", "decay", "inner", "fused", "compile"):
     parser.add_argument(f"--{flag}", action="store_true")
 options = parser.parse_args()
 
@@ -48,6 +48,8 @@ if options.fsdp:
     model = fully_shard(network, mesh=init_device_mesh(device.type, (dist.get_world_size(),)))
 else:
     model = nn.parallel.DistributedDataParallel(network, bucket_cap_mb=0.01)
+if options.compile:
+    torch.compile(torch.sin, backend="eager")(inputs)
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, **({"fused": True} if options.fused else {}))
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 7, 0.8)
 torch.manual_seed(rank + 1)
@@ -105,7 +107,7 @@ for step, (x, y) in zip(regroup.steps(options.steps, state), batches()):
             scaler.update()
         else:
             optimizer.step()
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=not options.compile)
         scheduler.step()
     regroup.report({"loss": loss})
 print(f"rank {rank} ends with {digest()}\n", end="")

@@ -155,7 +155,11 @@ describe("Snapshots.steps", () => {
       yield* Effect.flip(run(counting(20, alwaysCrashAt(3)), { restart: 2 }))
       expect(events.findLast(({ _tag }) => _tag === "AttemptDecided")).toMatchObject({
         verdict: {
-          outcome: { notes: [expect.stringContaining("2 attempts in a row have failed from the snapshot of step 3")] }
+          outcome: {
+            notes: expect.arrayContaining([
+              expect.stringContaining("2 attempts in a row have failed from the snapshot of step 3")
+            ])
+          }
         }
       })
       yield* run(counting(20, crashAt(5, 8, 11)), { restart: 3, checkpoints: { rollbackAfter: 1 } })

@@ -8,6 +8,7 @@ epoch as a fresh one does, and is moved to the snapshot's place before the first
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import itertools
 import sys
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from .._snapshots import generators
-from .._snapshots.state import State
+from .._snapshots.state import State, refusing_another_model
 from .._snapshots.stored import Stored
 from .loop import Loop, decided_by_rank_0, declines, is_within, of_this_run, replacing
 
@@ -118,6 +119,11 @@ class _Fitting(Loop):
             self._checkpoint = connector._loaded_checkpoint = stored.read("checkpoint", self.rank % stored.world_size)
         stack.enter_context(replacing(connector, "restore_loops", self._restore_loops))
 
+    def keep_weights(self) -> None:
+        """The checkpoint's `state_dict` may be an average, which a callback has since replaced in the model."""
+        assert self._checkpoint is not None
+        self._checkpoint["state_dict"] = copy.deepcopy(self._trainer.lightning_module.state_dict())
+
     def _restore_loops(self) -> None:
         assert self._checkpoint is not None
         fit_loop, epoch_loop = self._fit_loop, self._fit_loop.epoch_loop
@@ -216,6 +222,7 @@ def run(package: str, trainer: Any, fit: Callable[..., Any], model: Any, *args: 
         trainer.strategy.save_checkpoint,
         fetchers.__iter__,
     )
+    notify = trainer._signal_connector._sigterm_notifier_fn
 
     def resume(asked: object = None, weights_only: bool | None = None) -> Any:
         fitting = _Fitting(trainer)
@@ -230,6 +237,12 @@ def run(package: str, trainer: Any, fit: Callable[..., Any], model: Any, *args: 
             fitting.has_saved = True
             return save(*args, **options)
 
+        def notify_unless_obeyed(*args: object) -> None:
+            # Lightning would exit with 0 before the next snapshot, and begin a collective on this rank alone.
+            if not fitting.obeys_stops:
+                notify(*args)
+
+        stack.enter_context(replacing(trainer._signal_connector, "_sigterm_notifier_fn", notify_unless_obeyed))
         stack.enter_context(replacing(fetchers, "__iter__", note_and_iterate))
         stack.enter_context(replacing(trainer.strategy, "save_checkpoint", save_and_note))
         stack.enter_context(replacing(trainer.fit_loop.epoch_loop, "advance", fitting.advance))
@@ -242,7 +255,9 @@ def run(package: str, trainer: Any, fit: Callable[..., Any], model: Any, *args: 
             if theirs is not None or stored is None:
                 return restore(theirs or asked, weights_only)
         fitting.resume(stored, stack)
-        return restore(None, weights_only)
+        with fitting.session.restoring(), refusing_another_model("model", stored):
+            restore(None, weights_only)
+        return fitting.keep_weights()
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(replacing(connector, "_restore_modules_and_callbacks", resume))

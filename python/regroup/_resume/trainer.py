@@ -40,31 +40,39 @@ def _obstacle(transformers: Any, trainer: Any, trial: object) -> str | None:
         return f"it knows only DDP, and this is {mode}"
     if isinstance(trainer.train_dataset, sys.modules["torch"].utils.data.IterableDataset):
         return "it cannot find its place again in an iterable dataset"
+    if getattr(trainer.model, "is_quantized", False):
+        return "a quantized model may not load its own state_dict"
     if trial is not None:
         return "this is a search of hyperparameters"
     return "auto_find_batch_size may start it anew" if args.auto_find_batch_size else None
 
 
-def _step_of(checkpoint: Path, world_size: int, needs_optimizer: bool) -> int:
-    """It is -1 for one that a kill has left unfinished."""
+def _step_of(checkpoint: Path, world_size: int, needs_optimizer: bool, may_be_last: bool) -> int:
+    """It is -1 for one that a kill has left unfinished, and for one at which training stopped unless `may_be_last`."""
     names = ["rng_state.pth"] if world_size == 1 else [f"rng_state_{rank}.pth" for rank in range(world_size)]
     has_optimizer = (checkpoint / "optimizer.pt").exists()
     is_whole = all(zipfile.is_zipfile(checkpoint / name) for name in names) if has_optimizer else not needs_optimizer
     try:
-        return int(json.loads((checkpoint / _STATE_FILE).read_bytes())["global_step"]) if is_whole else -1
-    except (OSError, ValueError, LookupError, TypeError):
+        state = json.loads((checkpoint / _STATE_FILE).read_bytes())
+        control = (state.get("stateful_callbacks") or {}).get("TrainerControl", {})
+        is_last = control.get("args", {}).get("should_training_stop", False)
+        return int(state["global_step"]) if is_whole and (may_be_last or not is_last) else -1
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return -1
 
 
-def _newer_checkpoint(trainer: Any, asked: object, step: int) -> str | None:
-    """The newest of those that the script asks for or this run has saved, if it is past `step`."""
+def _newer_checkpoint(trainer: Any, asked: object, stored: Stored | None) -> str | None:
+    """The newest of those that the script asks for or this run has saved, if it is past the snapshot."""
+    # Trainer forgets that it had stopped, as it does early, and would train on. From a snapshot it stops again.
+    may_be_last = stored is None or not stored.in_memory
     saved = list(Path(trainer.args.output_dir).glob("checkpoint-*"))
     wanted = saved if asked is True else [Path(str(asked))] if asked else []
     found = [
-        (_step_of(each, trainer.args.world_size, each not in wanted), each) for each in (*wanted, *of_this_run(saved))
+        (_step_of(each, trainer.args.world_size, each not in wanted, may_be_last), each)
+        for each in (*wanted, *of_this_run(saved))
     ]
     newest, path = max(found, default=(-1, None))
-    return str(path) if newest > step else None
+    return str(path) if newest > (stored.step if stored else -1) else None
 
 
 def _allow_numbered_cpus() -> None:
@@ -199,14 +207,16 @@ def run(
         return save(*args, **options)
 
     def note_and_run_epoch(*args: object, **options: object) -> Any:
+        # Resumed at `max_steps`, Trainer would make one step more.
+        if trainer.state.global_step >= trainer.state.max_steps > 0:
+            trainer.control.should_training_stop = True
+            return None
         training.start_epoch()
         return run_epoch(*args, **options)
 
     with contextlib.ExitStack() as stack:
         stack.callback(training.session.leave)
-        theirs = decided_by_rank_0(
-            lambda: _newer_checkpoint(trainer, resume_from_checkpoint, stored.step if stored else -1)
-        )
+        theirs = decided_by_rank_0(lambda: _newer_checkpoint(trainer, resume_from_checkpoint, stored))
         if theirs is not None:
             _allow_numbered_cpus()
         source = theirs or (training.resume(stored, stack) if stored else resume_from_checkpoint)

@@ -20,6 +20,8 @@ def steps(count: SupportsIndex, state: Mapping[str, object]) -> Iterator[int]:
     The values are anything with `state_dict` and `load_state_dict`, or random generators. If the job is asked to stop,
     it saves the state and raises `SystemExit`.
     """
+    if not isinstance(count, SupportsIndex):
+        raise TypeError(f"the count of steps must be an int, not a {type(count).__name__}")
     total = operator.index(count)
     live = State(state)
     link = _probe.group_link()
@@ -31,6 +33,8 @@ def steps(count: SupportsIndex, state: Mapping[str, object]) -> Iterator[int]:
         with session.restoring():
             live.restore(stored)
     start = 0 if stored is None else stored.step
+    if stored is not None and start > total:
+        session.warn(f"the loop has {total} steps, but its state is now that of step {start}, from the snapshot")
     session.begin(start, live)
     return _run(session, start, total)
 

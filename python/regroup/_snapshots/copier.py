@@ -41,8 +41,9 @@ class Copier:
     def __init__(self) -> None:
         #: Whether an optimizer has stepped since this was last cleared.
         self.stepped = False
+        #: Whether any has been seen to step.
+        self.has_fence = False
         self.extents = Extents()
-        self._has_fence = False
         self._unsafe: set[int] = set()
         self._marks: list[tuple[Any, Extent, object]] = []
         self._pid = os.getpid()
@@ -55,7 +56,7 @@ class Copier:
         self._hook = None if register is None else register(self._before_optimizer)
 
     def _before_optimizer(self, optimizer: object, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        self.stepped = self._has_fence = True
+        self.stepped = self.has_fence = True
         closure = options.get("closure")
         if closure is None or not self._marks or not is_stock(optimizer):
             return self.wait()
@@ -127,7 +128,7 @@ class Copier:
         for placed in buffers.place(segments):
             _, memory, tensor, extent, _ = placed[1]
             may_wait = False
-            if self._has_fence and extent and extent.size >= tensors.LARGE and extent.address in trained:
+            if self.has_fence and extent and extent.size >= tensors.LARGE and extent.address in trained:
                 may_wait = extent.address not in self._unsafe
                 if may_wait:
                     self._watch(tensor, extent)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 #: The exit status of a process that SIGTERM has ended.
 _STOPPED = 143
+#: More steps than gradients are accumulated for.
+_MANY_STEPS = 1000
 _has_begun = False
 
 
@@ -52,6 +54,8 @@ class Session:
         #: The step at which the next plan must be here.
         self._until = 0
         self._is_first = True
+        #: How many steps in a row have begun with gradients that no optimizer had used.
+        self._accumulated = 0
         self._reading = contextlib.ExitStack()
         self._copier = Copier()
         #: The step and the time at the end of the last snapshot, and the time spent since in waiting for a plan.
@@ -112,19 +116,19 @@ class Session:
         Takes a snapshot if one is due, and leaves if the job is to stop. `at_once` asks for one, and waits until it is
         held. All ranks must call this with the same values.
         """
-        copier = self._copier
-        stepped, copier.stepped = copier.stepped, False
         is_first, self._is_first = self._is_first, False
-        if not stepped:
-            copier.wait()
         # Gradients that are being accumulated are in no snapshot.
-        if not is_first and not stepped and self._state.has_gradients():
+        if self._is_accumulating() and not is_first:
+            self._accumulated += 1
+            if self._accumulated == _MANY_STEPS:
+                self.warn(f"snapshots and stops wait for an optimizer's step, and none was seen in {_MANY_STEPS} steps")
             return
+        self._accumulated = 0
         if should_stop():
             self.save_last(step)
             raise SystemExit(_STOPPED)
         if is_first:
-            copier.learn(self._state.trained())
+            self._copier.learn(self._state.trained())
         while (plan := self._next_plan(at_once or step >= self._until)) and (at_once or step >= plan["step"]):
             self._take(plan, step, last=False)
             if at_once and plan["gap"] > 0:
@@ -144,6 +148,18 @@ class Session:
             self._copier.close()
             self._link.step = None
             self._link.send("LeaveSteps")
+
+    def warn(self, message: str) -> None:
+        self._link.send("SnapshotWarning", message=message)
+
+    def _is_accumulating(self) -> bool:
+        copier = self._copier
+        stepped, copier.stepped = copier.stepped, False
+        if stepped:
+            return False
+        copier.wait()
+        # Not every update passes the hook: in torch 2.1, `torch.compile` takes it off all optimizers.
+        return (copier.has_fence or not self._state.was_updated()) and self._state.has_gradients()
 
     def _next_plan(self, wait: bool) -> Message | None:
         link = self._link

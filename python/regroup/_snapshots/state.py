@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +12,9 @@ from typing import Any
 from .. import _probe
 from . import generators, replicas, shards, tensors
 from .stored import Refusal, Stored
+
+#: torch has only its words to tell a state of another shape from a failure to copy, which a restart may cure.
+_MISFIT = re.compile(r"(Missing key|Unexpected key|size mismatch for|loaded state dict (has|contains) ).*")
 
 
 def _is(value: object, module: str, name: str) -> bool:
@@ -54,6 +59,20 @@ def _keep_precision(optimizer: Any, state: Mapping[str, Any]) -> None:
                     loaded[key] = value.to(loaded[key].device)
 
 
+@contextlib.contextmanager
+def refusing_another_model(name: str, stored: Stored) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        misfit = _MISFIT.search(str(error))
+        if misfit is None:
+            raise
+        raise Refusal(
+            f"{name!r} does not fit the snapshot of step {stored.step}: {misfit[0][:300].rstrip('. ')}",
+            "Run the script as it was, or name another folder to start from nothing.",
+        ) from error
+
+
 class State:
     """The values that a script names, and what goes with them."""
 
@@ -78,9 +97,10 @@ class State:
         self._module_parameters = [each for module in self._modules for each in module.parameters()]
         self._wrappers = replicas.find_wrappers(self._modules) if self._modules else []
         self._orders = [replicas.GradientOrder(wrapper) for wrapper in self._wrappers]
+        self._versions: dict[int, int] = {}
 
     def _parameters(self) -> Iterator[Any]:
-        added = (each for optimizer in self._optimizers for group in optimizer.param_groups for each in group["params"])
+        added = (each for optimizer in self._optimizers for each in _parameters_of(optimizer))
         return iter({id(each): each for each in (*self._module_parameters, *added)}.values())
 
     def trained(self) -> dict[int, Any]:
@@ -93,8 +113,16 @@ class State:
         return replicas.replicated(self._wrappers, self._optimizers)
 
     def has_gradients(self) -> bool:
-        groups = (group for optimizer in self._optimizers for group in optimizer.param_groups)
-        return any(parameter.grad is not None for group in groups for parameter in group["params"])
+        return any(parameter.grad is not None for each in self._optimizers for parameter in _parameters_of(each))
+
+    def was_updated(self) -> bool:
+        """Whether, since the last call, all of some optimizer's parameters that have gradients were written."""
+        before, self._versions = self._versions, {id(each): each._version for each in self._parameters()}
+        written = (
+            {each._version != before.get(id(each), each._version) for each in parameters if each.grad is not None}
+            for parameters in map(_parameters_of, self._optimizers)
+        )
+        return {True} in written
 
     def start(self) -> None:
         """Called before the first step."""
@@ -136,8 +164,11 @@ class State:
             # A new rank keeps its own seeds, lest two ranks draw the same numbers.
             if rank >= stored.world_size and isinstance(value, generators.Named):
                 continue
-            state = stored.read(name, source, meshes, resized)
-            value.load_state_dict(state)
+            # These move a state to their parameters' device, which need not be the current one, nor have room for two.
+            on_cpu = _is(value, "torch.nn", "Module") or _is(value, "torch.optim", "Optimizer")
+            state = stored.read(name, source, meshes, resized, on_cpu)
+            with refusing_another_model(name, stored):
+                value.load_state_dict(state)
             if _is(value, "torch.optim", "Optimizer"):
                 _keep_precision(value, state)
             elif _is_loader(value):
@@ -172,6 +203,10 @@ class State:
                 f"to {world_size}: {why}",
                 f"Run the job with {stored.world_size} ranks, or leave {name!r} out of the state.",
             )
+
+
+def _parameters_of(optimizer: Any) -> Iterator[Any]:
+    return (each for group in optimizer.param_groups for each in group["params"])
 
 
 def _values_of(state: object) -> Iterator[Any]:

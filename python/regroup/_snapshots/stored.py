@@ -168,10 +168,12 @@ class Stored:
             raise _damage("some of its shared slices are missing")
         return tensor
 
-    def read(self, name: str, rank: int, meshes: shards.Meshes | None = None, resized: bool = False) -> Any:
+    def read(
+        self, name: str, rank: int, meshes: shards.Meshes | None = None, resized: bool = False, on_cpu: bool = True
+    ) -> Any:
         """
         An entry as that rank had it. Shards become DTensors on `meshes`, cut anew if the job is `resized`. Without
-        meshes they are put together, and every tensor is on the CPU.
+        meshes they are put together. Unless `on_cpu`, other tensors go to the current device of their kind.
         """
         table = self._header(rank)["tensors"]
         made: dict[int, Any] = {}
@@ -190,7 +192,7 @@ class Stored:
             shard = row.get("shard")
             if shard is None:
                 tensor = self._tensor(row, rank)
-                return tensor if meshes is None or row["device"] == "cpu" else tensor.to(row["device"])
+                return tensor if on_cpu else tensor.to(row["device"])
             if meshes is not None and not resized:
                 return meshes.wrap(self._tensor(row, rank), shard, resized)
             box = shards.whole(shard) if meshes is None else meshes.box_for(shard)

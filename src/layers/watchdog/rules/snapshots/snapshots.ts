@@ -59,6 +59,8 @@ const inAttempt = Effect.fnUntraced(function* (
   let origin: Origin | undefined
   let begun: { readonly at: number; readonly from: number | undefined } | undefined
   let isOver = false
+  /** A framework with nothing left to train leaves its loop without beginning it. */
+  const left = new Set<number>()
 
   const warn: Context["warn"] = (kind, message) =>
     Effect.suspend(() =>
@@ -66,6 +68,11 @@ const inAttempt = Effect.fnUntraced(function* (
     )
 
   const holderOf = (rank: number) => holders[nodes.findLastIndex(({ firstRank }) => firstRank <= rank)]
+
+  const end = Effect.suspend(() => {
+    isOver = true
+    return meetings.answer(rankNumbers(watch.ranks), { _tag: "SnapshotsOver" })
+  })
 
   const run = Effect.fnUntraced(function* (requests: ReadonlyArray<typeof FindSnapshot.Type>) {
     const reached = yield* watch.holdingUp(Effect.either(findHolders(watch)))
@@ -80,7 +87,7 @@ const inAttempt = Effect.fnUntraced(function* (
     }
     // Nothing is let go before this: a node that has just been lost would make a snapshot seem to lack parts.
     const starts = yield* beginning.all
-    if (starts === undefined) return
+    if (starts === undefined) return left.size > 0 ? yield* end : undefined
     const start = starts.reduce((latest, { step }) => Math.max(latest, step), 0)
     const isUsed = start === found[0]?.step
     begun = { at: watch.now(), from: isUsed && memory ? start : undefined }
@@ -98,12 +105,11 @@ const inAttempt = Effect.fnUntraced(function* (
     }
     yield* takeSnapshots(context, { start, held, obstacle, expect })
     yield* Effect.ignore(held.tend(false))
-    isOver = true
-    yield* meetings.answer(rankNumbers(watch.ranks), { _tag: "SnapshotsOver" })
+    yield* end
   })
 
   const failIfDeserted = (rank: RankState | undefined) =>
-    rank !== undefined && finding !== undefined && begun === undefined
+    rank !== undefined && finding !== undefined && begun === undefined && !left.has(rank.rank)
       ? watch.fail(deserted(rank, "other ranks are waiting for it to begin its steps"))
       : Effect.void
   const leave = (rank: RankState | undefined) =>
@@ -146,7 +152,8 @@ const inAttempt = Effect.fnUntraced(function* (
         const reason = "a job has one loop of steps, and this rank has had it"
         return watch.fail(new CollectiveUsageError({ ranks: [rank], operation: "steps", reason }), { retry: "never" })
       },
-      BeginSteps: (message, { rank }) => arrive(beginning, rank, message),
+      BeginSteps: (message, { rank }) =>
+        isOver ? watch.send([rank], { _tag: "SnapshotsOver" }) : arrive(beginning, rank, message),
       SnapshotTaken: (taken, { rank }) =>
         (taken.serial === taking?.serial && taking.meeting.arrive(rank, taken)) || Effect.void,
       AwaitSnapshotPlan: ({ serial }, { rank }) =>
@@ -171,7 +178,10 @@ const inAttempt = Effect.fnUntraced(function* (
         ),
       RefuseSnapshot: ({ reason, remedy }) => watch.fail(unusable(folder.place, reason, remedy), { retry: "never" }),
       SnapshotWarning: ({ message }) => (history.said.size < maxWarnings ? warn(message, message) : Effect.void),
-      LeaveSteps: (_, { rank }) => meetings.leave(rank),
+      LeaveSteps: (_, { rank }) => {
+        if (beginning !== undefined) left.add(rank)
+        return meetings.leave(rank)
+      },
       Done: (_, from) => leave(from)
     },
     on: { Exited: ({ code, rank }) => (code === 0 ? leave(watch.ranks[rank]) : Effect.void) },

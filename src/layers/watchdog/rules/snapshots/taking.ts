@@ -106,13 +106,12 @@ export const takeSnapshots = Effect.fnUntraced(function* (context: Context, { ex
         : useDisk(failure)
       return false
     }
-    if (to === "nowhere" || last.some(({ torn }) => torn)) return false
+    if (to === "nowhere" || differs || last.some(({ torn }) => torn)) return false
     if (to === "disk") {
       held.supersede(step)
       history.persistedAt = yield* Clock.currentTimeMillis
       return true
     }
-    if (differs) return false
     const header = { attempt, serial, step, worldSize, metrics: last[0]?.metrics ?? {} }
     return yield* Effect.matchEffect(held.add(header, partsByNode()), {
       onFailure: (error) => Effect.as(noteFailure(error), false),
@@ -128,6 +127,7 @@ export const takeSnapshots = Effect.fnUntraced(function* (context: Context, { ex
     const step = most(taken.map((it) => it.step))
     const isEven = allAlike(taken.map((it) => it.step))
     if (!isEven) yield* warn("uneven", "the ranks do not make the same steps, so some snapshots are left out")
+    const wasSharing: boolean = sharing
     const stands = isEven && (yield* accept(serial, step, to))
     if (stands) {
       failures = 0
@@ -136,6 +136,7 @@ export const takeSnapshots = Effect.fnUntraced(function* (context: Context, { ex
     }
     next = { step, gap, atOnce: gap === 0 }
     if (!taken.some((it) => it.last)) continue
-    if (stands || to === "disk" || !isEven) return yield* held.persistNow
+    // One that was pieced together from ranks that differ is taken again.
+    if (stands || (to === "disk" && sharing === wasSharing) || !isEven) return yield* held.persistNow
   }
 })
