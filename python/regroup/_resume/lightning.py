@@ -19,7 +19,7 @@ from typing import Any
 from .._snapshots import generators
 from .._snapshots.state import State, refusing_another_model
 from .._snapshots.stored import Stored
-from .loop import Loop, decided_by_rank_0, declines, is_within, of_this_run, replacing
+from .loop import Loop, checkpoint_to_take, declines, is_within, of_this_run, replacing
 
 _CALL = "Lightning's fit"
 
@@ -249,7 +249,7 @@ def run(package: str, trainer: Any, fit: Callable[..., Any], model: Any, *args: 
         stored = fitting.stored
         # Only a snapshot resumes exactly, and one in memory is at most a few steps older than any checkpoint.
         if stored is None or not stored.in_memory:
-            theirs = decided_by_rank_0(
+            theirs = checkpoint_to_take(
                 lambda: _newer_checkpoint(trainer, asked, weights_only, stored.step if stored else -1)
             )
             if theirs is not None or stored is None:

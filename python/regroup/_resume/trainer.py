@@ -19,7 +19,7 @@ from typing import Any
 from .._snapshots import generators
 from .._snapshots.state import State
 from .._snapshots.stored import Stored
-from .loop import Loop, decided_by_rank_0, declines, is_within, of_this_run, replacing
+from .loop import Loop, checkpoint_to_take, declines, is_within, of_this_run, replacing
 
 _STATE_FILE = "trainer_state.json"
 _LOADERS = ("_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_scaler", "_load_rng_state")
@@ -216,7 +216,7 @@ def run(
 
     with contextlib.ExitStack() as stack:
         stack.callback(training.session.leave)
-        theirs = decided_by_rank_0(lambda: _newer_checkpoint(trainer, resume_from_checkpoint, stored))
+        theirs = checkpoint_to_take(lambda: _newer_checkpoint(trainer, resume_from_checkpoint, stored))
         if theirs is not None:
             _allow_numbered_cpus()
         source = theirs or (training.resume(stored, stack) if stored else resume_from_checkpoint)
