@@ -36,6 +36,7 @@ export const makeResultWriter = Effect.fnUntraced(function* ({ builder, director
   /** Open while the file lacks a change. */
   const stale = yield* Effect.makeLatch()
   const state = { attempted: false, leading: false, lastVerdict: false, due: false }
+  let ownAttempt = Number.POSITIVE_INFINITY
   const credit = { lines: linesPaid, at: yield* Clock.currentTimeMillis }
 
   const isPaidFor = Effect.map(Clock.currentTimeMillis, (now) => {
@@ -71,6 +72,8 @@ export const makeResultWriter = Effect.fnUntraced(function* ({ builder, director
         state.leading || (yield* liveAgentsThrough(queue, directory)).every((it) => it.file === shared.file)
       if (!writes && moment === "middle") return
       const stored = yield* readStored
+      // The job went on without this node, whose end is not the job's.
+      if (moment === "end" && stored?.attempts.some(({ attempt }) => attempt > ownAttempt)) return
       const running = stored?.status === "running"
       const needed = moment === "start" ? !running : stored === undefined || (running && state.lastVerdict)
       if ((!writes && !needed) || (!state.attempted && stored !== undefined && hasOutcome(stored))) return
@@ -104,6 +107,7 @@ export const makeResultWriter = Effect.fnUntraced(function* ({ builder, director
       } else if (entry._tag === "AttemptStarted") {
         const resumes = !state.attempted && entry.attempt > 0
         Object.assign(state, { attempted: true, leading: false })
+        ownAttempt = entry.attempt
         credit.lines += linesPaid
         if (resumes) soon("start")
       }

@@ -41,6 +41,7 @@ export interface CommandOptions {
   readonly runName?: string | undefined
   /** Nodes with one role, or with none, count their `ROLE_RANK` together. */
   readonly role?: string | undefined
+  readonly shutdownTimeout?: Duration.DurationInput | undefined
   readonly warn?: ((message: string) => Effect.Effect<void>) | undefined
 }
 
@@ -86,6 +87,7 @@ export const nodeSettings = (
       role: options.role,
       lastCall: Duration.toMillis(options.lastCall ?? "3 seconds"),
       startupTimeout: Duration.toMillis(options.startupTimeout ?? defaultSettings.startupTimeout),
+      shutdownTimeout: finiteMillis(options.shutdownTimeout ?? 0),
       expectedHosts: options.expectedHosts ?? [],
       warn,
       onRefusal: refusalWarner(warn)

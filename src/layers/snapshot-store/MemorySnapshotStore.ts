@@ -90,8 +90,12 @@ const make = Effect.gen(function* () {
       const { everyone, heirs, place, runId } = entered
       for (const heir of heirs.slice(0, place)) if (yield* Effect.isSuccess(outlast(reach(heir)))) return
       if (place >= heirCount) return
-      const answers = (holder: Holder) => Effect.isSuccess(ask(holder))
-      yield* save(yield* Effect.filter(holdersAt(everyone, place), answers, { concurrency: "unbounded" }), runId)
+      const asked = holdersAt(everyone, place).map((holder) => Effect.map(ask(holder), (state) => ({ holder, state })))
+      const answers = yield* Effect.allSuccesses(asked, { concurrency: "unbounded" })
+      // The job went on without this node.
+      if (answers.some(({ state }) => state.attempt > attempt())) return
+      const reached = answers.map(({ holder }) => holder)
+      yield* save(reached, runId)
     },
     Effect.ensuring(
       Effect.sync(() => {

@@ -40,6 +40,8 @@ export interface NodeSettings extends Expectations {
   readonly address: string | undefined
   readonly role?: string | undefined
   readonly lastCall: number
+  /** How long a stopped node with no workers keeps hosting the store, so that the others can save. */
+  readonly shutdownTimeout: number
   /** Shows a warning without the journal, which may not exist yet. */
   readonly warn: (message: string) => Effect.Effect<void>
   /** Hears that another node was refused. */

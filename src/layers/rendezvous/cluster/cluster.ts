@@ -1,5 +1,6 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import { RendezvousRefusedError } from "../../../errors/cluster.js"
@@ -9,6 +10,7 @@ import type { Attempt } from "../../../services/Attempt.js"
 import type { Placement } from "../../../services/Devices.js"
 import { Journal } from "../../../services/Journal.js"
 import { type Membership, Rendezvous } from "../../../services/Rendezvous.js"
+import { Shutdown } from "../../../services/Shutdown.js"
 import { makeNodeClock } from "../../platform/nodeClock.js"
 import type { Listener } from "../network/Network.js"
 import { findOrCreateJob } from "./admission.js"
@@ -169,7 +171,8 @@ const makeRendezvous = Effect.fnUntraced(function* (
 
   /**
    * Fails with this node's failed device check, or the failure for which it was evicted, if the job goes on without it.
-   * A node that hosts the store first waits for the job to end.
+   * A node that hosts the store first waits for the job to end. If it was evicted, it then gives the job's verdict, as a
+   * spare does.
    */
   const leaveIfAtFault = Effect.gen(function* () {
     const { evicted, verdict } = view.value.job.last ?? {}
@@ -178,12 +181,25 @@ const makeRendezvous = Effect.fnUntraced(function* (
     if (round === undefined || fault === undefined) return
     const { last } = yield* view.until(({ job }) => !isRunning(job, round) && job)
     if (last?.round === round && !last.leaving.includes(settings.id)) return
-    if (backend.isHostedHere()) {
-      session.offer("withdrawn")
-      yield* notice("this node runs no more workers, and stays only to host the store")
-      yield* ended
-    }
-    return yield* fault
+    if (!backend.isHostedHere())
+      return yield* Effect.zipRight(notice("this node leaves, and the job goes on without it"), Effect.fail(fault))
+    session.offer("withdrawn")
+    yield* notice("this node runs no more workers, and stays only to host the store")
+    const jobsVerdict = yield* ended
+    return fault === eviction ? jobsVerdict : yield* fault
+  })
+
+  /** A scheduler stops all nodes at once. One without workers would be gone first, and its store with it. */
+  const outlastSaves = Effect.gen(function* () {
+    const { job } = view.value
+    const isIdle = job.phase._tag === "Running" && !job.members.some(({ id }) => id === settings.id)
+    if (!isIdle || !backend.isHostedHere()) return
+    const over = Effect.raceFirst(
+      view.until((now) => !isRunning(now.job, job.round)),
+      (yield* Shutdown).hurried
+    )
+    // This fiber is being interrupted, so another must do the waiting.
+    yield* Fiber.await(yield* Effect.fork(Effect.interruptible(Effect.timeout(over, settings.shutdownTimeout))))
   })
 
   /** Offers this node's workers until an attempt includes them or the job ends. */
@@ -193,7 +209,8 @@ const makeRendezvous = Effect.fnUntraced(function* (
   ) {
     // The verdict may have come from the leader, ahead of the store's word.
     if (latest !== undefined && isRunning(view.value.job, latest.round)) yield* session.catchUp(view.value)
-    yield* leaveIfAtFault
+    const verdict = yield* leaveIfAtFault
+    if (verdict !== undefined) return verdict
     // `prepare` is cut short if the running attempt ends, since the other nodes would then be waiting for this one.
     const stopped = view.until(({ job }) => job.phase._tag !== "Running")
     if (offerCount === 0 && view.value.job.phase._tag === "Running") yield* Effect.raceFirst(prepare, stopped)
@@ -225,6 +242,7 @@ const makeRendezvous = Effect.fnUntraced(function* (
   return Rendezvous.of({
     join: (placement, prepare) =>
       Effect.raceFirst(awaitAttempt(placement, prepare), session.failed).pipe(
+        Effect.onInterrupt(() => outlastSaves),
         Effect.withSpan("regroup.rendezvous.join", { captureStackTrace: false })
       ),
     speaksOf: (news) => {

@@ -47,6 +47,7 @@ const commonOptions = ({ flags, rendezvousConf, runId, runName, settings }: Plan
   address: flags.localAddr,
   nodeTimeout: flags.nodeTimeout,
   startupTimeout: settings.startupTimeout,
+  shutdownTimeout: settings.shutdownTimeout,
   lastCall: rendezvousConf.last_call_timeout,
   restartPolicy: restartPolicy(settings),
   expectedHosts: expandHostlist(process.env.SLURM_STEP_NODELIST ?? ""),
