@@ -86,9 +86,10 @@ spec:
         nvidia.com/gpu: 8
     command:
       - regroup
+      - --nproc-per-node=8
       - --max-restarts=10
       - --restart-window=6h
-      - --give-up-after=3
+      - --give-up-after=4
       - --on-nan=rollback
       - --collective-timeout=auto
       - --progress-timeout=auto

@@ -67,7 +67,7 @@ spec:
             - --nproc-per-node=8
             - --max-restarts=10
             - --restart-window=6h
-            - --give-up-after=3
+            - --give-up-after=4
             - --on-nan=rollback
             - --collective-timeout=auto
             - --progress-timeout=auto

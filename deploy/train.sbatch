@@ -12,14 +12,17 @@
 
 options=(
   --nproc-per-node "${SLURM_GPUS_ON_NODE:-1}"
-  # Any number of faults in a week, but no loop of them.
-  --max-restarts 10 --restart-window 6h --give-up-after 3 --on-nan rollback
+  # Any number of faults in a week, but no loop of them. The third on one node gives a spare its turn.
+  --max-restarts 10 --restart-window 6h --give-up-after 4 --on-nan rollback
   # No hang holds the allocation.
   --collective-timeout auto --progress-timeout auto --health-check-timeout 10m --init-timeout 30m
   # Save, and go back to the queue. Allow more time if a step and a save take longer than this.
   --stop-before 4m --shutdown-timeout 3m --requeue
   --max-log-size 100MB
 )
+
+# Slurm signals this shell too. If it ended, so would srun, and the log would lack the save.
+trap : TERM USR1 USR2
 
 # One Regroup a node. The nodes, their ranks, the endpoint and the job's id all come from Slurm.
 srun --kill-on-bad-exit=0 regroup "${options[@]}" "$@" && exit

@@ -2,15 +2,16 @@ import { join } from "node:path"
 import { describe, expect, it } from "vitest"
 import { bin, readResult, start, workspace } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
+import { signalTree } from "./signalTree.js"
 import { startScript } from "./support.js"
 
 const listener = `
 import os, signal, time
 def hear(number, _):
     os.write(1, f"heard {signal.Signals(number).name}\\n".encode())
-    if number != signal.SIGUSR1:
+    if number not in (signal.SIGUSR1, signal.SIGUSR2):
         os._exit(0)
-for name in "SIGUSR1", "SIGTERM", "SIGQUIT", "SIGALRM", "SIGHUP":
+for name in "SIGUSR1", "SIGUSR2", "SIGTERM", "SIGQUIT", "SIGALRM", "SIGHUP":
     signal.signal(getattr(signal, name), hear)
 print("ready")
 time.sleep(1000)
@@ -38,13 +39,20 @@ describe.skipIf(lacks("python"))("a signal", () => {
     expect((await job.finished).code).toBe(130)
   })
 
-  it("SIGUSR1 is not forwarded in a Slurm step, and never ends the job", async () => {
+  it("SIGUSR1 reaches a rank once, whether Slurm sends it to every process or to its task, and ends no job", async () => {
     const env = { SLURM_JOB_ID: "1", SLURM_STEP_ID: "0" }
     const job = startScript(listener, "--signals-to-handle SIGUSR1,SIGTERM", { env })
     await job.waitFor(/ready/)
+    signalTree(job.pid, "SIGUSR1")
+    await job.waitFor(/SIGUSR1/)
+    // Signals are passed on in order, so a second SIGUSR1 would come before this.
+    job.child.kill("SIGUSR2")
+    await job.waitFor(/SIGUSR2/)
     job.child.kill("SIGUSR1")
+    await job.waitFor(/SIGUSR2\nheard SIGUSR1/)
     job.child.kill("SIGTERM")
-    expect(await job.finished).toMatchObject({ code: 143, stdout: "ready\nheard SIGTERM\n" })
+    const stdout = "ready\nheard SIGUSR1\nheard SIGUSR2\nheard SIGUSR1\nheard SIGTERM\n"
+    expect(await job.finished).toMatchObject({ code: 143, stdout })
   })
 
   /** Runs a command on a terminal, closes that once the file `ready` exists, and prints the exit status. */

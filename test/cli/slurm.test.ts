@@ -68,6 +68,16 @@ describe("in a step", () => {
     })
   })
 
+  it("a node beyond --nnodes is a spare, unless the flags place the nodes", () => {
+    const third = { ...step, SLURM_STEP_NODELIST: "gpu[08-10]", SLURM_STEP_NUM_TASKS: "3", SLURM_NODEID: "2" }
+    expect(planOf("--nnodes 2 -m train", third)).toMatchObject({
+      topology: { _tag: "Hosted", host: "gpu08", port: 31273, nodeRank: undefined },
+      warnings: []
+    })
+    expect(planOf("--nnodes 2 --node-rank 1 -m train", third).topology).toMatchObject({ nodeRank: 1 })
+    expect(refusalOf("--nnodes 2 -m train", { ...step, SLURM_STEP_NUM_TASKS: "8" })).toContain("Leave --nnodes out")
+  })
+
   it("nodes that each have a step of their own get one id and one folder", () => {
     const [first, second] = [0, 1].map((n) =>
       planOf(`--nnodes 2 --node-rank ${n} --master-addr a -m train`, {

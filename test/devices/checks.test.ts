@@ -33,6 +33,18 @@ describe("reading nvidia-smi", () => {
     expect(report(0, [row(0), row(1, "[GPU requires reset]")], "0").failure).toBeUndefined()
   })
 
+  it("takes a missing handle for proof only where other GPUs have answered, and the job's has not", () => {
+    const noHandle = "Unable to determine the device handle for GPU0000:0A:00.0: Unknown Error"
+    for (const visible of [undefined, "0"])
+      expect(report(255, [noHandle], visible)).toMatchObject({
+        failure: undefined,
+        warnings: [expect.stringContaining(noHandle)]
+      })
+    expect(report(255, [row(0), noHandle], "0").failure).toBeUndefined()
+    expect(report(255, [row(0), noHandle], "0,1").failure).toContain(noHandle)
+    expect(report(255, [lost], "0").failure).toContain(lost)
+  })
+
   it.each([
     [9, ["NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."]],
     [2, ['Field "pstate" is not a valid field to query.']],
@@ -92,7 +104,8 @@ describe("checks before each attempt", () => {
   it("a lost GPU fails the attempt", async () => {
     const run = job([], `echo '${lost}'; exit 15`)
     expect([(await run.finished).code, run.ran()]).toEqual([1, false])
-    expect(run.failures()).toMatchObject([{ _tag: "WorkerHealthCheckFailedError", check: "nvidia-smi", failure: lost }])
+    const failure = `${lost}\nIf the job does not use that GPU, pass --no-gpu-check`
+    expect(run.failures()).toMatchObject([{ check: "nvidia-smi", failure, category: "hardware" }])
   })
 
   it("asking for more GPUs than are visible fails at once, whatever the budget", async () => {

@@ -1,8 +1,9 @@
 /** What Slurm's variables say about a job, so that `srun regroup train.py` needs no flags. */
+import { readlinkSync } from "node:fs"
 import { networkInterfaces } from "node:os"
 import * as Either from "effect/Either"
 import { plural } from "../../../errors/format.js"
-import { processInfo } from "../../../layers/platform/procfs.js"
+import { orNothing } from "../../../layers/platform/files.js"
 import type { Environment } from "../../job/executables.js"
 import { clip } from "../../views/terminal.js"
 import { UsageError } from "../exit.js"
@@ -85,6 +86,8 @@ interface Given {
   readonly oneWorker: boolean
   readonly backend: string
   readonly endpoint: boolean
+  /** Whether a flag chooses the backend, a node's rank or the first node. */
+  readonly placed: boolean
 }
 
 /** Text for the flags of placement, and variables for the rank. `given` is what the user said, which always wins. */
@@ -114,6 +117,13 @@ export const slurmDefaults = (
         "Give srun --ntasks-per-node=1, or leave --nproc-per-node out, or use --standalone for separate jobs."
       return yield* Either.left(new UsageError({ message }))
     }
+    const hasSpares = !given.placed && !given.endpoint && agents > (given.nnodes?.max ?? agents)
+    if (hasSpares && crowded) {
+      const message =
+        `srun started ${agents} tasks on ${plural(hosts.length, "node")}, and --nnodes counts each task as a node.\n` +
+        "Leave --nnodes out, or give srun --ntasks-per-node=1."
+      return yield* Either.left(new UsageError({ message }))
+    }
     if ((given.nnodes?.max ?? agents) === 1) return { flags }
 
     const [name, number] = spansSteps(step, given.nnodes) ? [`slurm-${step.job}`, 0] : [step.name, step.step]
@@ -124,11 +134,14 @@ export const slurmDefaults = (
     flags.set("nnodes", `${agents}`)
     // A store that outlives the job may still hold the members from before a requeue.
     flags.set("rdzvId", requeues === 0 ? name : `${name}-requeue${requeues}`)
-    if (given.backend === "static") {
+    // Under `static` each node has a rank, so none can be a spare.
+    const backend = hasSpares ? "c10d" : given.backend
+    if (hasSpares) flags.set("rdzvBackend", backend)
+    if (backend === "static") {
       flags.set("nodeRank", (crowded ? env.SLURM_PROCID : placeIn(hosts, env)) ?? "")
       if (!given.endpoint) flags.set("masterAddr", first).set("masterPort", `${port}`)
     }
-    if (given.backend === "c10d" && !given.endpoint) flags.set("rdzvEndpoint", `${first}:${port}`)
+    if (backend === "c10d" && !given.endpoint) flags.set("rdzvEndpoint", `${first}:${port}`)
     return crowded && given.oneWorker ? { flags, rankEnv: taskVariables(env, hosts.length) } : { flags }
   })
 
@@ -136,4 +149,4 @@ export const slurmDefaults = (
 export const isBehindShell = (env: Environment): boolean =>
   (stepOf(env) !== undefined || inBatchScript(env)) &&
   count(env.SLURM_TASK_PID) === process.ppid &&
-  /^((ba|da|z|k|t?c)?sh|slurm_script|.*\.sh)$/.test(processInfo(process.ppid)?.name ?? "")
+  /\/((ba|da|z|k|t?c)?sh|busybox)$/.test(orNothing(() => readlinkSync(`/proc/${process.ppid}/exe`)) ?? "")

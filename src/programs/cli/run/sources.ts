@@ -60,7 +60,8 @@ export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment
       nnodes: own.standalone ? { min: 1, max: 1 } : texts.has("nnodes") ? own.nnodes : undefined,
       oneWorker: (own.nprocPerNode ?? 1) === 1 && own.rankTable === undefined,
       backend: own.rdzvBackend,
-      endpoint: own.rdzvEndpoint.length > 0
+      endpoint: own.rdzvEndpoint.length > 0,
+      placed: ["rdzvBackend", "nodeRank", "masterAddr", "masterPort"].some((key) => texts.has(key))
     })
     for (const [key, text] of placed.flags) setIfUnset(key, text, `Slurm's value for ${flagName(key)}`)
     return {

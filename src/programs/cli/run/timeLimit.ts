@@ -3,6 +3,7 @@ import * as Clock from "effect/Clock"
 import * as Deferred from "effect/Deferred"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Schedule from "effect/Schedule"
 import { formatDuration } from "../../../errors/format.js"
 import { describeFailure, exec } from "../../../layers/platform/exec.js"
 import { slurmJobId } from "../../job/about.js"
@@ -12,6 +13,11 @@ import { say, warn } from "./say.js"
 
 /** Each node reads the limit by itself, so another may stop the job up to this much sooner. */
 const skewMillis = 10_000
+
+/** Slurm gives whole seconds. */
+const resolutionMillis = 1000
+
+const retries = Schedule.jittered(Schedule.union(Schedule.exponential("1 second"), Schedule.spaced("2 minutes")))
 
 /** The milliseconds in squeue's `[days-][hours:]minutes:seconds`. */
 export const readTimeLeft = (text: string): number | undefined => {
@@ -24,16 +30,27 @@ export const readTimeLeft = (text: string): number | undefined => {
     : 1000 * (Number(seconds) + 60 * (Number(minutes) + 60 * (Number(hours) + 24 * Number(days))))
 }
 
-/** When the job will be ended. Slurm has set the variable since 23.02. */
-const askLimit = Effect.fnUntraced(function* (job: string | undefined) {
-  const seconds = Number(process.env.SLURM_JOB_END_TIME || Number.NaN)
-  if (seconds > 0) return 1000 * seconds
-  if (job === undefined) return yield* Effect.fail("this is no Slurm job")
-  const answer = yield* exec(["squeue", "-h", "-j", job, "-o", "%L"], { timeout: "1 minute" })
+const askSqueue = Effect.fnUntraced(function* (job: string) {
+  const answer = yield* exec(["squeue", "-h", "-j", job, "-o", "%L"], { timeout: "20 seconds" })
   const left = answer.status === 0 ? readTimeLeft(answer.output) : undefined
-  if (left === undefined) return yield* Effect.fail(`squeue did not give the time limit (${describeFailure(answer)})`)
+  if (left === undefined) return yield* Effect.fail(describeFailure(answer))
   return left + (yield* Clock.currentTimeMillis)
 })
+
+/** A busy controller may not answer for a while, which must not cost a long job its save. */
+const untilAnswered = (ask: Effect.Effect<number, string>) =>
+  Effect.catchAll(ask, (why) =>
+    warn(`--stop-before has no effect until squeue gives the time limit (${why})`).pipe(
+      Effect.zipRight(Effect.orDie(Effect.retry(ask, retries)))
+    )
+  )
+
+/** How to ask when the job will be ended. The variable, which Slurm has set since 23.02, spares the controller. */
+const limitSource = (job: string | undefined) => {
+  const seconds = Number(process.env.SLURM_JOB_END_TIME || Number.NaN)
+  if (seconds > 0) return Effect.succeed(1000 * seconds)
+  return job === undefined ? undefined : askSqueue(job)
+}
 
 const requeue = Effect.fnUntraced(function* (job: string) {
   yield* say([`regroup: asking Slurm to requeue job ${job}`])
@@ -54,24 +71,24 @@ export const watchTimeLimit = Effect.fnUntraced(function* (flags: Flags) {
   let hadNoTime = false
 
   const awaitLimit = Effect.gen(function* () {
+    const askLimit = limitSource(job)
+    if (askLimit === undefined) return yield* warn("--stop-before has no effect: this is no Slurm job.")
     const margin = Duration.toMillis(flags.stopBefore)
-    stopAt = (yield* askLimit(job)) - margin
-    hadNoTime = stopAt <= (yield* Clock.currentTimeMillis)
-    for (
-      let left = stopAt - (yield* Clock.currentTimeMillis);
-      left > 1000;
-      left = stopAt - (yield* Clock.currentTimeMillis)
-    ) {
+    const timeLeft = Effect.map(Clock.currentTimeMillis, (now) => stopAt - now)
+    const beganAt = yield* Clock.currentTimeMillis
+    stopAt = (yield* untilAnswered(askLimit)) - margin
+    hadNoTime = stopAt <= beganAt + resolutionMillis
+    while ((yield* timeLeft) > resolutionMillis) {
       // Node's timers overflow at 2^31 ms.
-      yield* Effect.sleep(Math.min(left, 2 ** 30))
+      yield* Effect.sleep(Math.min(yield* timeLeft, 2 ** 30))
       // The limit may have been raised meanwhile.
-      stopAt = yield* Effect.match(askLimit(job), { onFailure: () => stopAt, onSuccess: (limit) => limit - margin })
+      stopAt = yield* Effect.match(askLimit, { onFailure: () => stopAt, onSuccess: (limit) => limit - margin })
     }
     yield* Deferred.succeed(
       cause,
       `Slurm's time limit is within ${formatDuration(margin)}, which --stop-before takes for SIGTERM`
     )
-  }).pipe(Effect.catchAll((why) => warn(`--stop-before has no effect: ${why}`)))
+  })
 
   if (Duration.isFinite(flags.stopBefore)) yield* Effect.forkScoped(awaitLimit)
   yield* Effect.forkScoped(Effect.flatMap(cause, (words) => Effect.map(say([`regroup: ${words}`]), preempt)))
