@@ -54,7 +54,8 @@ describe("simulated nodes", () => {
 
   it.live.each([3, 40])("count %i earlier failures against the budget after the leader is killed", (crashes) =>
     Effect.gen(function* () {
-      const crash = (index: number): NodeFault => ({ _tag: "CrashRank", node: 1, at: at + 500 * index })
+      // A node that kept crashing would be evicted.
+      const crash = (index: number): NodeFault => ({ _tag: "CrashRank", node: 1 + (index % 2), at: at + 500 * index })
       const earlier = Array.from({ length: crashes }, (_, index) => crash(index))
       const kill: NodeFault = { _tag: "Kill", node: 0, at: 35_000 }
       const nodes = threeNodes("etcd", ...earlier, kill, crash(60), crash(70))
