@@ -101,7 +101,7 @@ describe.skipIf(lacks("python"))("nodes that share a run folder", () => {
     await spare.waitFor(/waits as a spare/)
     touch("ecc.0.1")
     expect(await spare.up(1)).toMatchObject({ rank: 1, world: 2, restarts: 0 })
-    expect(await other.finished).toMatchObject({ code: 1, stderr: expect.stringContaining("goes on without it") })
+    expect(await other.finished).toMatchObject({ code: 1, stderr: expect.stringContaining("node has left the job") })
     touch("ecc.1.0")
     expect(await spare.up(2)).toMatchObject({ rank: 0, world: 1, restarts: 0 })
     touch("ecc.2.0")

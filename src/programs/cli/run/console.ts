@@ -82,9 +82,9 @@ export class ConsoleView {
     }
   }
 
-  /** What the restarts cost, if there were any. */
+  /** What the restarts cost, if there were any. The other nodes have not seen all the ranks. */
   goodput(): Lines {
-    return this.attempts > 1 ? [`regroup: ${describeGoodput(goodputOf(this.timeline))}`] : []
+    return this.attempts > 1 && this.speaksOfEnd ? [`regroup: ${describeGoodput(goodputOf(this.timeline))}`] : []
   }
 
   /** The cause in brief, while the last attempt's workers are slow to stop. */
@@ -118,9 +118,19 @@ export class ConsoleView {
     }
     const failed = outcome?._tag === "Failed" ? outcome : undefined
     const why = failed?.retry === "never" ? "; it is not restarted for this" : "; no restart is left"
-    const title = `the job failed${after}${failed && this.job.settings.restart !== 0 ? why : ""} (${error._tag})`
+    const title = this.hasLeftFor(error)
+      ? `this node has left the job (${error._tag})`
+      : `the job failed${after}${failed && this.job.settings.restart !== 0 ? why : ""} (${error._tag})`
     const logs = failed && this.last ? this.logs(this.last.attempt, error) : this.job.runDir
     return [`regroup: ${this.paint("red", title)}`, ...renderFailure({ ...failed, error }, logs, this.paint)]
+  }
+
+  /** The job was to restart after this error, and so goes on without this node. */
+  private hasLeftFor({ message }: JobError): boolean {
+    const { outcome, restartAfter = null } = this.last?.verdict ?? {}
+    return (
+      this.job.severalNodes && restartAfter !== null && outcome?._tag === "Failed" && outcome.error.message === message
+    )
   }
 
   /** Nodes may have seen different numbers of restarts, but they agree on the attempt. */
