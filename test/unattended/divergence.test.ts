@@ -5,17 +5,19 @@ import { readEvents } from "../support/job.js"
 import { lacks } from "../support/tools.js"
 import { runJob, type Services } from "./support.js"
 
-/** 40 steps with a save every 10. It gives the step that it resumed from. */
+/** 40 steps with a save every 10. A save is numbered in units of `stepsEach`. It gives the step that it resumed from. */
 const train =
-  (isBad: (step: number, attempt: number) => boolean, name = "loss", every = 1) =>
+  (isBad: (step: number, attempt: number) => boolean, name = "loss", every = 1, stepsEach = 1) =>
   ({ checkpoints, group, monitor }: Services) =>
     Effect.gen(function* () {
-      const from = Option.getOrUndefined(yield* checkpoints.latest)?.step ?? 0
+      const from = stepsEach * (Option.getOrUndefined(yield* checkpoints.latest)?.step ?? 0)
       for (let step = from + 1; step <= 40; step++) {
         yield* Effect.sleep(1000)
-        if (step % every === 0) yield* monitor.report({ [name]: isBad(step, group.attempt) ? Number.NaN : 1 }, { step })
+        const metrics = { [name]: isBad(step, group.attempt) ? Number.NaN : 1, unmeasured: Number.NaN }
+        if (step % every === 0) yield* monitor.report(metrics, { step })
         yield* group.barrier
-        if (step % 10 === 0) yield* checkpoints.save({ step }, (folder) => folder.write(`${group.rank}`, "weights"))
+        if (step % 10 === 0)
+          yield* checkpoints.save({ step: step / stepsEach }, (folder) => folder.write(`${group.rank}`, "weights"))
       }
       return from
     })
@@ -67,6 +69,21 @@ it.effect("a rollback trusts nothing that was saved after the last finite report
   Effect.gen(function* () {
     const worker = train((step, attempt) => attempt === 0 && step >= 17, "loss", 12)
     expect((yield* runJob(worker, { onNan: "rollback", restart: 1 })).result).toMatchObject({ right: [10, 10] })
+  })
+)
+
+it.effect("a rollback passes over checkpoints that are numbered by epoch", () =>
+  Effect.gen(function* () {
+    const worker = train((step, attempt) => attempt === 0 && step >= 29, "loss", 1, 10)
+    expect((yield* runJob(worker, { onNan: "rollback", restart: 1 })).result).toMatchObject({ right: [20, 20] })
+  })
+)
+
+it.effect("retention leaves a checkpoint to roll back to, though the saves have no metrics and reports are rare", () =>
+  Effect.gen(function* () {
+    const worker = train((step, attempt) => attempt === 0 && step >= 20, "loss", 13)
+    const { result } = yield* runJob(worker, { onNan: "rollback", restart: 1, checkpoints: { keep: 1 } })
+    expect(result).toMatchObject({ right: [10, 10] })
   })
 )
 

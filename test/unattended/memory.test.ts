@@ -10,15 +10,21 @@ import { startScript } from "../cli/support.js"
 import { readEvents, until } from "../support/job.js"
 import { lacks } from "../support/tools.js"
 
-/** The warnings about one rank that has these gigabytes of 100, a minute apart. */
-const warningsOf = Effect.fnUntraced(function* (gigabytes: ReadonlyArray<number>) {
+/** The warnings about a node that uses these gigabytes of 100, a minute apart. Its one rank has them all, or else `own`. */
+const warningsOf = Effect.fnUntraced(function* (gigabytes: ReadonlyArray<number>, own?: number) {
   const warnings: Array<string> = []
   const write = (entry: JournalEntry) =>
     Effect.sync(() => void (entry._tag === "Notice" && entry.topic === "memory" && warnings.push(entry.message)))
   const job = Effect.gen(function* () {
     const events = yield* Mailbox.make<WorkerEvent>()
     const readings = gigabytes.map(
-      (used): WorkerEvent => ({ _tag: "Measured", rank: 0, bytes: used * 1e9, free: (100 - used) * 1e9, limit: 100e9 })
+      (used): WorkerEvent => ({
+        _tag: "Measured",
+        rank: 0,
+        bytes: (own ?? used) * 1e9,
+        free: (100 - used) * 1e9,
+        limit: 100e9
+      })
     )
     const exit: WorkerEvent = { _tag: "Exited", rank: 0, code: 0, signal: null, lastOutput: "", outOfMemory: false }
     yield* events.offer({ _tag: "Started", rank: 0, pid: 100, mustBeReady: false, warm: false, onTrial: false })
@@ -39,10 +45,18 @@ it.effect("growth toward the limit is warned of once, with the time that is left
   })
 )
 
+it.effect("so is growth outside the rank's largest process, as in a loader's workers", () =>
+  Effect.gen(function* () {
+    expect(yield* warningsOf([64, 68, 72, 76, 80], 10)).toEqual([
+      expect.stringMatching(/^the memory in use grew from 64 GB to 76 GB in 3 min.* about 6 min/)
+    ])
+  })
+)
+
 it.effect("memory that is high, rises and falls, or grows far from the limit, is not", () =>
   Effect.gen(function* () {
     const healthy = [Array(8).fill(90), [70, 80, 90, 70, 80, 90, 70, 80], [10, 20, 30, 40, 50, 60]]
-    expect(yield* Effect.forEach(healthy, warningsOf)).toEqual([[], [], []])
+    expect(yield* Effect.forEach(healthy, (each) => warningsOf(each))).toEqual([[], [], []])
   })
 )
 

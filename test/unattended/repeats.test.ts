@@ -57,6 +57,26 @@ it.effect("where no step is known, a long attempt counts as progress", () =>
   })
 )
 
+it.effect("a further checkpoint is progress, though the reported steps begin anew with each epoch", () =>
+  Effect.gen(function* () {
+    const worker = ({ checkpoints, group, monitor }: Services) =>
+      Effect.gen(function* () {
+        yield* monitor.report({}, { step: 99 })
+        yield* checkpoints.save({ step: group.attempt }, (folder) => folder.write(`${group.rank}`, "weights"))
+        return yield* Effect.fail("bad batch")
+      })
+    expect((yield* runJob(worker, { restart: 2, giveUpAfter: 2 })).notes).toEqual(["", "", ""])
+  })
+)
+
+it.effect("the wait for a hung rank is no progress", () =>
+  Effect.gen(function* () {
+    const worker = ({ group }: Services) => (group.rank === 1 ? Effect.never : group.barrier)
+    const { notes } = yield* runJob(worker, { restart: 4, giveUpAfter: 2, collectiveTimeout: "10 minutes" })
+    expect(notes).toEqual(["", expect.stringMatching(/2 attempts in a row .* gives up/)])
+  })
+)
+
 it.effect("a bug at one step is rolled back from once, and not in circles", () =>
   Effect.gen(function* () {
     const worker = ({ checkpoints, group }: Services) =>

@@ -1,8 +1,10 @@
+import { basename } from "node:path"
 import * as Effect from "effect/Effect"
 import { lossCheck } from "../../../errors/traits.js"
 import { WorkerHealthCheckFailedError } from "../../../errors/worker.js"
 import { type Failed, type Outcome, withNote } from "../../../services/Attempt.js"
 import { isLoss, markDivergence } from "../../checkpoint-store/divergence.js"
+import { stepOf } from "../../checkpoint-store/format.js"
 import type { RankState } from "../engine/ranks.js"
 import { type JobRule, perAttempt, type Rule, type Watch } from "../engine/rule.js"
 import type { Checkpointing } from "./checkpoints/checkpointing.js"
@@ -36,17 +38,49 @@ interface Rollbacks {
   step: number
 }
 
+interface Past {
+  readonly rollbacks: Rollbacks
+  /** The newest checkpoint after which a finite loss was reported. */
+  vouchedFor: string | undefined
+}
+
+/** A gradient's norm can go before the loss does. Other metrics may be NaN all along, in a healthy job. */
+const isVital = (name: string) => isLoss(name) || /grad/i.test(name)
+
 const describe = ({ firstStep, from, name, value }: Streak, verb: string) =>
   `the ${name.slice(0, 100)} of rank ${from.rank} ${verb} ${value}${firstStep === undefined ? "" : ` ${verb === "is" ? "at" : "since"} step ${firstStep}`}`
 
-const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollbacks: Rollbacks): Rule => {
+const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, past: Past): Rule => {
+  const { rollbacks } = past
   const { number: attempt } = watch.attempt
   const { onNan } = watch.settings
   const streaks = new Map<string, Streak>()
-  /** The last step with a loss at which all that was reported was finite. */
+  /** The last step with a loss at which all that is vital was finite. */
   const soundSteps = new WeakMap<RankState, number>()
   let warned = false
   let diverged: Streak | undefined
+  /** The names of the checkpoints that the attempt may have resumed from, by step. */
+  const known = new Map<number | undefined, string>()
+  let succeeded = false
+
+  // Retention goes by a checkpoint's own metrics, and many have none. Reports may be rare, so a rollback plans ahead.
+  if (stored !== undefined) {
+    const { spared } = stored.folder
+    const isNeeded = () => streaks.size > 0 || (onNan === "rollback" && !succeeded)
+    stored.folder.spared = () => spared() ?? (isNeeded() ? past.vouchedFor : undefined)
+  }
+
+  const vouch = () => {
+    past.vouchedFor = stored?.folder.latest?.name ?? known.get(stored?.resumes.originStep()) ?? past.vouchedFor
+  }
+
+  /** The first step in doubt, where checkpoints are not numbered as the reports are, but by epoch, say. */
+  const firstInOwnNumbers = (first: number) => {
+    const { latest } = stored?.folder ?? {}
+    if (latest === undefined || latest.snapshot || latest.name === past.vouchedFor) return first
+    if (stepOf(latest.name) >= first - 1) return first
+    return Math.min(stepOf(latest.name), stepOf(past.vouchedFor ?? latest.name) + 1)
+  }
 
   const errorOf = (streak: Streak) => {
     const { host, rank } = streak.from
@@ -106,7 +140,7 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
         "Regroup holds no checkpoint of this job, so a restart goes on from whatever the script loads."
       )
     // The weights may have been spoilt some steps before the loss showed it.
-    const step = rollbacks.count > 1 ? Math.min(first, origin ?? first) : first
+    const step = Math.min(first, firstInOwnNumbers(first), (rollbacks.count > 1 ? origin : undefined) ?? first)
     return yield* markDivergence(stored.folder.place, { step, attempt }).pipe(
       Effect.interruptible,
       Effect.timeout("10 seconds"),
@@ -122,6 +156,7 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
   const conclude = Effect.fnUntraced(function* (outcome: Outcome) {
     const [open] = streaks.values()
     const streak = diverged ?? open
+    succeeded = outcome._tag === "Succeeded"
     if (streak === undefined) return outcome
     const isProven = diverged !== undefined
     if (!isProven) yield* recordDivergence(streak)
@@ -139,8 +174,11 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
   return {
     said: {
       Report: ({ metrics, step }, from) => {
-        const isSound = Object.values(metrics).every(Number.isFinite)
-        if (isSound && step !== undefined && Object.keys(metrics).some(isLoss)) soundSteps.set(from, step)
+        const isSound = Object.entries(metrics).every(([name, value]) => Number.isFinite(value) || !isVital(name))
+        if (isSound && Object.keys(metrics).some(isLoss)) {
+          if (step !== undefined) soundSteps.set(from, step)
+          if (streaks.size === 0) vouch()
+        }
         if (isSound && streaks.size === 0) return Effect.void
         const hear = ([name, value]: [string, number]) => {
           const key = `${from.rank} ${name}`
@@ -157,6 +195,7 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
         )
       }
     },
+    on: { CheckpointKnown: ({ path, step }) => Effect.sync(() => void known.set(step, basename(path))) },
     conclude
   }
 }
@@ -164,6 +203,6 @@ const inAttempt = (watch: Watch, stored: ReturnType<Checkpointing["of"]>, rollba
 /** Warns of a reported loss that is not finite, and acts on one that stays so. */
 export const divergence = (checkpointing: Checkpointing): JobRule =>
   Effect.suspend(() => {
-    const rollbacks = { count: 0, step: Number.NEGATIVE_INFINITY }
-    return perAttempt((watch) => inAttempt(watch, checkpointing.of(watch), rollbacks))
+    const past: Past = { rollbacks: { count: 0, step: Number.NEGATIVE_INFINITY }, vouchedFor: undefined }
+    return perAttempt((watch) => inAttempt(watch, checkpointing.of(watch), past))
   })

@@ -11,6 +11,8 @@ interface History {
   readonly last: Reading
   /** The latest readings that were each `growth.step` above the one before. */
   readonly highs: ReadonlyArray<Reading>
+  /** The same for all that is in use on its node, which shows a leak in a loader's smaller processes. */
+  readonly nodeHighs: ReadonlyArray<Reading>
 }
 
 /** Growth is warned of after so many new highs, if less than `free` of the limit is left and would go `within` that time. */
@@ -21,20 +23,22 @@ const recording = { least: 1000, most: 30_000, shareOfUptime: 0.1, perRank: 25 }
 
 const size = (bytes: number) => formatMegabytes(bytes / 1e6)
 
+const ofNode = (reading: Reading): Reading => ({ ...reading, bytes: reading.limit - reading.free })
+
 const highsWith = (highs: History["highs"], reading: Reading) => {
   const top = highs.at(-1)?.bytes ?? 0
   if (reading.bytes < 0.9 * top) return [reading]
   return reading.bytes < growth.step * top ? highs : [...highs, reading].slice(-growth.highs)
 }
 
-const describeGrowth = ({ highs, last }: History, host: string) => {
+const describeGrowth = (what: string, highs: History["highs"], last: Reading, host: string) => {
   const [first] = highs
   if (first === undefined || highs.length < growth.highs || last.free > growth.free * last.limit) return undefined
   const millis = last.at - first.at
   // The node's other ranks most likely grow too.
   const left = (millis * last.free) / Math.max(last.bytes - first.bytes, first.free - last.free)
   if (!(left >= 0 && left < growth.within)) return undefined
-  return `the memory of rank ${last.rank} grew from ${size(first.bytes)} to ${size(last.bytes)} in ${formatDuration(millis)}. On ${host}, ${size(last.free)} of ${size(last.limit)} are left, which lasts about ${formatDuration(left)} at this rate`
+  return `the memory ${what} grew from ${size(first.bytes)} to ${size(last.bytes)} in ${formatDuration(millis)}. On ${host}, ${size(last.free)} of ${size(last.limit)} are left, which lasts about ${formatDuration(left)} at this rate`
 }
 
 /** Records each rank's memory, warns of growth toward the limit, and gives a kill its last reading. */
@@ -70,15 +74,21 @@ export const memory = withMemory<History>((watch, histories) => {
         const rank = watch.ranks[event.rank]
         if (rank === undefined) return Effect.void
         const last = { ...event, at: watch.now() }
-        const history = { last, highs: highsWith(histories.get(rank)?.highs ?? [], last) }
-        histories.set(rank, history)
+        const before = histories.get(rank)
+        const highs = highsWith(before?.highs ?? [], last)
+        const nodeHighs = highsWith(before?.nodeHighs ?? [], ofNode(last))
+        histories.set(rank, { last, highs, nodeHighs })
         // The other ranks' readings come at about the same moment.
-        if (!pending) watch.alarm("memory", Math.max(dueAt, last.at + 100), record)
-        pending = true
-        const warning = warnedHosts.has(rank.host) ? undefined : describeGrowth(history, rank.host)
+        if (!pending && last.bytes !== before?.last.bytes) {
+          watch.alarm("memory", Math.max(dueAt, last.at + 100), record)
+          pending = true
+        }
+        if (warnedHosts.has(rank.host)) return Effect.void
+        const own = describeGrowth(`of rank ${rank.rank}`, highs, last, rank.host)
+        const warning = own ?? describeGrowth("in use", nodeHighs, ofNode(last), rank.host)
         if (warning === undefined) return Effect.void
         warnedHosts.add(rank.host)
-        return watch.warn("memory", warning, { ranks: [rank.rank] })
+        return watch.warn("memory", warning, { ranks: own === undefined ? [] : [rank.rank] })
       }
     },
     conclude: (outcome) => Effect.as(record, withReading(outcome))

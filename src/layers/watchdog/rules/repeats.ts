@@ -1,3 +1,4 @@
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { JobError } from "../../../errors/job.js"
 import { traitsOf } from "../../../errors/traits.js"
@@ -7,7 +8,7 @@ import { stepOf } from "../../checkpoint-store/format.js"
 import { type JobRule, perAttempt, type Watch } from "../engine/rule.js"
 import type { Checkpointing } from "./checkpoints/checkpointing.js"
 
-/** Where no step is known, an attempt that lasts this long is taken to have made progress. */
+/** Where no step is known, an attempt that runs this long, without the wait that ended it, is taken to have made progress. */
 const progressMillis = 5 * 60_000
 
 const wordsOf = (error: JobError) => {
@@ -28,6 +29,8 @@ interface Streak {
   readonly count: number
   /** The furthest step of its attempts. */
   readonly step: number | undefined
+  /** The furthest checkpoint of its first attempt. */
+  readonly saved: number
 }
 
 /** Points out a failure that keeps coming back at one place, and ends the job at `giveUpAfter`. */
@@ -52,11 +55,18 @@ export const repeats = (checkpointing: Checkpointing): JobRule =>
       const { error } = outcome
       const [kind, step] = [kindOf(error), stepReached(watch, error.ranks)]
       const startedAt = watch.ranks[error.ranks[0] ?? 0]?.startedAt ?? 0
+      const waited = "elapsed" in error ? Duration.toMillis(error.elapsed) : 0
+      const stored = checkpointing.of(watch)
+      const latest = stored?.folder.latest
+      const saved = Math.max(latest ? stepOf(latest.name) : -1, stored?.resumes.originStep() ?? -1)
+      // Reported steps may begin anew with each epoch.
+      const savedFurther = latest !== undefined && !latest.snapshot && saved > (streak?.saved ?? -1)
       const advanced =
         step === undefined
-          ? watch.now() - startedAt > progressMillis
+          ? watch.now() - startedAt - waited > progressMillis
           : step > (streak?.step ?? Number.NEGATIVE_INFINITY)
-      streak = streak?.kind === kind && !advanced ? { ...streak, count: streak.count + 1 } : { kind, count: 1, step }
+      const again = streak?.kind === kind && !advanced && !savedFurther
+      streak = again && streak ? { ...streak, count: streak.count + 1 } : { kind, count: 1, step, saved }
       // Machines are lost for reasons of their own.
       if (traitsOf(error).node === "lost") streak = undefined
       const { giveUpAfter } = watch.settings

@@ -17,7 +17,7 @@ export const usageOf = ({ process }: Rank): Inspected["usage"] => {
 /** Finding a rank's children costs more than reading their memory, so it is done ever more rarely. */
 const findsChildren = (reading: number) => reading < 4 || reading % 16 === 0
 
-/** A smaller change is not worth an event. */
+/** A smaller change, of the rank's memory or of the share that its node has left, is not worth an event. */
 const leastChange = 0.01
 
 /**
@@ -29,16 +29,19 @@ export const measureMemory = Effect.fnUntraced(function* (
   emit: (event: WorkerEvent) => void
 ) {
   const known = ranks.map((rank) => ({ rank, pids: [rank.process.pid], bytes: 0 }))
+  let free = 0
   for (let reading = 0; ; reading++) {
     yield* Effect.sleep("1 second")
-    let room: ReturnType<typeof nearestMemoryLimit> | undefined
+    const room = nearestMemoryLimit()
+    const roomChanged = Math.abs(room.free - free) >= leastChange * room.limit
+    if (roomChanged) free = room.free
     for (const each of known.filter(({ rank }) => !rank.exited)) {
       if (findsChildren(reading)) each.pids = [...withDescendants([each.rank.process.pid])]
       const bytes = Math.max(...each.pids.map(residentBytes))
-      if (bytes === 0 || Math.abs(bytes - each.bytes) < leastChange * each.bytes) continue
-      each.bytes = bytes
-      room ??= nearestMemoryLimit()
-      emit({ _tag: "Measured", rank: each.rank.rank, bytes, ...room })
+      const changed = Math.abs(bytes - each.bytes) >= leastChange * each.bytes
+      if (bytes === 0 || !(changed || roomChanged)) continue
+      if (changed) each.bytes = bytes
+      emit({ _tag: "Measured", rank: each.rank.rank, bytes: each.bytes, ...room })
     }
   }
 })
