@@ -51,6 +51,13 @@ it.effect("doubles after it has fired, so that a long quiet phase gets through i
   })
 )
 
+it.effect("is short again once the job is past a real hang", () =>
+  Effect.gen(function* () {
+    const { ends } = yield* watchUneven([steps, hang], [steps, hang], [{ seconds: 450, step: 1 }, hang])
+    expect(ends.map(({ waited }) => Math.ceil(waited / 60))).toEqual([3, 5, 3])
+  })
+)
+
 it.effect("gives no false alarm on uneven jobs, and still ends their hangs", () =>
   Effect.gen(function* () {
     for (let seed = 0; seed < 4; seed++) expect([seed, ...(yield* simulateDeadlines(seed)).violations]).toEqual([seed])

@@ -21,12 +21,17 @@ const steadyAfter = { inARow: 3, inAll: 10 }
 /** The probe's own work, and a loader's idle processes, stay below these. Both are for each millisecond. */
 const noise = { cpu: 0.05, io: 2 }
 
+/** An attempt that still moves at so many times the age of the one that was ended has got past that place. */
+const pastAge = 1.25
+
 interface Lessons {
   readonly longest: Record<Kind, number>
   moves: number
   steady: boolean
-  /** How often a limit has ended an attempt. */
+  /** How often a limit has ended an attempt, since the job last got past such a place. */
   fired: number
+  /** That place: the furthest step, and the attempt's age. */
+  firedAt: { readonly step: number; readonly millis: number } | undefined
   /** The limits as the user last heard of them. */
   said: string | undefined
 }
@@ -81,6 +86,13 @@ const inAttempt = (watch: Watch, lessons: Lessons): Rule => {
     suspect.last = { seen, at }
   }
 
+  const furthestStep = () =>
+    watch.ranks.reduce((most, { step }) => Math.max(most, step ?? most), Number.NEGATIVE_INFINITY)
+
+  /** If the wait was no hang, it has by then been seen to end, and the limits allow for it. */
+  const isPastFiring = ({ millis, step }: NonNullable<Lessons["firedAt"]>) =>
+    (Number.isFinite(step) && furthestStep() > step + 1) || (movesInARow > 0 && watch.now() > pastAge * millis)
+
   const look: Effect.Effect<void> = Effect.suspend(() => {
     const now = watch.now()
     movesInARow = watch.ranks.some(({ movedAt }) => movedAt > lookedAt) ? movesInARow + 1 : 0
@@ -95,6 +107,7 @@ const inAttempt = (watch: Watch, lessons: Lessons): Rule => {
       lessons.longest.working = Math.max(lessons.longest.working, movedAt - since)
       lessons.longest.still = Math.max(lessons.longest.still, longestStill)
     }
+    if (lessons.firedAt && isPastFiring(lessons.firedAt)) Object.assign(lessons, { fired: 0, firedAt: undefined })
     watch.alarm("learning", now + tick, look)
     return Effect.zipRight(
       sayLimits(),
@@ -131,13 +144,18 @@ const inAttempt = (watch: Watch, lessons: Lessons): Rule => {
       Effect.sync(() => {
         if (reason === undefined || outcome._tag !== "Failed" || categoryOf(outcome.error) !== "hang") return outcome
         lessons.fired++
-        return withNote(outcome, `The deadline is auto: ${reason}. From now on it allows twice that.`)
+        lessons.firedAt = { step: furthestStep(), millis: watch.now() }
+        return withNote(
+          outcome,
+          `The deadline is auto: ${reason}. A restart gets twice that, until it is past this place.`
+        )
       })
   }
 }
 
 /** Time alone cannot tell a hang from a first evaluation, so this looks at what the late ranks are doing. */
 export const learning: JobRule = Effect.suspend(() => {
-  const lessons: Lessons = { longest: { still: 0, working: 0 }, moves: 0, steady: false, fired: 0, said: undefined }
+  const longest = { still: 0, working: 0 }
+  const lessons: Lessons = { longest, moves: 0, steady: false, fired: 0, firedAt: undefined, said: undefined }
   return perAttempt((watch) => inAttempt(watch, lessons))
 })
