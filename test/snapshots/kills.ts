@@ -86,8 +86,11 @@ export const killTraining = async (cwd: string, victims: ReadonlyArray<Victim>, 
   let hostRanks = 2
   let attempt = -1
   const retire = (job: Job | undefined) => {
-    // A node can die before the first snapshot has been copied from it. That shows in the steps lost.
-    faults.push(...(job?.output().match(/^regroup: (warning(?!: the nodes that are left)|the job failed).*/gm) ?? []))
+    // A node can die before the first snapshot has been copied from it, or while its part goes to disk. That shows in
+    // the steps lost.
+    const isDue = (line: string) => /the nodes that are left|not saved to disk: the node at/.test(line)
+    const lines = job?.output().match(/^regroup: (warning|the job failed).*/gm) ?? []
+    faults.push(...lines.filter((line) => !isDue(line)))
     if (job !== undefined) signal(job.pid, "SIGKILL")
     return job?.end()
   }

@@ -1,6 +1,5 @@
 import { existsSync } from "node:fs"
 import { join } from "node:path"
-import * as Args from "@effect/cli/Args"
 import * as Command from "@effect/cli/Command"
 import * as Options from "@effect/cli/Options"
 import * as Effect from "effect/Effect"
@@ -15,6 +14,7 @@ import { safeLine, safeText } from "../../views/terminal.js"
 import { logsOf } from "../../views/verdict.js"
 import { UsageError } from "../exit.js"
 import { print } from "../print.js"
+import { runArgument } from "../runArgument.js"
 import { subcommand } from "../subcommand.js"
 
 /** Whether a number is in a list such as `0,4-7`, or `all`. */
@@ -39,7 +39,7 @@ const ranksIn = (run: string, attempt: number) => numbersIn(logsOf(run, attempt)
 const logs = Command.make(
   "logs",
   {
-    folder: Args.text({ name: "RUN_DIR" }).pipe(Args.withDescription("By default, the newest run."), Args.optional),
+    folder: runArgument,
     rank: Options.text("rank").pipe(
       Options.withPseudoName("LIST"),
       Options.withDescription("Such as 0,4-7. By default, all."),

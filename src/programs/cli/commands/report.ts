@@ -1,5 +1,4 @@
 import { basename, dirname, join, resolve } from "node:path"
-import * as Args from "@effect/cli/Args"
 import * as Command from "@effect/cli/Command"
 import * as Options from "@effect/cli/Options"
 import { FileSystem } from "@effect/platform/FileSystem"
@@ -16,6 +15,7 @@ import { openRun } from "../../views/run.js"
 import { safeLine } from "../../views/terminal.js"
 import { displayPath } from "../../views/verdict.js"
 import { UsageError } from "../exit.js"
+import { runArgument } from "../runArgument.js"
 import { subcommand } from "../subcommand.js"
 
 const assets = Effect.map(Effect.suspend(pageFiles), ({ script, style }) => ({
@@ -26,7 +26,7 @@ const assets = Effect.map(Effect.suspend(pageFiles), ({ script, style }) => ({
 const report = Command.make(
   "report",
   {
-    folder: Args.text({ name: "RUN_DIR" }).pipe(Args.withDescription("By default, the newest run."), Args.optional),
+    folder: runArgument,
     output: Options.text("output").pipe(
       Options.withAlias("o"),
       Options.withPseudoName("FILE"),

@@ -1,4 +1,3 @@
-import * as Args from "@effect/cli/Args"
 import * as Command from "@effect/cli/Command"
 import * as Options from "@effect/cli/Options"
 import * as Effect from "effect/Effect"
@@ -12,6 +11,7 @@ import { paintFor, safeLine } from "../../views/terminal.js"
 import { displayPath } from "../../views/verdict.js"
 import { UsageError } from "../exit.js"
 import { print } from "../print.js"
+import { runArgument } from "../runArgument.js"
 import { subcommand } from "../subcommand.js"
 
 const clearScreen = "\x1b[H\x1b[2J"
@@ -19,7 +19,7 @@ const clearScreen = "\x1b[H\x1b[2J"
 const status = Command.make(
   "status",
   {
-    folder: Args.text({ name: "RUN_DIR" }).pipe(Args.withDescription("By default, the newest run."), Args.optional),
+    folder: runArgument,
     watch: Options.boolean("watch").pipe(Options.withDescription("Refresh every second until the job ends.")),
     json: Options.boolean("json").pipe(Options.withDescription("Print result.json with the live fields added."))
   },
