@@ -55,6 +55,19 @@ describe.skipIf(lacks("python"))("regroup.steps", () => {
     expect(readFileSync(join(cwd, "report.html"), "utf8")).toContain("0 steps lost")
   })
 
+  it("counts the steps that were redone in its closing goodput", async () => {
+    const cwd = workspace({
+      "job.py": `
+import os, time, regroup
+for step in regroup.steps(8, {}):
+    time.sleep(0.02)
+    if step == 6 and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0": raise ValueError
+`
+    })
+    const { stderr } = await regroup(["--snapshot-overhead=0.0001%", "--max-restarts=1", "job.py"], { cwd }).finished
+    expect(stderr).toMatch(/regroup: goodput .*redoing lost steps/)
+  })
+
   it("refuses a state that differs among the ranks at a new size, and carries one that does not", async () => {
     const cwd = workspace()
     const run = (folder: string, ranks: number, ...args: Array<string>) =>

@@ -43,12 +43,7 @@ const showOnConsole = (view: ConsoleView): Subscriber => {
       yield* Effect.forkScoped(announceSlowTeardown(view))
     }
   })
-  return (entries) =>
-    entries.pipe(
-      Stream.filter((entry) => entry._tag !== "Reported"),
-      Stream.runForEach(show),
-      Effect.scoped
-    )
+  return (entries) => Effect.scoped(Stream.runForEach(entries, show))
 }
 
 const statusAfter = (error: JobError) => (error._tag === "JobInterruptedError" ? statusOf(error.signal) : 1)
