@@ -7,7 +7,8 @@ import { Metrics } from "./protocol/lifecycle.js"
 import { Descriptor, Part, ReadablePart, WrittenPart } from "./protocol/snapshot.js"
 import { Contact } from "./Rendezvous.js"
 
-const { Array: List, Int, String: Text, Struct } = Schema
+// To destructure the namespace would put all of Schema in every bundle.
+const [List, Int, Text, Struct] = [Schema.Array, Schema.Int, Schema.String, Schema.Struct]
 
 /** A node could not do what it was asked, or could not be reached. */
 export class HolderError extends Data.TaggedError("HolderError")<{ readonly message: string }> {}

@@ -19,6 +19,12 @@ it.each([
   expect(readdirSync(cwd)).toEqual(["job.js"])
 })
 
+it("is bundled without the parts of Schema that it does not use", () => {
+  const modules = readFileSync(join(root, "dist/cli/regroup.cjs"), "utf8").match(/(?<=\/\/ node_modules\/)[\w-]+/g)
+  expect(modules).toContain("effect")
+  expect(modules).not.toContain("fast-check")
+})
+
 it("prints its help and version", async () => {
   const output = async (line: string) => (await regroup(words(line), { cwd: root }).finished).stdout
   expect(await output("-h")).toMatch(/^ {2}status .*--nproc-per-node N .*--hang-warn TIME /ms)

@@ -15,13 +15,16 @@ export const usageOf = ({ process }: Rank): Inspected["usage"] => {
 }
 
 /** Finding a rank's children costs more than reading their memory, so it is done ever more rarely. */
-const findsChildren = (reading: number) => reading < 4 || reading % 16 === 0
+const findsChildren = (reading: number) => reading < 2 || reading % 8 === 3
+
+/** The pause between readings doubles while nothing changes. */
+const pauses = { least: 1000, most: 8000 }
 
 /** A smaller change, of the rank's memory or of the share that its node has left, is not worth an event. */
 const leastChange = 0.01
 
 /**
- * Reads each rank's memory every second. It is that of its largest process: a loader's forks share most of theirs, and
+ * Keeps reading each rank's memory. It is that of its largest process: a loader's forks share most of theirs, and
  * what each has to itself takes too long to count.
  */
 export const measureMemory = Effect.fnUntraced(function* (
@@ -30,8 +33,10 @@ export const measureMemory = Effect.fnUntraced(function* (
 ) {
   const known = ranks.map((rank) => ({ rank, pids: [rank.process.pid], bytes: 0 }))
   let free = 0
+  let pause = pauses.least
   for (let reading = 0; ; reading++) {
-    yield* Effect.sleep("1 second")
+    yield* Effect.sleep(pause)
+    pause = Math.min(2 * pause, pauses.most)
     const room = nearestMemoryLimit()
     const roomChanged = Math.abs(room.free - free) >= leastChange * room.limit
     if (roomChanged) free = room.free
@@ -41,6 +46,7 @@ export const measureMemory = Effect.fnUntraced(function* (
       const changed = Math.abs(bytes - each.bytes) >= leastChange * each.bytes
       if (bytes === 0 || !(changed || roomChanged)) continue
       if (changed) each.bytes = bytes
+      pause = pauses.least
       emit({ _tag: "Measured", rank: each.rank.rank, bytes: each.bytes, ...room })
     }
   }
