@@ -49,6 +49,18 @@ it.effect("failures that differ, or have progress between them, are no repetitio
   })
 )
 
+it.effect("hangs are alike only in one place", () =>
+  Effect.gen(function* () {
+    const attemptsOf = (...places: Array<string>) =>
+      runJob(
+        ({ group }) =>
+          group.rank === 0 ? group.barrier : Effect.withSpan(Effect.never, places[group.attempt % places.length] ?? ""),
+        { restart: 3, giveUpAfter: 2, collectiveTimeout: "10 seconds" }
+      )
+    expect([(yield* attemptsOf("load")).notes.length, (yield* attemptsOf("load", "save")).notes.length]).toEqual([2, 4])
+  })
+)
+
 it.effect("where no step is known, a long attempt counts as progress", () =>
   Effect.gen(function* () {
     const attemptsOf = (seconds: number) =>

@@ -1,8 +1,9 @@
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import { placeIn } from "../../../errors/frames.js"
 import type { JobError } from "../../../errors/job.js"
-import { traitsOf } from "../../../errors/traits.js"
-import { type Outcome, withNote } from "../../../services/Attempt.js"
+import { categoryOf, traitsOf } from "../../../errors/traits.js"
+import { type Failed, type Outcome, withNote } from "../../../services/Attempt.js"
 import { isCharged } from "../../../services/Rendezvous.js"
 import { stepOf } from "../../checkpoint-store/format.js"
 import { type JobRule, perAttempt, type Watch } from "../engine/rule.js"
@@ -19,10 +20,13 @@ const wordsOf = (error: JobError) => {
 }
 
 /** Equal for failures that differ only in their ranks, numbers, addresses and paths. */
-const kindOf = (error: JobError) =>
-  error._tag === "WorkerExitedError"
-    ? `${error._tag} ${error.signal ?? error.code}`
-    : `${error._tag} ${(wordsOf(error) ?? "").slice(0, 500).replace(/\/\S+|\b0x[\da-f]+|\d+/gi, "#")}`
+const kindOf = ({ error, stacks }: Failed) => {
+  if (error._tag === "WorkerExitedError") return `${error._tag} ${error.signal ?? error.code}`
+  const isHang = categoryOf(error) === "hang"
+  const stack = stacks.find(({ ranks }) => isHang && ranks.includes(error.ranks[0] ?? -1))?.stack ?? ""
+  const words = `${wordsOf(error)} ${placeIn(stack) ?? stack}`
+  return `${error._tag} ${words.slice(0, 500).replace(/\/\S+|\b0x[\da-f]+|\d+/gi, "#")}`
+}
 
 interface Streak {
   readonly kind: string
@@ -53,7 +57,7 @@ export const repeats = (checkpointing: Checkpointing): JobRule =>
     const conclude = (watch: Watch, outcome: Outcome): Outcome => {
       if (!isCharged(outcome)) return outcome
       const { error } = outcome
-      const [kind, step] = [kindOf(error), stepReached(watch, error.ranks)]
+      const [kind, step] = [kindOf(outcome), stepReached(watch, error.ranks)]
       const startedAt = watch.ranks[error.ranks[0] ?? 0]?.startedAt ?? 0
       const waited = "elapsed" in error ? Duration.toMillis(error.elapsed) : 0
       const stored = checkpointing.of(watch)
