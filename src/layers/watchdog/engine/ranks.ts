@@ -97,6 +97,13 @@ export const initialRanks = (attempt: Pick<Attempt, "nodes" | "worldSize">): Rea
     exit: undefined
   }))
 
+/** The highest step that any of these ranks has reported. */
+export const furthestStep = (ranks: ReadonlyArray<RankState>): number | undefined =>
+  ranks.reduce<number | undefined>(
+    (most, { step }) => (step === undefined ? most : Math.max(most ?? step, step)),
+    undefined
+  )
+
 const maxDeaths = 32
 
 const moves: ReadonlySet<WorkerMessage["_tag"]> = new Set(["Ready", "Report", "Join", "EndSave", "LeaveSection"])

@@ -6,6 +6,7 @@ import { categoryOf, traitsOf } from "../../../errors/traits.js"
 import { type Failed, type Outcome, withNote } from "../../../services/Attempt.js"
 import { isCharged } from "../../../services/Rendezvous.js"
 import { stepOf } from "../../checkpoint-store/format.js"
+import { furthestStep } from "../engine/ranks.js"
 import { type JobRule, perAttempt, type Watch } from "../engine/rule.js"
 import type { Checkpointing } from "./checkpoints/checkpointing.js"
 
@@ -44,14 +45,9 @@ export const repeats = (checkpointing: Checkpointing): JobRule =>
 
     /** The others may be a step ahead or behind by chance, so the blamed ranks count first. */
     const stepReached = (watch: Watch, blamed: ReadonlyArray<number>) => {
-      const furthest = (ranks: Watch["ranks"]) =>
-        ranks.reduce<number | undefined>(
-          (most, { step }) => (step === undefined ? most : Math.max(most ?? step, step)),
-          undefined
-        )
       const saved = checkpointing.of(watch)?.folder.latest
-      const own = furthest(blamed.flatMap((rank) => watch.ranks[rank] ?? []))
-      return own ?? furthest(watch.ranks) ?? (saved && stepOf(saved.name))
+      const own = furthestStep(blamed.flatMap((rank) => watch.ranks[rank] ?? []))
+      return own ?? furthestStep(watch.ranks) ?? (saved && stepOf(saved.name))
     }
 
     const conclude = (watch: Watch, outcome: Outcome): Outcome => {

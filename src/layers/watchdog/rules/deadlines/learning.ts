@@ -6,6 +6,7 @@ import { categoryOf } from "../../../../errors/traits.js"
 import { withNote } from "../../../../services/Attempt.js"
 import type { Inspected } from "../../../../services/WorkerGroup.js"
 import { learningTickOf } from "../../engine/intervals.js"
+import { furthestStep } from "../../engine/ranks.js"
 import { type JobRule, type LateWait, perAttempt, type Rule, type Watch } from "../../engine/rule.js"
 
 /** A rank is looked at once it is this late. */
@@ -31,7 +32,7 @@ interface Lessons {
   /** How often a limit has ended an attempt, since the job last got past such a place. */
   fired: number
   /** That place: the furthest step, and the attempt's age. */
-  firedAt: { readonly step: number; readonly millis: number } | undefined
+  firedAt: { readonly step: number | undefined; readonly millis: number } | undefined
   /** The limits as the user last heard of them. */
   said: string | undefined
 }
@@ -86,12 +87,10 @@ const inAttempt = (watch: Watch, lessons: Lessons): Rule => {
     suspect.last = { seen, at }
   }
 
-  const furthestStep = () =>
-    watch.ranks.reduce((most, { step }) => Math.max(most, step ?? most), Number.NEGATIVE_INFINITY)
-
   /** If the wait was no hang, it has by then been seen to end, and the limits allow for it. */
   const isPastFiring = ({ millis, step }: NonNullable<Lessons["firedAt"]>) =>
-    (Number.isFinite(step) && furthestStep() > step + 1) || (movesInARow > 0 && watch.now() > pastAge * millis)
+    (step !== undefined && (furthestStep(watch.ranks) ?? step) > step + 1) ||
+    (movesInARow > 0 && watch.now() > pastAge * millis)
 
   const look: Effect.Effect<void> = Effect.suspend(() => {
     const now = watch.now()
@@ -144,7 +143,7 @@ const inAttempt = (watch: Watch, lessons: Lessons): Rule => {
       Effect.sync(() => {
         if (reason === undefined || outcome._tag !== "Failed" || categoryOf(outcome.error) !== "hang") return outcome
         lessons.fired++
-        lessons.firedAt = { step: furthestStep(), millis: watch.now() }
+        lessons.firedAt = { step: furthestStep(watch.ranks), millis: watch.now() }
         return withNote(
           outcome,
           `The deadline is auto: ${reason}. A restart gets twice that, until it is past this place.`
