@@ -7,6 +7,7 @@ import argparse
 import os
 import signal
 import time
+from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM, GPT2Config, Trainer, TrainerCallback, TrainingArguments, set_seed
@@ -23,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--step-time", type=float, default=0.0, help="seconds to add to each step")
     parser.add_argument("--crash-at", default="", help="for each attempt, the step at which a rank crashes: 25,55")
     parser.add_argument("--save-on-sigterm", action="store_true", help="turn on Trainer's enable_jit_checkpoint")
+    parser.add_argument("--weights", type=Path, help="a file for the final weights, as text")
     return parser.parse_args()
 
 
@@ -82,6 +84,8 @@ def main() -> None:
     trainer.train(resume_from_checkpoint=get_last_checkpoint(options.out) if os.path.isdir(options.out) else None)
     if trainer.is_world_process_zero():
         print(f"ended at step {trainer.state.global_step}")
+        if options.weights:
+            options.weights.write_text(str([parameter.tolist() for parameter in model.parameters()]))
 
 
 if __name__ == "__main__":

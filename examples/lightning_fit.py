@@ -7,6 +7,7 @@ import argparse
 import os
 import signal
 import time
+from pathlib import Path
 
 import lightning as L
 import torch
@@ -24,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--step-time", type=float, default=0.0, help="seconds to add to each step")
     parser.add_argument("--crash-at", default="", help="for each attempt, the step at which a rank crashes: 25,55")
     parser.add_argument("--save-on-sigterm", action="store_true", help="save a checkpoint when the job is stopped")
+    parser.add_argument("--weights", type=Path, help="a file for the final weights, as text")
     return parser.parse_args()
 
 
@@ -78,8 +80,11 @@ def main() -> None:
         default_root_dir=options.out,
         callbacks=[saves, SaveOnSigterm()] if options.save_on_sigterm else [saves],
     )
-    trainer.fit(Regression(options), loader, ckpt_path="last")
+    model = Regression(options)
+    trainer.fit(model, loader, ckpt_path="last")
     trainer.print(f"ended at step {trainer.global_step}")
+    if options.weights and trainer.is_global_zero:
+        options.weights.write_text(str([parameter.tolist() for parameter in model.parameters()]))
 
 
 if __name__ == "__main__":

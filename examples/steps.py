@@ -9,6 +9,7 @@ import hashlib
 import os
 import signal
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -22,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--step-time", type=float, default=0.05, help="seconds to add to each step")
     parser.add_argument("--crash-at", default="", help="for each attempt, the step at which a rank is killed: 25,55,85")
+    parser.add_argument("--weights", type=Path, help="a file for the final weights, as text")
     return parser.parse_args()
 
 
@@ -50,6 +52,8 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     if dist.get_rank() == 0:
         weights = str([parameter.tolist() for parameter in network.parameters()])
         print(f"the weights' digest is {hashlib.sha256(weights.encode()).hexdigest()[:16]}")
+        if args.weights:
+            args.weights.write_text(weights)
 
 
 def main() -> None:
