@@ -1,11 +1,12 @@
 // Builds the library as plain ESM with types, and the command as a bundle, which starts several times faster.
 import { execFileSync, spawnSync } from "node:child_process"
 import { createHash } from "node:crypto"
-import { chmodSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { chmodSync, cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join, resolve } from "node:path"
 import { build } from "esbuild"
 import { bundleV4, guardAgainst, renameEffect4 } from "./support/effects.mjs"
+import { noticesFor } from "./support/notices.mjs"
 import { buildInputs, buildStamp, root, step } from "./support/setup.mjs"
 
 process.chdir(root)
@@ -72,11 +73,17 @@ guardAgainst({
     'effect-regroup/v4 is for Effect 4, and Effect 3 is installed. Import "effect-regroup" and "effect-regroup/testing".'
 })
 
-await build({
+/** The source files of the bundles, whose licences must go with them. */
+const bundled = []
+const bundle = async (options) => {
+  const { metafile } = await build({ ...options, bundle: true, metafile: true })
+  for (const { inputs } of Object.values(metafile.outputs)) bundled.push(...Object.keys(inputs))
+}
+
+await bundle({
   ...forNode,
   entryPoints: ["src/programs/demo/worker.ts"],
   outfile: "dist/cli/demo-worker.js",
-  bundle: true,
   format: "esm"
 })
 await build({
@@ -87,11 +94,10 @@ await build({
 })
 // One function, for src/bin.ts to call: Node 20 has no code cache for ES modules. What the source loads with a dynamic
 // import is still set up only when it is asked for.
-await build({
+await bundle({
   ...forNode,
   entryPoints: ["src/programs/cli/entry.ts"],
   outfile: "dist/cli/regroup.cjs",
-  bundle: true,
   format: "cjs",
   supported: { "dynamic-import": false },
   define: { "import.meta.url": "binUrl" },
@@ -106,17 +112,18 @@ await build({
   define: { bundleHash: JSON.stringify(bundleHash) }
 })
 // Every report holds a copy of uPlot, so its licence goes with it.
-await build({
+await bundle({
   entryPoints: ["src/page/main.ts", "src/page/style.css"],
   outdir: "dist/page",
-  bundle: true,
   minify: true,
   logLevel: "warning",
   banner: {
     js: `/* This script includes uPlot.\n\n${readFileSync("node_modules/uplot/LICENSE", "utf8").replaceAll("\r", "")}*/`
   }
 })
-chmodSync("dist/cli/bin.js", 0o755)
+writeFileSync("dist/NOTICES", noticesFor(bundled))
+cpSync("src/programs/cli/wrap/torchrun", "dist/cli/wrap/torchrun")
+for (const file of ["dist/cli/bin.js", "dist/cli/wrap/torchrun"]) chmodSync(file, 0o755)
 
 // A first job leaves the code cache behind.
 const runDir = mkdtempSync(join(tmpdir(), "regroup-build-"))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ._snapshots import steps as steps
     from ._stop import should_stop as should_stop
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULE_OF = {
     "barrier": "_api",

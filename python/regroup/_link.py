@@ -8,7 +8,7 @@ import os
 import select
 import time
 
-from . import _wire
+from . import _versions, _wire
 from ._errors import RegroupError
 
 TYPE_CHECKING = False
@@ -62,7 +62,8 @@ class Link:
         except OSError:
             self._socket.close()
             raise
-        self.send("Hello", version=_wire.PROTOCOL_VERSION, rank=rank, pid=os.getpid(), client="python")
+        package = _versions.describe()
+        self.send("Hello", version=_wire.PROTOCOL_VERSION, rank=rank, pid=os.getpid(), client="python", package=package)
 
     def send(self, tag: str, **fields: object) -> None:
         """Never blocks: what the socket will not take now is sent later, in order. A field of None is sent as null."""

@@ -30,9 +30,8 @@ export const buildInputs = () => {
   const sources = readdirSync(join(root, "src"), { recursive: true, withFileTypes: true })
     .filter((entry) => entry.isFile())
     .map((entry) => join(entry.parentPath, entry.name))
-  const settings = ["package.json", "tsconfig.json", "scripts/build.mjs", "scripts/support/effects.mjs"].map((file) =>
-    join(root, file)
-  )
+  const scripts = ["build", "support/effects", "support/notices"].map((name) => `scripts/${name}.mjs`)
+  const settings = ["package.json", "tsconfig.json", ...scripts].map((file) => join(root, file))
   const hash = createHash("sha256").update(process.version)
   for (const file of [...sources.sort(), ...settings]) hash.update(file).update(readFileSync(file))
   return hash.digest("hex")

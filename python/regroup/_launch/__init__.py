@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import signal
@@ -14,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .. import _command
 from .._warm import procfs
 from .._warm.procfs import fork
 from . import devices, rank, supervisor
@@ -85,7 +85,7 @@ def launch(
     if log_line_prefix_template:
         variables["TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"] = log_line_prefix_template
     name = re.sub(r"\W", "", getattr(function, "__name__", "")) or "function"
-    command = [*supervisor.find(), "run", *_arguments(flags), "--module", name]
+    command = [*_command.find(), "run", *_arguments(flags), "--module", name]
 
     with tempfile.TemporaryDirectory(prefix="regroup-launch-") as scratch:
         folder = Path(scratch)
@@ -94,13 +94,12 @@ def launch(
             return rank.collect(name, folder)
         if status == 2:
             raise ValueError(stderr_tail.strip())
-        from .failure import ChildFailedError
+        from . import failure
 
-        verdict = folder / "verdict.json"
-        cause = json.loads(verdict.read_text("utf-8")) if status == 1 and verdict.exists() else None
-        raise ChildFailedError(
-            name, cause or {"message": stderr_tail.strip() or f"the supervisor exited with {status}"}
-        )
+        printed = stderr_tail.strip() or f"the supervisor exited with {status}"
+        if status != 1:
+            raise failure.ChildFailedError(name, {"message": printed})
+        raise failure.read(name, folder / "verdict.json", printed)
 
 
 def _arguments(flags: Mapping[str, object]) -> list[str]:

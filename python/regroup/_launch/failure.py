@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import signal
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -61,3 +63,10 @@ class ChildFailedError(_Base):
 
     def __reduce__(self) -> tuple[type[ChildFailedError], tuple[str, Mapping[str, Any]]]:
         return type(self), (self.name, self.cause)
+
+
+def read(name: str, verdict: Path, otherwise: str) -> ChildFailedError:
+    """The error for the verdict that the supervisor has left in this file, if it has."""
+    return ChildFailedError(
+        name, json.loads(verdict.read_text("utf-8")) if verdict.exists() else {"message": otherwise}
+    )

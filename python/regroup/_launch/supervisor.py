@@ -1,34 +1,15 @@
-"""Finds the `regroup` command, and runs it for the length of one launch."""
+"""Runs the `regroup` command for the length of one launch."""
 
 from __future__ import annotations
 
 import codecs
 import os
 import selectors
-import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 _KEPT_CHARACTERS = 4000
-
-
-def find() -> list[str]:
-    """The command beside this package, else on PATH. A notebook's kernel often lacks its environment's `bin` there."""
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
-    parents = Path(__file__).resolve().parents
-    beside = parents[min(3, len(parents) - 1)] / "dist" / "cli" / "bin.js"
-    node = shutil.which("node", path=path)
-    if node and beside.exists():
-        return [node, str(beside)]
-    command = shutil.which("regroup", path=path)
-    if command:
-        return [node, command] if node and os.path.realpath(command).endswith(".js") else [command]
-    raise RuntimeError(
-        "regroup.launch needs the regroup command, and found none beside this package or on PATH. "
-        f"{'Run' if node else 'Install Node.js 20 or later, and run'}: npm install -g PATH/TO/effect-regroup-*.tgz"
-    )
 
 
 class _Relay:

@@ -4,7 +4,8 @@ import { dirname, join } from "node:path"
 import { pathToFileURL } from "node:url"
 import * as Data from "effect/Data"
 import * as Either from "effect/Either"
-import { describeCause } from "./files.js"
+import * as Schema from "effect/Schema"
+import { describeCause, readText } from "./files.js"
 
 /*
  * The files that the package ships beside its code. This module runs from src/, from dist/, from the command's bundle
@@ -22,41 +23,68 @@ export class MissingAssetError extends Data.TaggedError("MissingAssetError")<{
 
 type Found<A = string> = Either.Either<A, MissingAssetError>
 
-const resolve = (asset: string, specifier: string): Found =>
+/** A bundle in CommonJS has no `import.meta.url`. */
+const thisFile = () => import.meta.url ?? __filename
+
+const resolve = (asset: string, specifier: string, from: string, remedy: string): Found =>
   Either.try({
-    // A bundle in CommonJS has no `import.meta.url`.
-    try: () => Module.createRequire(import.meta.url ?? __filename).resolve(specifier),
-    catch: () =>
-      new MissingAssetError({
-        asset,
-        reason: `Node cannot resolve ${specifier}. A bundled application needs effect-regroup installed in a node_modules above it`
-      })
+    try: () => Module.createRequire(from).resolve(specifier),
+    catch: () => new MissingAssetError({ asset, reason: `Node cannot resolve ${specifier}. ${remedy}` })
+  })
+
+const findManifest = (asset: string): Found =>
+  resolve(
+    asset,
+    "effect-regroup/package.json",
+    thisFile(),
+    "A bundled application needs effect-regroup installed in a node_modules above it"
+  )
+
+const reinstall = "Install Regroup again, from its tarball or its wheel"
+
+const existing = (asset: string, file: string): Found =>
+  Either.try({
+    try: () => {
+      accessSync(file)
+      return file
+    },
+    catch: (cause) => new MissingAssetError({ asset, reason: `${file}: ${describeCause(cause)}. ${reinstall}` })
   })
 
 const inPackage = (asset: string, path: string): Found =>
-  Either.flatMap(resolve(asset, "effect-regroup/package.json"), (manifest) => {
-    const file = join(dirname(manifest), path)
-    return Either.try({
-      try: () => {
-        accessSync(file)
-        return file
-      },
-      catch: (cause) =>
-        new MissingAssetError({ asset, reason: `${file}: ${describeCause(cause)}. Install effect-regroup again` })
-    })
-  })
+  Either.flatMap(findManifest(asset), (manifest) => existing(asset, join(dirname(manifest), path)))
 
-export const packageJson = (): Found => inPackage("its package.json", "package.json")
+const decodeManifest = Schema.decodeSync(Schema.parseJson(Schema.Struct({ version: Schema.String })))
 
-/** The folder that holds the Python package `regroup`. */
-export const pythonFolder = (): Found => Either.map(inPackage("its Python package", "python/regroup"), dirname)
+export const packageVersion = (): Found =>
+  Either.map(findManifest("its package.json"), (file) => decodeManifest(readText(file)).version)
+
+/** A path in the Python package `regroup`. package.json says where that is, since the wheel has it elsewhere. */
+const inPython = (path: string): Found => {
+  const asset = "its Python package"
+  return findManifest(asset).pipe(
+    Either.flatMap((manifest) => resolve(asset, "#python", manifest, reinstall)),
+    Either.flatMap((file) => existing(asset, join(dirname(file), path)))
+  )
+}
+
+/** The folder that holds the Python package. */
+export const pythonFolder = (): Found => inPython("..")
 
 /** The folder whose `sitecustomize` starts the probe in each Python that has it on `PYTHONPATH`. */
-export const pythonBootFolder = (): Found => inPackage("its Python package", "python/regroup/_boot")
+export const pythonBootFolder = (): Found => inPython("_boot")
 
-/** The URL of the loader with which Node runs a TypeScript worker. */
-export const typeScriptLoader = (): Found =>
-  Either.map(resolve("its TypeScript loader", "tsx"), (file) => pathToFileURL(file).href)
+/** The folder whose `torchrun` is Regroup, for `regroup wrap`. */
+export const torchrunFolder = (): Found => inPackage("its stand-in for torchrun", "dist/cli/wrap")
+
+/** The URL of the loader with which Node runs a TypeScript worker. The wheel has none, so the worker's own will do. */
+export const typeScriptLoader = (worker: string): Found => {
+  const from = (file: string) => resolve("its TypeScript loader", "tsx", file, "Install it in the worker's project")
+  return Either.map(
+    Either.orElse(from(thisFile()), () => from(worker)),
+    (file) => pathToFileURL(file).href
+  )
+}
 
 /** The report's script, bundled with its chart library, and its style sheet. */
 export const pageFiles = (): Found<{ readonly script: string; readonly style: string }> =>

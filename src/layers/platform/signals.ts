@@ -14,3 +14,12 @@ export const signal = (target: number, name: NodeJS.Signals | number): boolean =
     return false
   }
 }
+
+/** Node starts a process with every signal at its default, so a shell sets them, and then becomes the command. */
+export const ignoring = (signals: ReadonlyArray<string>, command: string, args: ReadonlyArray<string>) =>
+  signals.length === 0
+    ? ([command, args] as const)
+    : ([
+        "/bin/sh",
+        ["-c", `trap '' ${signals.map((name) => name.slice(3)).join(" ")}; exec "$@"`, "sh", command, ...args]
+      ] as const)

@@ -7,6 +7,7 @@ export type Main = (args: ReadonlyArray<string>) => Effect.Effect<void, CommandE
 /** Each command's name, and its line in the help. */
 export const commands = {
   run: "Supervise a job; the word may be left out",
+  wrap: "Run a tool that calls torchrun, with Regroup in torchrun's place",
   demo: "Watch a job survive a crash and a hang",
   stacks: "Show where a live job's ranks are",
   status: "Show how a run is doing",

@@ -11,6 +11,7 @@ import { flushed, flushedOrStalled } from "./flush.js"
 /** Each command is loaded when it is named, so that none adds to the start-up time or memory of another. */
 const loaders: Record<CommandName, () => Promise<{ readonly main: Main }>> = {
   run: () => import("./commands/run.js"),
+  wrap: () => import("./commands/wrap.js"),
   demo: () => import("./commands/demo.js"),
   stacks: () => import("./commands/stacks.js"),
   status: () => import("./commands/status.js"),
@@ -25,7 +26,7 @@ const loaders: Record<CommandName, () => Promise<{ readonly main: Main }>> = {
 
 /** These words became commands after the first release, which ran a file of that name. */
 const isProgram = (word: CommandName) =>
-  (word === "runs" || word === "logs") && orNothing(() => statSync(word).isFile()) === true
+  ["runs", "logs", "wrap"].includes(word) && orNothing(() => statSync(word).isFile()) === true
 
 const complain = (message: string, status: number) =>
   Effect.sync(() => {

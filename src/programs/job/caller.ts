@@ -1,15 +1,11 @@
-import { writeFileSync } from "node:fs"
 import { join } from "node:path"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import * as Schema from "effect/Schema"
-import * as Stream from "effect/Stream"
-import { JobError } from "../../errors/job.js"
 import { follow } from "../../layers/journal/feed.js"
 import { callerLauncher } from "../../layers/worker-group/launchers/warm/caller.js"
 import { processLayer } from "../../layers/worker-group/process/processes.js"
 import type { ProcessOptions } from "../../layers/worker-group/spec/options.js"
-import type { JournalEntry } from "../../services/Journal.js"
+import { keepVerdict } from "./verdictFile.js"
 
 /** The caller holds our standard input. Once it is gone nobody wants the job, and a new kernel wants its devices. */
 const followCaller = Effect.gen(function* () {
@@ -22,32 +18,13 @@ const followCaller = Effect.gen(function* () {
   process.kill(process.pid, "SIGINT")
 })
 
-const encodeError = Schema.encodeSync(JobError)
-
 /** The workers of `regroup.launch`. `caller` is `REGROUP_CALLER`: a descriptor, a colon and a folder. */
 export const callerLayer = (options: ProcessOptions, caller: string) => {
   const colon = caller.indexOf(":")
   const folder = caller.slice(colon + 1)
-  let processes: object = {}
-  const launcher = callerLauncher({
-    descriptor: Number(caller.slice(0, colon)),
-    folder,
-    onForked: (forked) => {
-      processes = forked
-    }
-  })
-  // Without the file, the caller falls back on what the supervisor printed.
-  const keepVerdict = (entry: JournalEntry) =>
-    Effect.ignore(
-      Effect.try(() => {
-        if (entry._tag !== "JobEnded" || entry.error === undefined) return
-        const verdict = { ...encodeError(entry.error), message: entry.error.message, processes }
-        writeFileSync(join(folder, "verdict.json"), JSON.stringify(verdict))
-      })
-    )
   return Layer.mergeAll(
-    processLayer(options, launcher),
+    processLayer(options, callerLauncher({ descriptor: Number(caller.slice(0, colon)), folder })),
     Layer.scopedDiscard(Effect.forkScoped(followCaller)),
-    Layer.scopedDiscard(follow(Stream.runForEach(keepVerdict)))
+    Layer.scopedDiscard(follow(keepVerdict(join(folder, "verdict.json"))))
   )
 }

@@ -26,7 +26,10 @@ export const whyNotExecutable = (command: string): string => {
   return existsSync(command) ? `is not on PATH; the file here is ./${command}` : "is not on PATH"
 }
 
-/** `PYTHON_EXEC`, else the Python of the active environment, else the first on `PATH`. */
+/**
+ * `PYTHON_EXEC`, else the Python of the active environment, else the one that started the supervisor
+ * (python/regroup/_command.py), else the first on `PATH`.
+ */
 export const findInterpreter = (env: Environment): Either.Either<string, InputError> => {
   if (env.PYTHON_EXEC) {
     const named = findExecutable(env.PYTHON_EXEC, env)
@@ -38,9 +41,9 @@ export const findInterpreter = (env: Environment): Either.Either<string, InputEr
   const active = [env.VIRTUAL_ENV, env.CONDA_PREFIX].flatMap((prefix) => (prefix ? [join(prefix, "bin")] : []))
   // Of two environments, the one activated last is ahead on PATH.
   const ordered = active.every((bin) => path.includes(bin)) ? path.filter((bin) => active.includes(bin)) : active
-  const found = [...ordered, ...path]
-    .flatMap((folder) => [resolve(folder, "python3"), resolve(folder, "python")])
-    .find(isExecutable)
+  const pythonsIn = (folder: string) => [resolve(folder, "python3"), resolve(folder, "python")]
+  const own = env.REGROUP_OWN_PYTHON ? [env.REGROUP_OWN_PYTHON] : []
+  const found = [...ordered.flatMap(pythonsIn), ...own, ...path.flatMap(pythonsIn)].find(isExecutable)
   return found
     ? Either.right(found)
     : refuse("no Python was found on PATH. Activate an environment, or set PYTHON_EXEC.")

@@ -10,7 +10,9 @@ const Hello = Schema.TaggedStruct("Hello", {
   /** Absent for a fiber. */
   pid: Schema.optional(Schema.Int),
   /** `python`, `effect`, or another client's own name. */
-  client: Schema.String
+  client: Schema.String,
+  /** The versions of the Python package that the rank runs, and of another copy that its Python has. */
+  package: Schema.optional(Schema.Struct({ running: Schema.String, installed: Schema.optional(Schema.String) }))
 })
 
 /** The answer to `Hello`. */

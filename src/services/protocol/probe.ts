@@ -94,5 +94,8 @@ const Degraded = Schema.TaggedStruct("Degraded", { reason: Schema.String })
 /** The process is shutting down, and will send no more heartbeats. */
 const Exiting = Schema.TaggedStruct("Exiting", {})
 
-export const fromWorker = [Stack, Position, Degraded, Exiting] as const
+/** A rank, or a child of it, is starting workers of its own. It needs no `Hello`. */
+const Launching = Schema.TaggedStruct("Launching", {})
+
+export const fromWorker = [Stack, Position, Degraded, Exiting, Launching] as const
 export const toWorker = [StackRequest] as const

@@ -47,7 +47,7 @@ const standIn = (pid: number): ProcessInfo => {
 /** A socket's path holds about 100 bytes, and the folder's name and the socket's own need some. */
 const longestTemporaryPath = 64
 
-const privateFolder = Effect.acquireRelease(
+export const privateFolder = Effect.acquireRelease(
   Effect.firstSuccessOf(
     [tmpdir, () => "/tmp", () => "/dev/shm"].map((parent) =>
       Effect.try(() => realpathSync(parent())).pipe(

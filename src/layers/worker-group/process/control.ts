@@ -35,6 +35,7 @@ export interface Listener {
   readonly said: (rank: number, message: WorkerMessage, pid: number | undefined) => void
   readonly disconnected: (rank: number) => void
   readonly refused: (rank: number | undefined, reason: string) => void
+  readonly launching: () => void
   /** How many events await the watchdog. */
   readonly queued: () => number
 }
@@ -90,6 +91,7 @@ const makeLinks = (listener: Listener) => {
     const decoded = fromWorker.decode(frame)
     if (Either.isLeft(decoded)) return decoded.left
     const { attempt, message } = decoded.right
+    if (message._tag === "Launching") return void listener.launching()
     if (connection.rank === undefined) {
       if (message._tag !== "Hello") return `its first message is ${message._tag}, not Hello`
       if (message.version !== protocolVersion) return `it speaks protocol ${message.version}, not ${protocolVersion}`

@@ -5,6 +5,7 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as FiberId from "effect/FiberId"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import { ignoring } from "../../platform/signals.js"
 import { makeTracker } from "../cleanup/tracker.js"
 import { makePipePool } from "../output/pipes.js"
 import { jobEnvironment } from "../spec/environment.js"
@@ -19,15 +20,6 @@ const spawnFailure = (error: unknown, command: string, cwd: string | undefined) 
   if (code === "ENOENT") return startupFailure(`${command}, or the interpreter on its first line, was not found`)
   return startupFailure(code === "EACCES" ? `${command} is not executable` : error)
 }
-
-/** Node starts a process with every signal at its default, so a shell sets them, and then becomes the command. */
-const ignoring = (signals: ReadonlyArray<string>, command: string, args: ReadonlyArray<string>) =>
-  signals.length === 0
-    ? ([command, args] as const)
-    : ([
-        "/bin/sh",
-        ["-c", `trap '' ${signals.map((name) => name.slice(3)).join(" ")}; exec "$@"`, "sh", command, ...args]
-      ] as const)
 
 /** What the job's processes need, for as long as the job lasts. Closing the scope kills any that are left. */
 export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bootFolder: string | undefined) {

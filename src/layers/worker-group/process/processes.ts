@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
 import * as FiberSet from "effect/FiberSet"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
@@ -9,7 +10,7 @@ import { Journal } from "../../../services/Journal.js"
 import { defaultSettings } from "../../../services/Settings.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import { WorkerGroup } from "../../../services/WorkerGroup.js"
-import { pythonBootFolder } from "../../platform/assets.js"
+import { packageVersion, pythonBootFolder } from "../../platform/assets.js"
 import { makeFolders } from "../../platform/files.js"
 import { openFolderQueue } from "../../platform/folderQueue.js"
 import { makeLines } from "../output/lines.js"
@@ -88,6 +89,7 @@ const make = Effect.fnUntraced(function* <R>(options: ProcessOptions, makeLaunch
       : yield* makeLines(output, grace, (message) => warnOnce("output", message))
   const job: Job = {
     options,
+    version: Either.getOrUndefined(packageVersion()),
     host,
     tracker,
     control,

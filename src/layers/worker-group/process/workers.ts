@@ -30,10 +30,16 @@ import { inspect } from "./inspect.js"
 import { notePython } from "./pythonProcess.js"
 import { type Rank, saveStack } from "./rank.js"
 import { measureMemory } from "./usage.js"
+import { versionMismatch } from "./versions.js"
+
+const innerLauncher =
+  "a rank is another launcher. Its children are unwatched: their hangs go unseen, and their restarts are cold. Run a tool that calls torchrun as `regroup wrap [options] -- COMMAND`, or give regroup the training script itself"
 
 /** What outlives an attempt. */
 export interface Job {
   readonly options: ProcessOptions
+  /** The package's own, unless it is bundled into an application. */
+  readonly version: string | undefined
   readonly host: ProcessHost
   readonly tracker: Tracker
   readonly control: Control
@@ -221,6 +227,8 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
       }
       if (message._tag === "Ready") job.launcher.ready?.()
       if (message._tag === "SigtermTrapped") rank.trapping = message.fatal ? message.pid : undefined
+      const mismatch = job.version && versionMismatch(job.version, from, message)
+      if (mismatch) job.warnOnce("version", mismatch)
       if (pid !== undefined) notePython(rank.pythons, pid, message)
       for (const listener of rank.listeners) listener(message, pid)
       emit({ _tag: "Said", rank: from, message })
@@ -228,6 +236,7 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     disconnected: (rank) => emit({ _tag: "Disconnected", rank }),
     refused: (rank, reason) =>
       job.warnOnce("protocol", `a connection${rank === undefined ? "" : ` of rank ${rank}`} was closed: ${reason}`),
+    launching: () => job.warnOnce("launcher", innerLauncher),
     queued: () => Option.getOrElse(events.unsafeSize(), () => 0)
   })
   const connections = yield* Effect.uninterruptibleMask((restore) =>

@@ -28,7 +28,7 @@ const programCommand = (program: Program): Either.Either<Omit<Command, "env">, M
       return Either.right(pythonCommand(program))
     case "Node":
       return /\.([cm]?ts|tsx)$/.test(program.file)
-        ? Either.map(typeScriptLoader(), (url) => ({
+        ? Either.map(typeScriptLoader(resolve(program.file)), (url) => ({
             command: process.execPath,
             args: ["--import", url, program.file]
           }))

@@ -11,12 +11,20 @@ import { split } from "../run/split.js"
 import { watchTimeLimit } from "../run/timeLimit.js"
 import { version } from "../version.js"
 
+const joinWrap = Effect.flatMap(
+  Effect.promise(() => import("../wrap/caught.js")),
+  (caught) => caught.joinWrap
+)
+
 export const main: Main = Effect.fnUntraced(function* (args) {
-  const line = yield* split(args)
+  const wrap = process.env.REGROUP_WRAP ? yield* joinWrap : undefined
+  const typed = yield* split(args)
+  const line = { ...typed, given: new Map([...typed.given, ...(wrap?.options ?? [])]) }
   if (line.given.has("help")) return yield* Console.log(help())
   if (line.given.has("version")) return yield* Console.log(version())
   const plan = yield* makePlan(line, process.env, new Date(yield* Clock.currentTimeMillis))
   writeInBackground()
   const { afterStop, requests } = yield* watchTimeLimit(plan.flags)
-  yield* Effect.provideService(execute(plan, afterStop), Shutdown, requests)
+  if (wrap) yield* wrap.followSignals
+  yield* Effect.provideService(execute(plan, afterStop, wrap?.subscribers ?? []), Shutdown, requests)
 }, Effect.scoped)

@@ -18,6 +18,8 @@ if importlib.util.find_spec("torch"):
     facts = {"version": torch.__version__, "backends": backends, "gpus": torch.cuda.device_count()}
     try:
         sys.path.insert(0, sys.argv[1])
+        import regroup
+        del sys.path[0]
         from regroup import _torch
         facts["recorded"] = _torch.examine()
     except Exception as error:

@@ -49,7 +49,7 @@ const showOnConsole = (view: ConsoleView): Subscriber => {
 const statusAfter = (error: JobError) => (error._tag === "JobInterruptedError" ? statusOf(error.signal) : 1)
 
 /** Succeeds once the job has ended, with its error if it has one. */
-const runOnConsole = Effect.fnUntraced(function* (plan: Plan) {
+const runOnConsole = Effect.fnUntraced(function* (plan: Plan, subscribers: ReadonlyArray<Subscriber>) {
   const { requested } = yield* Shutdown
   const stopped = Effect.flatMap(requested, (signal) => new JobInterruptedError({ ranks: [], signal }))
   const job = yield* Effect.catchIf(
@@ -61,7 +61,7 @@ const runOnConsole = Effect.fnUntraced(function* (plan: Plan) {
   const severalNodes = plan.flags.nnodes.max > 1
   const view = new ConsoleView({ settings, runDir: settings.runDir, severalNodes }, paintFor(process.stderr))
   yield* Effect.forkScoped(announceStop(settings.shutdownTimeout))
-  const error = yield* Effect.matchEffect(runJob({ ...job, subscribers: [showOnConsole(view)] }), {
+  const error = yield* Effect.matchEffect(runJob({ ...job, subscribers: [showOnConsole(view), ...subscribers] }), {
     onSuccess: () => Effect.succeed(undefined),
     onFailure: (error) => (error._tag === "InputError" ? Effect.fail(asUsageError(error)) : Effect.succeed(error))
   })
@@ -71,10 +71,11 @@ const runOnConsole = Effect.fnUntraced(function* (plan: Plan) {
 /** Runs the job to its verdict, which is printed once every worker and helper has gone. */
 export const execute = Effect.fnUntraced(function* (
   plan: Plan,
-  afterStop: Effect.Effect<void>
+  afterStop: Effect.Effect<void>,
+  subscribers: ReadonlyArray<Subscriber>
 ): Effect.fn.Return<void, CommandError> {
   yield* Effect.forEach(plan.warnings, warn)
-  const { error, view } = yield* runOnConsole(plan)
+  const { error, view } = yield* runOnConsole(plan, subscribers)
   const errorFile = process.env.TORCHELASTIC_ERROR_FILE
   if (errorFile && error !== undefined && error._tag !== "JobInterruptedError") {
     yield* Effect.catchAll(writeErrorFile(errorFile, error, yield* Clock.currentTimeMillis), warn)

@@ -12,12 +12,10 @@ export interface Caller {
   readonly descriptor: number
   /** Where the caller looks for `ranks` once the job has ended. */
   readonly folder: string
-  /** Hears the local rank and pid of each of an attempt's ranks on this node. */
-  readonly onForked: (processes: Readonly<Record<number, readonly [number, number]>>) => void
 }
 
 export const callerLauncher =
-  ({ descriptor, folder, onForked }: Caller): MakeLauncher =>
+  ({ descriptor, folder }: Caller): MakeLauncher =>
   (host) =>
     Effect.sync(() => {
       const socket = new Socket({ fd: descriptor, readable: true, writable: true })
@@ -29,7 +27,6 @@ export const callerLauncher =
             catch: startupFailure
           })
           const forked = yield* template.fork(specs)
-          onForked(Object.fromEntries(forked.map(({ pid }, index) => [attempt.ranks[index], [index, pid]])))
           // The function exists only in the caller's memory, so there is no cold start to put it on trial against.
           return forked.map((process) => ({ ...process, warm: true, onTrial: false }))
         })

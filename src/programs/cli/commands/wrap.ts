@@ -1,0 +1,91 @@
+import { spawn } from "node:child_process"
+import { resolve } from "node:path"
+import * as Console from "effect/Console"
+import * as Effect from "effect/Effect"
+import * as Stream from "effect/Stream"
+import { ignoring, isSignal, signal } from "../../../layers/platform/signals.js"
+import { type Environment, findExecutable, whyNotExecutable } from "../../job/executables.js"
+import { safeLine } from "../../views/terminal.js"
+import type { Main } from "../commands.js"
+import { CommandFailed, UsageError } from "../exit.js"
+import { type Described, regroupFlags, torchrunFlags } from "../run/flags.js"
+import { warn } from "../run/say.js"
+import { chooseFlags } from "../run/sources.js"
+import { split } from "../run/split.js"
+import { stopSignals } from "../run/values.js"
+import { shutdownRequests, statusOf } from "../signals.js"
+import { version } from "../version.js"
+import { wrapEnvironment } from "../wrap/environment.js"
+import { watchJobs } from "../wrap/jobs.js"
+
+const usage = "Usage: regroup wrap [options] -- COMMAND [ARGS...]"
+
+const help = `Runs a tool, such as accelerate launch, with Regroup in torchrun's place.
+
+${usage}
+
+The options are those of regroup run: see regroup --help. They add to the flags that the tool gives torchrun, and win
+over them. The exit status is the tool's, or 128 + N if signal N stopped its job.`
+
+const described: Readonly<Record<string, Described>> = { ...torchrunFlags, ...regroupFlags }
+
+/** The tool may change its folder before it starts a job. */
+const withFullPaths = (given: ReadonlyMap<string, string>) =>
+  [...given].map(([key, text]) => {
+    const isPath = text !== "" && ["DIR", "FILE"].includes(described[key]?.takes ?? "")
+    return [key, isPath ? resolve(text) : text] as const
+  })
+
+/** It leads a session, so that a signal reaches it and its children once, and by way of this process. */
+const startTool = ([command, args]: readonly [string, ReadonlyArray<string>], env: Environment) => {
+  const child = spawn(command, args, { env, detached: true, stdio: "inherit" })
+  const exited = new Promise<number>((done, fail) => {
+    child.on("error", fail).on("exit", (code, name) => done(code ?? statusOf(name ?? "")))
+  })
+  return {
+    signal: (name: string) => Effect.sync(() => child.pid && isSignal(name) && signal(-child.pid, name)),
+    status: Effect.tryPromise({
+      try: () => exited,
+      catch: (cause) => new UsageError({ message: `${command} cannot be started: ${cause}` })
+    })
+  }
+}
+
+export const main: Main = Effect.fnUntraced(function* (args) {
+  const cut = args.includes("--") ? args.indexOf("--") : args.length
+  const { given, rest } = yield* split(args.slice(0, cut))
+  if (given.has("help")) return yield* Console.log(help)
+  if (given.has("version")) return yield* Console.log(version())
+  const [command, ...words] = args.slice(cut + 1)
+  if (!command || rest.length > 0)
+    return yield* new UsageError({ message: `wrap needs a command, after --.\n${usage}` })
+  // A bad value is refused before the tool has done any work. Slurm's defaults depend on the tool's flags too.
+  const { flags } = yield* chooseFlags(given, { ...process.env, SLURM_JOB_ID: undefined })
+
+  const jobs = yield* Effect.mapError(watchJobs, ({ message }) => new CommandFailed({ status: 1, message }))
+  const env = yield* wrapEnvironment({ socket: jobs.path, options: withFullPaths(given) }, process.env)
+  if (findExecutable(command, env) === undefined) {
+    return yield* new UsageError({ message: `the command ${command} ${whyNotExecutable(command)}.` })
+  }
+  const hear = (name: NodeJS.Signals): unknown => jobs.signal(name) || requests.preempt()
+  const requests = yield* shutdownRequests(stopSignals, { signals: flags.stopOn, hear })
+  // Slurm may send the signals of --stop-on to every process, and they would kill the tool.
+  const ignored = flags.stopOn.filter((name) => !stopSignals.includes(name))
+  const tool = startTool(ignoring(ignored, command, words), env)
+  yield* Effect.forkScoped(Effect.flatMap(requests.requested, tool.signal))
+  yield* Effect.forkScoped(Effect.zipRight(requests.hurried, tool.signal("SIGINT")))
+  yield* Effect.forkScoped(Stream.runForEach(requests.forwarded, (name) => Effect.sync(() => jobs.signal(name))))
+
+  const warnIfNoJob = (what: string) => Effect.unless(warn(`${safeLine(command)} ${what}`), jobs.caught)
+  yield* Effect.forkScoped(
+    Effect.delay(warnIfNoJob("has not called torchrun yet, so nothing is supervised"), "1 minute")
+  )
+  const status = yield* tool.status
+  // A shell or a script may die and leave its job behind, which must have the time to save.
+  if (status !== 0) jobs.signal("SIGTERM")
+  yield* jobs.ended
+  yield* warnIfNoJob(
+    "never called torchrun, so nothing was supervised. Tools often skip it for one device or a CPU: give regroup the training script itself"
+  )
+  if (status !== 0) return yield* new CommandFailed({ status: jobs.lastStatus() > 128 ? jobs.lastStatus() : status })
+}, Effect.scoped)
