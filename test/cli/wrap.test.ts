@@ -1,0 +1,108 @@
+/** `regroup wrap` on tools that need no PyTorch. test/frameworks/wrap.test.ts has the real ones. */
+import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs"
+import { join } from "node:path"
+import { describe, expect, it } from "vitest"
+import { isAlive, readResult, regroup, until, workspace } from "../support/job.js"
+import { lacks, python } from "../support/tools.js"
+
+const wrap = (cwd: string, options: ReadonlyArray<string>, script: string, env = {}) =>
+  regroup(["wrap", ...options, "--", "sh", "-c", script], { cwd, env })
+
+/** Takes a while to save, which a tool's early death must not cut short. */
+const saver = `
+for name in TERM INT; do trap "sleep 0.3; echo $name >saved; exit 0" $name; done
+trap 'echo got USR1' USR1
+echo "up $$"; while :; do sleep 0.05; done`
+const startSaver = async (options: ReadonlyArray<string> = []) => {
+  const cwd = workspace({ "saver.sh": saver })
+  const job = wrap(cwd, options, 'echo "tool $$"; torchrun --no-python sh saver.sh; exit 1')
+  const [, tool, rank] = (await job.waitFor(/tool (\d+)\nup (\d+)/)).map(Number)
+  const saved = () => existsSync(join(cwd, "saved")) && readFileSync(join(cwd, "saved"), "utf8").trim()
+  /** What had been saved when `wrap` itself exited. */
+  const exited = new Promise((resolve) => job.child.on("exit", (code) => resolve({ code, saved: saved() })))
+  return { ...job, tool, rank, saved, exited }
+}
+
+describe("regroup wrap", () => {
+  it("adds its options to the tool's flags, wins over them, and keeps their paths", async () => {
+    const cwd = workspace()
+    mkdirSync(join(cwd, "inner"))
+    const rank = 'echo "$WORLD_SIZE $OWN"; exit $((1 - TORCHELASTIC_RESTART_COUNT))'
+    const script = `cd inner; OWN=tool torchrun --role=mine --tee=3 --max_restarts=0 --no-python sh -c '${rank}'`
+    const { code, stdout } = await wrap(cwd, ["--max-restarts=1", "--run-dir=run"], script).finished
+    expect({ code, stdout }).toEqual({ code: 0, stdout: "[mine0]:1 tool\n".repeat(2) })
+    expect(readResult(join(cwd, "run")).attempts).toHaveLength(2)
+  })
+
+  it("gives the tool the job's status, and exits with the tool's", async () => {
+    const { code, stderr, stdout } = await wrap(workspace(), [], "torchrun --no-python false; echo $?; exit 7").finished
+    expect({ code, stdout }).toEqual({ code: 7, stdout: "1\n" })
+    expect(stderr).toContain("the job failed (WorkerExitedError)")
+    expect(stderr).not.toContain("never called")
+  })
+
+  it("leaves nothing of itself in the ranks' environment", async () => {
+    const { stdout } = await wrap(workspace(), [], "torchrun --no-python env", { PYTHONPATH: "/own" }).finished
+    expect(stdout).not.toContain("REGROUP_WRAP")
+    expect(stdout.split("\n")).toContain(`PATH=${process.env.PATH}`)
+    expect(stdout).toMatch(/^PYTHONPATH=[^:]*_boot:\/own$/m)
+  })
+
+  it.skipIf(lacks("python"))("gives the ranks the Python beside the torchrun that it hides", async () => {
+    const [cwd, bin] = [workspace({ "job.py": "import sys; print(sys.executable)" }), workspace()]
+    writeFileSync(join(bin, "torchrun"), "", { mode: 0o755 })
+    symlinkSync(python, join(bin, "python3"))
+    const env = { PYTHON_EXEC: "", PATH: `${bin}:${process.env.PATH}`, VIRTUAL_ENV: join(python, "../..") }
+    expect((await wrap(cwd, [], "torchrun job.py", env).finished).stdout).toBe(`${join(bin, "python3")}\n`)
+  })
+
+  it("says when nothing was caught, but not when the job was refused", async () => {
+    const none = await wrap(workspace(), [], "true").finished
+    expect(none).toMatchObject({ code: 0, stderr: expect.stringContaining("sh never called torchrun") })
+    const refused = await wrap(workspace(), [], "torchrun --nproc-per-nod3 2 job.py").finished
+    expect(refused).toMatchObject({ code: 2, stderr: expect.not.stringContaining("never called") })
+  })
+
+  it.each([
+    ["wrap touch ran", /needs a command, after --/],
+    ["wrap --max-restart5 1 -- touch ran", /no flag --max-restart5/],
+    ["wrap --hang-warn soon -- touch ran", /--hang-warn/],
+    ["wrap -- no-such-tool", /no-such-tool is not on PATH/]
+  ])("refuses %s before anything runs", async (line, message) => {
+    const cwd = workspace()
+    const { code, stderr } = await regroup(line.split(" "), { cwd }).finished
+    expect({ code, ran: existsSync(join(cwd, "ran")) }).toEqual({ code: 2, ran: false })
+    expect(stderr).toMatch(message)
+  })
+
+  it.each([
+    ["SIGTERM", [], { code: 143, saved: "TERM" }],
+    ["SIGINT", [], { code: 130, saved: "INT" }],
+    ["SIGUSR2", ["--stop-on=SIGUSR2"], { code: 143, saved: "TERM" }]
+  ] as const)("outlasts the job's save after %s", async (name, options, expected) => {
+    const job = await startSaver(options)
+    job.child.kill(name)
+    expect(await job.exited).toEqual(expected)
+  })
+
+  it("passes SIGUSR1 to the ranks and not to the tool, and stops the job of a tool that dies", async () => {
+    const job = await startSaver()
+    job.child.kill("SIGUSR1")
+    await job.waitFor(/got USR1/)
+    expect(isAlive(job.tool)).toBe(true)
+    process.kill(job.tool, "SIGKILL")
+    expect(await job.exited).toMatchObject({ saved: "TERM" })
+  })
+
+  it("takes its job with it when it is killed", async () => {
+    const job = await startSaver()
+    job.child.kill("SIGKILL")
+    await until("the job to end", () => !isAlive(job.rank) && !isAlive(job.tool))
+    expect(job.saved()).toBe("TERM")
+  })
+
+  it("is not what runs if a file has its name", async () => {
+    const cwd = workspace({ wrap: "print('script')" })
+    expect((await regroup(["wrap"], { cwd }).finished).stderr).not.toContain("needs a command")
+  })
+})
