@@ -10,7 +10,20 @@ export * as EtcdRendezvous from "./rendezvous/EtcdRendezvous.js"
 export * as HostedRendezvous from "./rendezvous/HostedRendezvous.js"
 export type { Rendezvous } from "./rendezvous/Rendezvous.js"
 export { type RunWorkerOptions, runWorker } from "./runWorker.js"
-export * from "./services.js"
+export {
+  type Checkpoint,
+  type CheckpointFolder,
+  Checkpoints,
+  Collective,
+  DeviceStream,
+  type Group,
+  Monitor,
+  type Pending,
+  Recovery,
+  Snapshots,
+  type Subgroup,
+  type WorkerServices
+} from "./services.js"
 export type {
   JobStatus,
   Metrics,

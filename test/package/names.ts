@@ -38,6 +38,19 @@ const inProject = async <A>(folder: string, main: string, use: (cwd: string) => 
   }
 }
 
+/** Members that docs/layers.md keeps for Regroup's own layers. Those that a release has stored stay promised. */
+const unpromised = new Set(
+  [
+    "Attempt.confirm",
+    "Attempt.serveTorchStore",
+    "Journal.lastCheckpoint",
+    "Journal.lastWorldSize",
+    "Rendezvous.channels",
+    "Rendezvous.speaksOf",
+    "Watchdog.finish"
+  ].map((name) => `effect-regroup: ${name} member`)
+)
+
 /** Each entry's values and types, with the members of its namespaces, types and services. */
 const exports: List = async (folder) => {
   const entries = Object.entries<{ types?: string }>(manifestOf(folder).exports).flatMap(([entry, { types }]) =>
@@ -54,6 +67,7 @@ const exports: List = async (folder) => {
       .filter(({ declarations }) => declarations.some(({ path }) => !path.includes("/node_modules/")))
       .filter((member) => /^_?[a-z]/i.test(member.name))
       .map((member) => `${name}.${member.name} member`)
+      .filter((line) => !unpromised.has(line))
 
   const exportsOf = (prefix: string, module: TsSymbol): ReadonlyArray<string> =>
     checker.getExportsOfModule(module).flatMap((exported) => {
@@ -105,8 +119,8 @@ const variables: List = (folder) =>
     return [
       ...found("regroup reads", command, reads),
       ...found("launch reads", library, reads),
-      // The name of the job's marker is new each time.
-      ...found("a worker gets", command, /^(?!REGROUP_JOB_|PATH=)(\w+)=/gm)
+      // The name of the job's marker is new each time, and the store's variable is for the probe alone.
+      ...found("a worker gets", command, /^(?!REGROUP_JOB_|REGROUP_TORCH_STORE=|PATH=)(\w+)=/gm)
     ]
   })
 
