@@ -1,4 +1,5 @@
-// npx tsx scripts/freeze.ts COMMIT: stores what a release offered in test/fixtures/releases/COMMIT, for its test.
+// npx tsx scripts/freeze.ts COMMIT: stores what a release offered in test/fixtures/releases/COMMIT, for its test:
+// its names, its programs, a run folder that it wrote, and the fields of its JSON.
 // Two more files there are written by hand: jobs.json says how to run the Python programs, and more.md holds
 // TypeScript programs that the release allowed but its manual did not show.
 import { execFileSync } from "node:child_process"
@@ -16,6 +17,7 @@ import {
 import { tmpdir } from "node:os"
 import { dirname, join } from "node:path"
 import { listNames } from "../test/package/names.js"
+import { makeSampleRun } from "../test/package/sampleRun.js"
 import { root } from "./support/setup.mjs"
 
 const [commit] = process.argv.slice(2)
@@ -40,6 +42,9 @@ try {
   const names: Record<string, ReadonlyArray<string>> = {}
   for (const [kind, list] of Object.entries(listNames)) names[kind] = [...new Set(await list(release))].sort()
   write("names.json", `${JSON.stringify(names, undefined, 2)}\n`)
+
+  const fields = await makeSampleRun(release, join(fixture, "sample"))
+  write("fields.json", `${JSON.stringify(fields, undefined, 2)}\n`)
 
   const pages = ["README.md", ...readdirSync(join(release, "docs")).map((name) => `docs/${name}`)]
   for (const page of pages.filter((name) => name.endsWith(".md"))) {

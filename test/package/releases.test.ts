@@ -2,13 +2,16 @@
  * What worked with a release still works. Each folder of test/fixtures/releases is one release, as scripts/freeze.ts
  * stored it. When a test here fails, mend the code: a stored release is never edited.
  */
-import { cpSync, readdirSync, readFileSync } from "node:fs"
+import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "vitest"
+import { decodeEvent } from "../../src/layers/journal/decode.js"
+import { JobEvent } from "../../src/services/Journal.js"
 import { expectToCompile, expectToRun, readExamples } from "../support/examples.js"
-import { regroup, root, start, workspace } from "../support/job.js"
+import { readEvents, regroup, root, start, workspace } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
 import { listNames } from "./names.js"
+import { makeSampleRun } from "./sampleRun.js"
 
 /** A command line of `regroup` or `python`, which is run in a copy of the release's folder. */
 interface Job {
@@ -68,4 +71,38 @@ it.for(readdirSync(fixtures).filter((name) => name.startsWith("run-")))("a repor
   })
   const { runId } = JSON.parse(readFileSync(join(cwd, "run/result.json"), "utf8"))
   expect(readFileSync(join(cwd, "run/report.html"), "utf8")).toContain(runId)
+})
+
+describe.skipIf(lacks("python"))("the sample run", () => {
+  const expectToOpen = async (sample: string) => {
+    const cwd = copyOf(sample)
+    const command = async (...args: Array<string>) => {
+      const finished = await regroup(args, { cwd }).finished
+      expect(finished.code, finished.stderr).toBe(0)
+      return finished.stdout
+    }
+    expect(readEvents(join(cwd, "run")).filter((line) => typeof decodeEvent(line) === "string")).toEqual([])
+    const stored = JSON.parse(readFileSync(join(cwd, "run/result.json"), "utf8"))
+    expect(JSON.parse(await command("status", "--json", "run"))).toMatchObject(stored)
+    await command("report", "run")
+    expect(await command("--nproc-per-node=2", "--run-dir=run", "train.py", "resume")).toMatch(/^resumed at [1-9]/)
+  }
+
+  // The first release has none: test/fixtures/run-v1 stands for it.
+  const sampled = releases.filter(({ folder }) => existsSync(join(folder, "sample")))
+  for (const { folder, name } of sampled)
+    it(`of ${name} is shown and resumed`, () => expectToOpen(join(folder, "sample")))
+
+  it("of today has every released field, and every kind of event for the next release to store", async () => {
+    const sample = workspace()
+    const fields = await makeSampleRun(root, sample)
+    const released = sampled.flatMap(({ folder }) => JSON.parse(readFileSync(join(folder, "fields.json"), "utf8")))
+    expect(released.filter((field) => !fields.includes(field))).toEqual([])
+
+    const stored = new Set(readEvents(join(sample, "run")).map(({ _tag }) => _tag))
+    const tags = JobEvent.members.map(({ fields }) => String(fields._tag.ast).match(/"(\w+)"/)?.[1])
+    // A straggler is found by timing, which a busy machine upsets.
+    expect(tags.filter((tag) => !stored.has(tag) && tag !== "Stragglers")).toEqual([])
+    await expectToOpen(sample)
+  })
 })
