@@ -9,7 +9,7 @@ const suites = {
   long: ["promtool"],
   cluster: ["namespaces", "loop", "slurm", "kubernetes"],
   frameworks: ["frameworks", "old-torch"],
-  package: [],
+  package: ["mounts"],
   gpu: []
 }
 const [suite, ...args] = process.argv.slice(2)

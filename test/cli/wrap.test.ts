@@ -101,8 +101,8 @@ describe("regroup wrap", () => {
     expect(job.saved()).toBe("TERM")
   })
 
-  it("is not what runs if a file has its name", async () => {
+  it.skipIf(lacks("python"))("is not what runs if a file has its name", async () => {
     const cwd = workspace({ wrap: "print('script')" })
-    expect((await regroup(["wrap"], { cwd }).finished).stderr).not.toContain("needs a command")
+    expect((await regroup(["wrap"], { cwd }).finished).stdout).toBe("script\n")
   })
 })

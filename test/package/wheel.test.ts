@@ -1,6 +1,7 @@
-import { execFileSync } from "node:child_process"
+import { execFile } from "node:child_process"
 import {
   cpSync,
+  mkdirSync,
   mkdtempSync,
   readdirSync,
   readFileSync,
@@ -11,11 +12,13 @@ import {
 } from "node:fs"
 import { tmpdir } from "node:os"
 import { basename, join } from "node:path"
+import { promisify } from "node:util"
 import { afterAll, beforeAll, describe, expect, it } from "vitest"
 import { platformTag } from "../../scripts/support/platform.mjs"
 import { readEvents, regroup, root, start, workspace } from "../support/job.js"
 import { lacks, python } from "../support/tools.js"
 
+const exec = promisify(execFile)
 const { version } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"))
 
 describe("the platform tag", () => {
@@ -58,14 +61,14 @@ describe.skipIf(lacks("python"))("the wheel, installed with no index and run wit
   const env = { PATH: tools, PYTHON_EXEC: "", VIRTUAL_ENV: "", CONDA_PREFIX: "" }
   let [wheel, packages] = ["", ""]
 
-  beforeAll(() => {
-    const text = (program: string, ...args: Array<string>) =>
-      execFileSync(program, args, { cwd: root, encoding: "utf8" }).trim()
-    wheel = text("npm", "run", "wheel").split("\n").at(-1) ?? ""
-    text(python, "-m", "venv", prefix)
-    text(ownPython, "-m", "pip", "install", "--no-index", wheel)
-    packages = text(ownPython, "-c", "import sysconfig; print(sysconfig.get_path('platlib'))")
-    text("mkdir", tools)
+  beforeAll(async () => {
+    const text = async (program: string, ...args: Array<string>) =>
+      (await exec(program, args, { cwd: root })).stdout.trim()
+    wheel = (await text("npm", "run", "wheel")).split("\n").at(-1) ?? ""
+    await text(python, "-m", "venv", prefix)
+    await text(ownPython, "-m", "pip", "install", "--no-index", wheel)
+    packages = await text(ownPython, "-c", "import sysconfig; print(sysconfig.get_path('platlib'))")
+    mkdirSync(tools)
     for (const name of readdirSync("/usr/bin"))
       if (!/^(node|np[mx])/.test(name)) symlinkSync(join("/usr/bin", name), join(tools, name))
   })
@@ -105,7 +108,7 @@ describe.skipIf(lacks("python"))("the wheel, installed with no index and run wit
       "which.py": "import sys; print(sys.prefix, [p for p in sys.path if 'regroup-wheel' in p])"
     })
     const other = join(cwd, "other")
-    execFileSync(python, ["-m", "venv", "--without-pip", other])
+    await exec(python, ["-m", "venv", "--without-pip", other])
     expect(await run(cwd, command, "which.py", { VIRTUAL_ENV: other })).toBe(`${other} []\n`)
   })
 
@@ -134,7 +137,7 @@ describe.skipIf(lacks("python"))("the wheel, installed with no index and run wit
   it.skipIf(lacks("mounts"))("works from a read-only environment", async () => {
     const script = `mount --bind -o ro ${prefix} ${prefix} && exec ${command} --max-restarts=1 --warm=on job.py`
     const cwd = workspace({ ...files, "readonly.sh": script })
-    expect(await run(cwd, "/usr/bin/unshare", "-m sh readonly.sh")).toBe(`${prefix} ${version}\n`)
+    expect(await run(cwd, "/usr/bin/unshare", "-Urm sh readonly.sh")).toBe(`${prefix} ${version}\n`)
   })
 })
 

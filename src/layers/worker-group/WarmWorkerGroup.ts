@@ -6,9 +6,8 @@ import { reuseProcesses } from "./launchers/reuse.js"
 import { warmLauncher } from "./launchers/warm/launcher.js"
 import * as NodeWorkerGroup from "./NodeWorkerGroup.js"
 import { processLayer } from "./process/processes.js"
-import type { ProcessOptions } from "./spec/options.js"
 
-export interface Options extends ProcessOptions {
+export interface Options extends NodeWorkerGroup.Options {
   /** Whether the first start is warm too. Off unless given. */
   readonly warmFirst?: boolean | undefined
 }
