@@ -35,8 +35,8 @@ def find() -> list[str]:
     command = shutil.which("regroup", path=path)
     if command is None:
         raise RuntimeError(
-            "this copy of the package has no supervisor, and the regroup command is not on PATH. Install Regroup's "
-            "wheel, which has one: `npm run wheel` builds it in a clone"
+            "this copy of the package has no supervisor, and the regroup command is not on PATH. Regroup's "
+            "wheel has one: build it in a clone with `npm run wheel`, and give it to `pip install --force-reinstall`"
         )
     script = os.path.realpath(command)
     if not (node and script.endswith(_SCRIPT)):

@@ -13,9 +13,9 @@ const saver = `
 for name in TERM INT; do trap "sleep 0.3; echo $name >saved; exit 0" $name; done
 trap 'echo got USR1' USR1
 echo "up $$"; while :; do sleep 0.05; done`
-const startSaver = async (options: ReadonlyArray<string> = []) => {
+const startSaver = async (options: ReadonlyArray<string> = [], then = "true") => {
   const cwd = workspace({ "saver.sh": saver })
-  const job = wrap(cwd, options, 'echo "tool $$"; torchrun --no-python sh saver.sh; exit 1')
+  const job = wrap(cwd, options, `echo "tool $$"; torchrun --no-python sh saver.sh; ${then}`)
   const [, tool, rank] = (await job.waitFor(/tool (\d+)\nup (\d+)/)).map(Number)
   const saved = () => existsSync(join(cwd, "saved")) && readFileSync(join(cwd, "saved"), "utf8").trim()
   /** What had been saved when `wrap` itself exited. */
@@ -48,16 +48,36 @@ describe("regroup wrap", () => {
     expect(stdout).toMatch(/^PYTHONPATH=[^:]*_boot:\/own$/m)
   })
 
-  it.skipIf(lacks("python"))("gives the ranks the Python beside the torchrun that it hides", async () => {
+  it.skipIf(lacks("python")).each([
+    ["own", "#!PATH -s\n"],
+    ["with space", `#!/bin/sh\n'''exec' "PATH" "$0" "$@"\n' '''\n`]
+  ])("gives the ranks the Python of the torchrun that it hides, in the folder %s", async (name, script) => {
     const [cwd, bin] = [workspace({ "job.py": "import sys; print(sys.executable)" }), workspace()]
-    writeFileSync(join(bin, "torchrun"), "", { mode: 0o755 })
-    symlinkSync(python, join(bin, "python3"))
+    const own = join(bin, name, "python3.9")
+    mkdirSync(join(bin, name))
+    symlinkSync(python, own)
+    writeFileSync(join(bin, "torchrun"), script.replace("PATH", own), { mode: 0o755 })
     const env = { PYTHON_EXEC: "", PATH: `${bin}:${process.env.PATH}`, VIRTUAL_ENV: join(python, "../..") }
-    expect((await wrap(cwd, [], "torchrun job.py", env).finished).stdout).toBe(`${join(bin, "python3")}\n`)
+    expect((await wrap(cwd, [], "torchrun job.py", env).finished).stdout).toBe(`${own}\n`)
+  })
+
+  it("waits for a job that the tool has left to start in the background", async () => {
+    const cwd = workspace()
+    const job = wrap(cwd, [], "(sleep 0.3; torchrun --no-python touch done) &")
+    expect(await new Promise((resolve) => job.child.on("exit", () => resolve(existsSync(join(cwd, "done")))))).toBe(
+      true
+    )
+    expect((await job.finished).stderr).not.toContain("never called")
+  })
+
+  it("passes on every signal to stop", async () => {
+    const job = wrap(workspace(), [], "trap 'echo got; trap - TERM' TERM; echo up; while :; do sleep 0.05; done")
+    for (const line of [/up/, /got/]) await job.waitFor(line).then(() => job.child.kill("SIGTERM"))
+    expect((await job.finished).code).toBe(143)
   })
 
   it("says when nothing was caught, but not when the job was refused", async () => {
-    const none = await wrap(workspace(), [], "true").finished
+    const none = await wrap(workspace(), [], "torchrun --help").finished
     expect(none).toMatchObject({ code: 0, stderr: expect.stringContaining("sh never called torchrun") })
     const refused = await wrap(workspace(), [], "torchrun --nproc-per-nod3 2 job.py").finished
     expect(refused).toMatchObject({ code: 2, stderr: expect.not.stringContaining("never called") })
@@ -94,8 +114,14 @@ describe("regroup wrap", () => {
     expect(await job.exited).toMatchObject({ saved: "TERM" })
   })
 
-  it("takes its job with it when it is killed", async () => {
-    const job = await startSaver()
+  it("ends a script that tries again after a stop", async () => {
+    const job = await startSaver(["--stop-on=SIGUSR1"], "until torchrun --no-python sleep 1000; do :; done")
+    job.child.kill("SIGUSR1")
+    expect(await job.exited).toEqual({ code: 143, saved: "TERM" })
+  })
+
+  it("takes the tool and its job with it when it is killed", async () => {
+    const job = await startSaver([], "sleep 1000")
     job.child.kill("SIGKILL")
     await until("the job to end", () => !isAlive(job.rank) && !isAlive(job.tool))
     expect(job.saved()).toBe("TERM")

@@ -21,15 +21,19 @@ def start() -> None:
 
 
 def command() -> list[str]:
-    """Regroup's command, up to torchrun's flags. It gives the ranks this Python, as torchrun would."""
-    os.environ["PYTHON_EXEC"] = os.environ.get("PYTHON_EXEC") or sys.executable
+    """Regroup's command, up to torchrun's flags."""
     return [os.environ["REGROUP_WRAP_NODE"], os.environ["REGROUP_WRAP_SCRIPT"], "run"]
+
+
+def variables() -> dict[str, str]:
+    """The ranks get this Python, as under torchrun."""
+    return {**os.environ, "PYTHON_EXEC": os.environ.get("PYTHON_EXEC") or sys.executable}
 
 
 def become_supervisor() -> NoReturn:
     """For a process that is torchrun and nothing else. It gives back the memory that torch has taken."""
     line = [*command(), *sys.argv[1:]]
-    os.execv(line[0], line)
+    os.execve(line[0], line, variables())
 
 
 class _Finder:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import command
+from . import command, variables
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 #: The tool has placed its job, so Slurm's values must not take the place of these, even at their defaults.
@@ -28,7 +28,7 @@ def run(args: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="regroup-wrap-") as folder:
         verdict = Path(folder, "verdict.json")
         line = [*command(), *_arguments(args)]
-        process = subprocess.Popen(line, env={**os.environ, "REGROUP_WRAP_VERDICT": str(verdict)})
+        process = subprocess.Popen(line, env={**variables(), "REGROUP_WRAP_VERDICT": str(verdict)})
         with process, _passing_on_stops(process):
             status = process.wait()
         if status == 2:

@@ -48,6 +48,8 @@ export const untilSignalled = <A, E, R>(command: Effect.Effect<A, E, R>): Effect
 interface Signals extends Requests {
   /** Asks the job to stop, as SIGTERM does. */
   readonly preempt: () => void
+  /** Each request to stop, and not only the first. */
+  readonly stops: Stream.Stream<NodeJS.Signals>
 }
 
 /** Turns this process's signals into requests to the job. A job gives `warnings`: signals that it hears itself. */
@@ -60,6 +62,7 @@ export const shutdownRequests = (
     const hurried = yield* Deferred.make<void>()
     const forwarded = yield* PubSub.sliding<NodeJS.Signals>(16)
     const arrived = yield* Queue.sliding<NodeJS.Signals>(16)
+    const stops = yield* Queue.sliding<NodeJS.Signals>(16)
     // Node resets the disposition that `nohup` sets, but `nohup` also takes every stream off the terminal.
     const detached = ![0, 1, 2].some(isatty)
     const clock = yield* Effect.clock
@@ -70,6 +73,7 @@ export const shutdownRequests = (
       const now = clock.unsafeCurrentTimeMillis()
       firstAt ??= now
       lastStop = signal
+      stops.unsafeOffer(signal)
       const fromKeyboard = signal === "SIGINT" || signal === "SIGQUIT"
       if (fromKeyboard && now - firstAt > echoMillis) Deferred.unsafeDone(hurried, Effect.void)
       Deferred.unsafeDone(requested, Effect.succeed(signal))
@@ -89,6 +93,7 @@ export const shutdownRequests = (
       requested: Deferred.await(requested),
       hurried: Deferred.await(hurried),
       forwarded: Stream.fromPubSub(forwarded),
+      stops: Stream.fromQueue(stops),
       preempt: () => stop("SIGTERM")
     }
   })

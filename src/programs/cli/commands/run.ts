@@ -1,6 +1,7 @@
 import * as Clock from "effect/Clock"
 import * as Console from "effect/Console"
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
 import { writeInBackground } from "../../../layers/platform/console.js"
 import { Shutdown } from "../../../services/Shutdown.js"
 import type { Main } from "../commands.js"
@@ -17,11 +18,14 @@ const joinWrap = Effect.flatMap(
 )
 
 export const main: Main = Effect.fnUntraced(function* (args) {
+  const parsed = split(args)
+  const asks = (key: string) => Either.isRight(parsed) && parsed.right.given.has(key)
+  if (asks("help")) return yield* Console.log(help())
+  if (asks("version")) return yield* Console.log(version())
+  // A job that is refused has been caught too.
   const wrap = process.env.REGROUP_WRAP ? yield* joinWrap : undefined
-  const typed = yield* split(args)
-  const line = { ...typed, given: new Map([...typed.given, ...(wrap?.options ?? [])]) }
-  if (line.given.has("help")) return yield* Console.log(help())
-  if (line.given.has("version")) return yield* Console.log(version())
+  const { given, rest } = yield* parsed
+  const line = { rest, given: new Map([...given, ...(wrap?.options ?? [])]) }
   const plan = yield* makePlan(line, process.env, new Date(yield* Clock.currentTimeMillis))
   writeInBackground()
   const { afterStop, requests } = yield* watchTimeLimit(plan.flags)

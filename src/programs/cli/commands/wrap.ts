@@ -1,10 +1,10 @@
-import { spawn } from "node:child_process"
 import { resolve } from "node:path"
 import * as Console from "effect/Console"
 import * as Effect from "effect/Effect"
+import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
-import { ignoring, isSignal, signal } from "../../../layers/platform/signals.js"
-import { type Environment, findExecutable, whyNotExecutable } from "../../job/executables.js"
+import { ignoring } from "../../../layers/platform/signals.js"
+import { findExecutable, whyNotExecutable } from "../../job/executables.js"
 import { safeLine } from "../../views/terminal.js"
 import type { Main } from "../commands.js"
 import { CommandFailed, UsageError } from "../exit.js"
@@ -13,10 +13,11 @@ import { warn } from "../run/say.js"
 import { chooseFlags } from "../run/sources.js"
 import { split } from "../run/split.js"
 import { stopSignals } from "../run/values.js"
-import { shutdownRequests, statusOf } from "../signals.js"
+import { shutdownRequests } from "../signals.js"
 import { version } from "../version.js"
 import { wrapEnvironment } from "../wrap/environment.js"
 import { watchJobs } from "../wrap/jobs.js"
+import { startTool } from "../wrap/tool.js"
 
 const usage = "Usage: regroup wrap [options] -- COMMAND [ARGS...]"
 
@@ -27,6 +28,8 @@ ${usage}
 The options are those of regroup run: see regroup --help. They add to the flags that the tool gives torchrun, and win
 over them. The exit status is the tool's, or 128 + N if signal N stopped its job.`
 
+const briefly = Schedule.upTo(Schedule.spaced("100 millis"), "30 seconds")
+
 const described: Readonly<Record<string, Described>> = { ...torchrunFlags, ...regroupFlags }
 
 /** The tool may change its folder before it starts a job. */
@@ -35,21 +38,6 @@ const withFullPaths = (given: ReadonlyMap<string, string>) =>
     const isPath = text !== "" && ["DIR", "FILE"].includes(described[key]?.takes ?? "")
     return [key, isPath ? resolve(text) : text] as const
   })
-
-/** It leads a session, so that a signal reaches it and its children once, and by way of this process. */
-const startTool = ([command, args]: readonly [string, ReadonlyArray<string>], env: Environment) => {
-  const child = spawn(command, args, { env, detached: true, stdio: "inherit" })
-  const exited = new Promise<number>((done, fail) => {
-    child.on("error", fail).on("exit", (code, name) => done(code ?? statusOf(name ?? "")))
-  })
-  return {
-    signal: (name: string) => Effect.sync(() => child.pid && isSignal(name) && signal(-child.pid, name)),
-    status: Effect.tryPromise({
-      try: () => exited,
-      catch: (cause) => new UsageError({ message: `${command} cannot be started: ${cause}` })
-    })
-  }
-}
 
 export const main: Main = Effect.fnUntraced(function* (args) {
   const cut = args.includes("--") ? args.indexOf("--") : args.length
@@ -67,25 +55,38 @@ export const main: Main = Effect.fnUntraced(function* (args) {
   if (findExecutable(command, env) === undefined) {
     return yield* new UsageError({ message: `the command ${command} ${whyNotExecutable(command)}.` })
   }
-  const hear = (name: NodeJS.Signals): unknown => jobs.signal(name) || requests.preempt()
+  let stopped = false
+  const hear = (name: NodeJS.Signals) => {
+    stopped = true
+    if (!jobs.signal(name)) requests.preempt()
+  }
   const requests = yield* shutdownRequests(stopSignals, { signals: flags.stopOn, hear })
   // Slurm may send the signals of --stop-on to every process, and they would kill the tool.
   const ignored = flags.stopOn.filter((name) => !stopSignals.includes(name))
-  const tool = startTool(ignoring(ignored, command, words), env)
-  yield* Effect.forkScoped(Effect.flatMap(requests.requested, tool.signal))
-  yield* Effect.forkScoped(Effect.zipRight(requests.hurried, tool.signal("SIGINT")))
-  yield* Effect.forkScoped(Stream.runForEach(requests.forwarded, (name) => Effect.sync(() => jobs.signal(name))))
+  const tool = yield* startTool(...ignoring(ignored, command, words), env)
+  const each = <A>(stream: Stream.Stream<A>, act: (value: A) => void) =>
+    Effect.forkScoped(Stream.runForEach(stream, (value) => Effect.sync(() => act(value))))
+  yield* each(requests.forwarded, jobs.signal)
+  yield* each(requests.stops, (name) => {
+    stopped = true
+    tool.signal(name)
+  })
+  // A script may go on to its next job, or try again, when one has been stopped.
+  yield* each(jobs.started, () => stopped && tool.signal("SIGTERM"))
 
   const warnIfNoJob = (what: string) => Effect.unless(warn(`${safeLine(command)} ${what}`), jobs.caught)
   yield* Effect.forkScoped(
     Effect.delay(warnIfNoJob("has not called torchrun yet, so nothing is supervised"), "1 minute")
   )
   const status = yield* tool.status
-  // A shell or a script may die and leave its job behind, which must have the time to save.
+  // A script that dies may leave its job behind. One that succeeds may have put it in the background, a moment ago.
   if (status !== 0) jobs.signal("SIGTERM")
+  else
+    yield* Effect.repeat(Effect.void, { until: () => stopped || jobs.caught() || !tool.signal(0), schedule: briefly })
   yield* jobs.ended
   yield* warnIfNoJob(
     "never called torchrun, so nothing was supervised. Tools often skip it for one device or a CPU: give regroup the training script itself"
   )
-  if (status !== 0) return yield* new CommandFailed({ status: jobs.lastStatus() > 128 ? jobs.lastStatus() : status })
+  const own = (stopped || status !== 0) && jobs.lastStatus() > 128 ? jobs.lastStatus() : status
+  if (own !== 0) return yield* new CommandFailed({ status: own })
 }, Effect.scoped)

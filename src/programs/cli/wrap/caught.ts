@@ -1,19 +1,22 @@
 /** The side of a job that `regroup wrap` has caught. */
-import { realpathSync } from "node:fs"
 import { connect } from "node:net"
-import { dirname } from "node:path"
 import { createInterface } from "node:readline"
 import * as Effect from "effect/Effect"
+import { orNothing, readText } from "../../../layers/platform/files.js"
 import { isSignal } from "../../../layers/platform/signals.js"
 import { ignoreErrors } from "../../../layers/platform/sockets.js"
 import { type Environment, findExecutable } from "../../job/executables.js"
 import { keepVerdict } from "../../job/verdictFile.js"
 import { takeWrap } from "./environment.js"
 
+/** After `#!` or `env`, or on the line that pip writes for a path that is long or has a space. */
+const interpreter = /^(?:#! *(?:\S*\/env +)?|'''exec' +["']?)([^"'\n]*?python[\d.]*)(?=["'\s])/m
+
 /** torchrun gives its ranks its own Python, whichever environment is active. */
 const pythonOfTorchrun = (env: Environment) => {
   const torchrun = findExecutable("torchrun", env)
-  return torchrun && findExecutable("python3", { PATH: dirname(realpathSync(torchrun)) })
+  const named = torchrun && orNothing(() => interpreter.exec(readText(torchrun))?.[1])
+  return named && findExecutable(named, env)
 }
 
 export const joinWrap = Effect.gen(function* () {
@@ -30,12 +33,10 @@ export const joinWrap = Effect.gen(function* () {
   return {
     options,
     subscribers: verdictFile === undefined ? [] : [keepVerdict(verdictFile)],
-    /** Run it once the job handles its signals. The job stops if `wrap` is killed. */
+    /** Run it once the job handles its signals. */
     followSignals: Effect.sync(() => {
-      if (socket.closed) return
       createInterface(socket)
         .on("line", (name) => isSignal(name) && process.kill(process.pid, name))
-        .on("close", () => process.kill(process.pid, "SIGTERM"))
         .on("error", () => {})
     })
   }
