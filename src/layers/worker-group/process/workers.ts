@@ -171,6 +171,12 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
   const telemetry = options.telemetry === false ? undefined : yield* makeTelemetry(attempt.number)
   let links: Links | undefined
 
+  // Before the ranks start: subscribing takes some turns, and a quick rank would miss a signal meanwhile.
+  const forward = (name: NodeJS.Signals) => {
+    for (const { exited, process } of ranks.values()) if (!exited) signal(process.pid, name)
+  }
+  yield* aside(Stream.runForEach(job.shutdown.forwarded, (name) => Effect.sync(() => forward(name))))
+
   // Teardown has a fiber of its own, so that an interrupt cannot cut it short and a second call waits for the first.
   let stopping: Fiber.Fiber<void> | undefined
   const stop = (verdict: Verdict | undefined, grace: Duration.DurationInput) =>
@@ -266,11 +272,6 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
   for (const rank of ranks.values()) yield* aside(reportExit(rank))
 
   yield* aside(measureMemory([...ranks.values()], emit))
-
-  const forward = (name: NodeJS.Signals) => {
-    for (const { exited, process } of ranks.values()) if (!exited) signal(process.pid, name)
-  }
-  yield* aside(Stream.runForEach(job.shutdown.forwarded, (name) => Effect.sync(() => forward(name))))
 
   const look = (rank: Rank, last: boolean) =>
     Effect.tap(inspect(rank, connections, last), ({ threads }) => threads && saveStack(rank, threads, job.logs))
