@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     Action = Callable[[ModuleType], None]
 
 _awaited: dict[str, list[Action]] = {}
+_watched: dict[str, Callable[[bool], None]] = {}
 
 
 class _Finder:
@@ -31,7 +32,12 @@ class _Finder:
 
         def exec_module(module: ModuleType) -> None:
             del vars(loader)["exec_module"]
-            loader.exec_module(module)
+            tell = _watched.pop(name, lambda _: None)
+            tell(False)
+            try:
+                loader.exec_module(module)
+            finally:
+                tell(True)
             for action in _awaited.pop(name, ()):
                 action(module)
 
@@ -49,6 +55,14 @@ def on_load(name: str, action: Action) -> None:
         finders.insert(finders.index(PathFinder) if PathFinder in finders else len(finders), _Finder)
 
 
+def around_load(name: str, tell: Callable[[bool], None]) -> None:
+    """Calls `tell` with False before the module loads, and with True when that is over. Not if it is loaded already."""
+    if name not in sys.modules:
+        _watched[name] = tell
+        on_load(name, lambda _: None)
+
+
 def forget() -> None:
     """Drops the actions that are still waiting."""
     _awaited.clear()
+    _watched.clear()

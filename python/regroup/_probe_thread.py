@@ -12,7 +12,7 @@ import os
 import sys
 import time
 
-from . import _stacks, _torch, _uncaught
+from . import _imports, _stacks, _torch, _uncaught
 from ._causes import Causes
 from ._link import Link
 from ._position import Tracker
@@ -48,6 +48,7 @@ class ProbeThread:
         self._causes = Causes(self.link, main, self._count_collectives)
         self.link.on("Welcome", self._welcome)
         self.link.on("StackRequest", self._send_stack)
+        _imports.around_load("torch", lambda done: self.link.send("Loading", done=done))
         atexit.register(self._at_exit)
 
     def start(self, spawn: Callable[[Callable[[], None]], None]) -> None:

@@ -149,6 +149,19 @@ model = Model()`
     expect([code, stderr]).toEqual([0, expect.not.stringContaining("warning")])
   })
 
+  it("is excused its silence while torch loads, but not afterwards, nor if the rank is stopped", async () => {
+    const job = "import torch\nprint('loaded')\ntorch.hold(600)"
+    const flags = ["--health-check-timeout=2", "job.py"]
+    const holding = "import ctypes\nhold = ctypes.PyDLL(None).sleep\nhold(4)"
+    const [slow, stopped] = await Promise.all([
+      run({ "job.py": job, "torch.py": holding }, flags),
+      run({ "job.py": job, "torch.py": "import signal; signal.raise_signal(signal.SIGSTOP)" }, flags)
+    ])
+    expect(slow).toMatchObject({ stdout: "loaded\n", failure: { check: "liveness" } })
+    expect(stopped.failure).toMatchObject({ check: "liveness", hint: "rank 0 is stopped by a signal" })
+    for (const { failure } of [slow, stopped]) expect(failure.elapsed).toBeLessThan(30_000)
+  })
+
   it("is not excused if the rank is stopped while Python shuts down", async () => {
     const job = `
 import signal, time, regroup

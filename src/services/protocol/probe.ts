@@ -94,8 +94,11 @@ const Degraded = Schema.TaggedStruct("Degraded", { reason: Schema.String })
 /** The process is shutting down, and will send no more heartbeats. */
 const Exiting = Schema.TaggedStruct("Exiting", {})
 
+/** The rank is loading torch, whose libraries hold the GIL for seconds, or it has `done` so. */
+const Loading = Schema.TaggedStruct("Loading", { done: Schema.Boolean })
+
 /** A rank, or a child of it, is starting workers of its own. It needs no `Hello`. */
 const Launching = Schema.TaggedStruct("Launching", {})
 
-export const fromWorker = [Stack, Position, Degraded, Exiting, Launching] as const
+export const fromWorker = [Stack, Position, Degraded, Exiting, Loading, Launching] as const
 export const toWorker = [StackRequest] as const

@@ -37,10 +37,10 @@ export const liveness = withMemory<number>((watch, warnedAt) => {
     })
   }
 
-  const warnOfNextSilence = (): void =>
+  const warnOfNextSilence = (since = 0): void =>
     watch.deadline({
       key: "silence",
-      since: 0,
+      since,
       movedAt: () => oldestSign(watch, lastSignUnwarned),
       limit: () => watch.settings.hangWarn,
       expire: (hangWarn) => {
@@ -49,7 +49,7 @@ export const liveness = withMemory<number>((watch, warnedAt) => {
       }
     })
 
-  /** An exiting rank is excused because it is busy. That does not cover one that is stopped for the whole limit. */
+  /** A rank that loads or exits is excused because it is busy. That does not cover one that is stopped for the whole limit. */
   const pollIfStopped = (state: RankState, stoppedAt?: number): void => {
     const { rank } = state
     const millis = Duration.toMillis(limit())
@@ -65,8 +65,14 @@ export const liveness = withMemory<number>((watch, warnedAt) => {
         return watch.due(wait) === "expire" ? fail([rank], wait.limit) : again(wait.since)
       })
     })
-    watch.alarm(`exiting ${rank}`, watch.now() + millis / 4, poll)
+    watch.alarm(`excused ${rank}`, watch.now() + millis / 4, poll)
   }
+
+  const excuse = (state: RankState) =>
+    Effect.sync(() => {
+      excusedUntil.set(state.rank, watch.now() + exitMillis)
+      pollIfStopped(state)
+    })
 
   const begin = (since: number, pid: number | undefined) => {
     watching = true
@@ -78,8 +84,15 @@ export const liveness = withMemory<number>((watch, warnedAt) => {
       expire: (timeout) => fail(silentFor(watch, lastSign, timeout), timeout)
     })
     // A fiber sends no heartbeats unless a limit needs them, so its silence means nothing.
-    if (pid !== undefined) warnOfNextSilence()
+    if (pid !== undefined) warnOfNextSilence(since)
   }
+
+  /** The deadlines may have been put off for the whole of the excuse. */
+  const endExcuse = ({ rank, started }: RankState) =>
+    Effect.sync(() => {
+      if (excusedUntil.delete(rank)) begin(watch.now(), started?.pid)
+    })
+
   const survivor = watch.ranks.find(({ client }) => client !== undefined)
   if (survivor !== undefined) begin(0, survivor.started?.pid)
 
@@ -90,11 +103,8 @@ export const liveness = withMemory<number>((watch, warnedAt) => {
           excusedUntil.delete(rank)
           if (!watching) begin(watch.now(), pid)
         }),
-      Exiting: (_, from) =>
-        Effect.sync(() => {
-          excusedUntil.set(from.rank, watch.now() + exitMillis)
-          pollIfStopped(from)
-        })
+      Loading: ({ done }, from) => (done ? endExcuse(from) : excuse(from)),
+      Exiting: (_, from) => excuse(from)
     }
   }
 })
