@@ -2,6 +2,7 @@ import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
 import { SupervisorMessage, WorkerMessage } from "../../services/Protocol.js"
 import { isJoinChunk, isPlainJoin, isPlainRelease, isReleaseChunk } from "../../services/protocol/collective.js"
+import { isPlainAlive } from "../../services/protocol/lifecycle.js"
 import { isSnapshotChunk, isStoreSnapshotChunk } from "../../services/protocol/snapshot.js"
 import { toWritten, type Written } from "../platform/frames.js"
 
@@ -35,7 +36,7 @@ export const frameCodec = <Message extends object, Encoded extends object>(
 
 export const fromWorker: FrameCodec<WorkerMessage> = frameCodec(
   WorkerMessage,
-  (frame) => isPlainJoin(frame) || isJoinChunk(frame) || isStoreSnapshotChunk(frame)
+  (frame) => isPlainJoin(frame) || isPlainAlive(frame) || isJoinChunk(frame) || isStoreSnapshotChunk(frame)
 )
 export const toWorker: FrameCodec<SupervisorMessage> = frameCodec(
   SupervisorMessage,

@@ -1,3 +1,4 @@
+import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { AnyValue, Millis, Rank } from "../../errors/fields.js"
 import { JobError } from "../../errors/job.js"
@@ -35,6 +36,10 @@ const Ready = Schema.TaggedStruct("Ready", {})
 
 /** A heartbeat. Any other message counts as one too. */
 const Alive = Schema.TaggedStruct("Alive", {})
+
+/** Whether a frame is that and its attempt, and nothing more. */
+export const isPlainAlive = (frame: unknown): frame is typeof Alive.Type =>
+  Predicate.isTagged(frame, "Alive") && Object.keys(frame).length === 2
 
 /** JSON has no NaN or infinity, so they travel as text. */
 const MetricValue = Schema.Union(

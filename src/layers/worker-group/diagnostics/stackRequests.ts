@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto"
 import { mkdirSync } from "node:fs"
 import { readFile } from "node:fs/promises"
 import { join } from "node:path"
-import * as Clock from "effect/Clock"
+import { setTimeout } from "node:timers/promises"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
@@ -19,7 +19,7 @@ import type { FolderQueue } from "../../platform/folderQueue.js"
 const folderIn = (runDir: string) => join(runDir, "stacks")
 const requestIn = (runDir: string) => join(folderIn(runDir), "request.json")
 
-const pollMillis = 500
+const pollMillis = 1000
 
 const formatVersion = 1
 const version = Schema.Literal(formatVersion)
@@ -51,15 +51,19 @@ export const answerStackRequests = Effect.fnUntraced(function* (
 ): Effect.fn.Return<never> {
   const file = requestIn(runDir)
   // It polls, because a file system sends no events for another machine's writes.
-  const read = Effect.promise(() => queue.run(file, () => readFile(file, "utf8")).catch(() => ""))
-  const pause = Effect.withClock(Effect.sleep(pollMillis), Clock.make())
+  const read = () => queue.run(file, () => readFile(file, "utf8")).catch(() => "")
+  // No fiber wakes until the file has changed: this is much of what an idle supervisor does.
+  const changeFrom = (seen: string) =>
+    Effect.promise(async (signal) => {
+      for (;;) {
+        const text = await setTimeout(pollMillis, undefined, { signal }).then(read)
+        if (text !== seen) return text
+      }
+    })
   // A request that was made before this attempt has been answered or given up, or is about to be made again.
-  let seen = yield* read
+  let text = yield* Effect.promise(read)
   for (;;) {
-    yield* pause
-    const text = yield* read
-    if (text === seen) continue
-    seen = text
+    text = yield* changeFrom(text)
     const request = Schema.decodeUnknownOption(Request)(text)
     if (Option.isNone(request)) continue
     const alone = attempt.ranks.length < localShare(attempt).size || undefined

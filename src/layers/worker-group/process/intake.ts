@@ -1,6 +1,7 @@
 /** What one connection's frames go through before they are decoded: reports are thinned, and text is cut. */
 import * as Predicate from "effect/Predicate"
 import { cutText } from "../../../errors/cut.js"
+import { isPlainAlive } from "../../../services/protocol/lifecycle.js"
 import { lastWords, NewestReports } from "../../../services/protocol/reports.js"
 
 /** In metrics. A report itself counts as ten. Past this allowance, only the newest are passed on at each interval. */
@@ -47,6 +48,7 @@ export const makeIntake = (pass: (frame: unknown) => string | undefined): Intake
 
   const take = (frame: unknown) => {
     if (!Predicate.isRecord(frame)) return pass(frame)
+    if (isPlainAlive(frame)) return refusal ?? pass(frame)
     if (frame._tag === "Report" && Predicate.isRecord(frame.metrics)) {
       const names = Object.keys(frame.metrics)
       if (!admits(names.length + 10)) {

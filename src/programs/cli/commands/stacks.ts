@@ -21,8 +21,8 @@ import { subcommand } from "../subcommand.js"
 
 const pace = { look: 100, askAgain: 3000, giveUp: 10_000 }
 
-/** Ranks that answer one by one do not know how many they are now. Each takes two seconds at most. */
-const pooledMillis = 3000
+/** Ranks that answer one by one do not know how many they are now. Each takes two and a half seconds at most. */
+const pooledMillis = 3500
 
 const isPooled = (answers: ReadonlyArray<Answer>) => answers.some(({ alone }) => alone)
 
