@@ -32,7 +32,7 @@ class _Finder:
 
         def exec_module(module: ModuleType) -> None:
             del vars(loader)["exec_module"]
-            tell = _watched.pop(name, lambda _: None)
+            tell: Callable[[bool], None] = _watched.pop(name, lambda _: None)
             tell(False)
             try:
                 loader.exec_module(module)
