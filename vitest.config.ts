@@ -12,7 +12,7 @@ const filesOf = (suite: string) => `test/${suite}/**/*.test.ts`
 const long = [
   ...["testing/simulator", "rendezvous/simulator", "checkpoints/simulation", "chaos/chaos", "guides/pytorch"],
   ...["hangs/torch", "hangs/nccl", "causes/torch", "checkpoints/torch", "warm/variables", "views/status"],
-  ...["snapshots/simulator", "snapshots/torch"]
+  ...["snapshots/simulator", "snapshots/torch", "hangs/probe", "library/conformance"]
 ].map((name) => `test/${name}.test.ts`)
 
 /** The files whose PyTorch scripts take their device and backend from the environment. */

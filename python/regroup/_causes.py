@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import sys
 import time
 
@@ -33,6 +34,7 @@ class Causes:
         self._blocker: Message | None = None
         self._looked_at = time.monotonic()
         self._children_reported = False
+        self._reporting_children = _thread.RLock()
         _imports.on_load("threading", self._hook_threads)
 
     def tick(self) -> None:
@@ -51,7 +53,10 @@ class Causes:
 
     def report_dead_children(self) -> None:
         """Reports the children that died. Call it before the process fails or exits, since one may be the cause."""
-        if not self._children_reported:
+        # Both threads may get here, and neither may go on to report the failure before the other has sent these.
+        with self._reporting_children:
+            if self._children_reported:
+                return
             self._children_reported = True
             for death in _children.deaths()[-_MAX_DEATHS:]:
                 age = max(int((time.time() - death.pop("at")) * 1000), 0)

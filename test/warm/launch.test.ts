@@ -59,7 +59,7 @@ describe.skipIf(lacks("python"))("regroup.launch", () => {
     symlinkSync(process.execPath, join(cwd, "bin/node"))
     const options = { cwd, env: { PATH: join(cwd, "bin") } }
     expect((await run(["launches.py", "trivial"], options).finished).stderr).toContain(
-      "npm install -g PATH/TO/effect-regroup-*.tgz"
+      "build it in a clone with `npm run wheel`"
     )
     symlinkSync(bin, join(cwd, "bin/regroup"))
     await passes(["launches.py", "trivial"], options)
