@@ -123,6 +123,8 @@ describe("regroup wrap", () => {
   it("takes the tool and its job with it when it is killed", async () => {
     const job = await startSaver([], "sleep 1000")
     job.child.kill("SIGKILL")
+    // The supervisor holds the streams until it has finished its run folder.
+    await job.finished
     await until("the job to end", () => !isAlive(job.rank) && !isAlive(job.tool))
     expect(job.saved()).toBe("TERM")
   })
