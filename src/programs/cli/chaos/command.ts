@@ -3,7 +3,7 @@ import * as Duration from "effect/Duration"
 import * as Either from "effect/Either"
 import { flagName } from "../../../errors/settings.js"
 import { UsageError } from "../exit.js"
-import { type Described, regroupFlags, torchrunFlags } from "../run/flags.js"
+import { allFlags } from "../run/flags.js"
 import { makePlan } from "../run/plan.js"
 import { split } from "../run/split.js"
 
@@ -11,8 +11,6 @@ import { split } from "../run/split.js"
 export const placeholder = "{out}"
 
 export const fillIn = (text: string, out: string): string => text.replaceAll(placeholder, () => out)
-
-const described: Readonly<Record<string, Described>> = { ...torchrunFlags, ...regroupFlags }
 
 interface Placed {
   readonly runDir: string
@@ -70,7 +68,7 @@ export const readCommand = (words: ReadonlyArray<string>, now: Date): Either.Eit
       args: ({ disturbed, out, port, runDir }, node) => {
         const own = { ...(disturbed && forFaults), ...(topology._tag !== "OneNode" && onLoopback(port, node)) }
         const given = new Map([...line.given, ...Object.entries(own)])
-        const options = [...given].map(([key, value]) => flagName(key) + (described[key]?.takes ? `=${value}` : ""))
+        const options = [...given].map(([key, value]) => flagName(key) + (allFlags[key]?.takes ? `=${value}` : ""))
         return ["run", `--run-dir=${runDir}`, ...[...options, "--", ...line.rest].map((word) => fillIn(word, out))]
       }
     }

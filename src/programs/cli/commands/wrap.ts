@@ -8,7 +8,7 @@ import { findExecutable, whyNotExecutable } from "../../job/executables.js"
 import { safeLine } from "../../views/terminal.js"
 import type { Main } from "../commands.js"
 import { CommandFailed, UsageError } from "../exit.js"
-import { type Described, regroupFlags, torchrunFlags } from "../run/flags.js"
+import { allFlags, ignoredSignals } from "../run/flags.js"
 import { warn } from "../run/say.js"
 import { chooseFlags } from "../run/sources.js"
 import { split } from "../run/split.js"
@@ -30,12 +30,10 @@ over them. The exit status is the tool's, or 128 + N if signal N stopped its job
 
 const briefly = Schedule.upTo(Schedule.spaced("100 millis"), "30 seconds")
 
-const described: Readonly<Record<string, Described>> = { ...torchrunFlags, ...regroupFlags }
-
 /** The tool may change its folder before it starts a job. */
 const withFullPaths = (given: ReadonlyMap<string, string>) =>
   [...given].map(([key, text]) => {
-    const isPath = text !== "" && ["DIR", "FILE"].includes(described[key]?.takes ?? "")
+    const isPath = text !== "" && ["DIR", "FILE"].includes(allFlags[key]?.takes ?? "")
     return [key, isPath ? resolve(text) : text] as const
   })
 
@@ -61,9 +59,7 @@ export const main: Main = Effect.fnUntraced(function* (args) {
     if (!jobs.signal(name)) requests.preempt()
   }
   const requests = yield* shutdownRequests(stopSignals, { signals: flags.stopOn, hear })
-  // Slurm may send the signals of --stop-on to every process, and they would kill the tool.
-  const ignored = flags.stopOn.filter((name) => !stopSignals.includes(name))
-  const tool = yield* startTool(...ignoring(ignored, command, words), env)
+  const tool = yield* startTool(...ignoring(ignoredSignals(flags), command, words), env)
   const each = <A>(stream: Stream.Stream<A>, act: (value: A) => void) =>
     Effect.forkScoped(Stream.runForEach(stream, (value) => Effect.sync(() => act(value))))
   yield* each(requests.forwarded, jobs.signal)

@@ -9,9 +9,9 @@ import type { Workers } from "../../job/workers.js"
 import type { Job } from "../../job.js"
 import type { CommandError } from "../exit.js"
 import type { Meeting } from "./cluster.js"
+import { ignoredSignals } from "./flags.js"
 import { awaitFolder, chooseRunDir } from "./folder.js"
 import type { Plan } from "./plan.js"
-import { stopSignals } from "./values.js"
 import { countWorkers } from "./workerCount.js"
 
 const meet = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<Meeting, CommandError | JobError, Scope.Scope> {
@@ -27,7 +27,7 @@ const workersOf = ({ args, flags, program, rankEnv }: Plan, caller: string | und
   args,
   caller,
   rankEnv,
-  ignoredSignals: flags.stopOn.filter((name) => !stopSignals.includes(name)),
+  ignoredSignals: ignoredSignals(flags),
   rankMacro: true,
   telemetry: false,
   role: flags.role,

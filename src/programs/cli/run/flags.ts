@@ -111,6 +111,8 @@ export const torchrunFlags: Record<string, Described> = {
 /** These are spelled in full. */
 export const regroupFlags: Record<string, Described> = { ...fromTable(undefined), ...regroupOwn }
 
+export const allFlags: Readonly<Record<string, Described>> = { ...torchrunFlags, ...regroupFlags }
+
 export const shortFlags: ReadonlyMap<string, FlagKey> = new Map([
   ["-m", "module"],
   ["-r", "redirects"],
@@ -121,3 +123,7 @@ export const shortFlags: ReadonlyMap<string, FlagKey> = new Map([
 export const Flags = Schema.Struct({ ...torchrunOwn, ...regroupOwn })
 export type Flags = typeof Flags.Type
 export type FlagKey = keyof Flags
+
+/** The signals of `--stop-on` that only the supervisor may heed. Slurm can send them to every process, which they would kill. */
+export const ignoredSignals = ({ stopOn }: Flags): ReadonlyArray<NodeJS.Signals> =>
+  stopOn.filter((name) => !Values.stopSignals.includes(name))

@@ -4,7 +4,7 @@ import { badValue, flagName, isServiceLink, variableName } from "../../../errors
 import { allSettings, type Given, type JobSettings, readSettings } from "../../../services/Settings.js"
 import type { Environment } from "../../job/executables.js"
 import type { UsageError } from "../exit.js"
-import { Flags, regroupFlags, torchrunFlags } from "./flags.js"
+import { allFlags, Flags, regroupFlags, torchrunFlags } from "./flags.js"
 import { slurmDefaults } from "./slurm.js"
 import { asUsageError, decodeAll } from "./values.js"
 
@@ -50,7 +50,7 @@ export const chooseFlags = (given: ReadonlyMap<string, string>, env: Environment
 
     // Scripts pass `--rdzv-id "$ID"` with nothing in it, and torchrun takes that.
     for (const key of ["rdzvId", "localAddr", "logDir", "masterAddr"]) if (texts.get(key) === "") texts.delete(key)
-    for (const key of Object.keys({ ...torchrunFlags, ...regroupFlags })) {
+    for (const key of Object.keys(allFlags)) {
       for (const variable of variablesOf(key))
         if (!isServiceLink(variable, env[variable])) setIfUnset(key, env[variable], variable)
     }
