@@ -1,7 +1,8 @@
 /* What the text of a failure says about its cause. */
 
 const casualtySigns = [
-  /gloo[\s\S]*(Connection closed by peer|Connection reset by peer|Read error|Timed out waiting|Broken pipe|connectFullMesh)/i,
+  // On one line: gloo also greets each new group in a rank's output, where any later error would follow its name.
+  /gloo.*(Connection closed by peer|Connection reset by peer|Read error|Timed out waiting|Broken pipe|connectFullMesh)/i,
   // A timeout closes all of a rank's pairs, and so fails its other operations too.
   /Application timeout caused pair closure|failed to pass monitoredBarrier/,
   // Before torch 2.2, the store's errors had no classes of their own.

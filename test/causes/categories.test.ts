@@ -43,6 +43,17 @@ it.each([
   expect(categoryOf(error)).toBe(category)
 })
 
+it.each([
+  [false, "[W1231 TCPStore.cpp:340] [c10d] TCP client failed to connect/validate - retrying: Connection reset by peer"],
+  [false, "Retrying a download after ConnectionResetError(104, 'Connection reset by peer')"],
+  [false, "wandb: [Errno 32] Broken pipe"],
+  [true, "terminate called\n  what():  [gloo/transport/tcp/pair.cc:553] Read error: Connection reset by peer"]
+])("a rank that exits after gloo's greeting is a casualty (%s) if it has printed %j", (casualty, words) => {
+  const lastOutput = `[Gloo] Rank 0 is connected to 2 peer ranks.\n${words}`
+  const evidence = ofExit(rank, exit({ code: 9, lastOutput }), undefined)
+  expect([evidence.casualty, categoryOf(evidence.error)]).toEqual([casualty, casualty ? "network" : "user-code"])
+})
+
 it("the error reference gives each tag's category, and says which are never retried", () => {
   const lines = readFileSync(join(root, "docs/errors.md"), "utf8").split("\n")
   const neverRetried = lines.slice(lines.indexOf("## Errors that are never retried")).join("\n").split("\n## ")[0]

@@ -198,9 +198,4 @@ globals()[habits[ATTEMPT]]()
 mark(f"done.{RANK}")
 for rank in range(SIZE):
     wait_for(f"done.{rank}")
-if ATTEMPT == len(habits) - 1:
-    os._exit(0)
-if RANK == SIZE - 1:
-    os._exit(9)
-# The others stay: if they left first, a rank that had just had to dial its store again could pass for their casualty.
-time.sleep(600)
+os._exit(0 if ATTEMPT == len(habits) - 1 or RANK != SIZE - 1 else 9)
