@@ -33,7 +33,7 @@ const namePattern = /^(\d{6,15})-step-(\d{1,16})$/
 /** The serial number orders checkpoints, and keeps apart two saves of one step. */
 export const nameOf = (serial: number, step: number): string => `${String(serial).padStart(6, "0")}-step-${step}`
 export const isName = (name: string): boolean => namePattern.test(name)
-export const serialOf = (name: string): number => Number(namePattern.exec(name)?.[1])
+export const serialOf = (name: string): number => Number.parseInt(name, 10)
 export const stepOf = (name: string): number => Number(namePattern.exec(name)?.[2])
 
 /** No name of this form can lead out of the checkpoint folder, whatever an index says. */
