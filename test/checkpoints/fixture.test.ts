@@ -32,3 +32,15 @@ it.skipIf(lacks("python"))("a version 1 run folder is shown, resumed and added t
     "set-aside"
   ])
 })
+
+it.skipIf(lacks("python"))("a version 1 ranking and mark of divergence are obeyed", async () => {
+  const cwd = workspace()
+  cpSync(join(root, "test/fixtures/run-v1"), cwd, { recursive: true })
+  cpSync(join(root, "test/fixtures/marks-v1"), join(cwd, "run/checkpoints"), { recursive: true })
+
+  const job = regroup(["--nproc-per-node=2", "--run-dir=run", "--keep-checkpoints=1", "train.py", "5"], { cwd })
+  expect(await job.finished).toMatchObject({ code: 0, stdout: "state of step 1\n".repeat(2) })
+  const names = readdirSync(join(cwd, "run/checkpoints"))
+  expect(names.filter((name) => name.includes("-step-")).sort()).toEqual(["000001-step-1", "000008-step-5"])
+  expect(names).not.toContain("diverged.json")
+})

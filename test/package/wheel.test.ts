@@ -171,4 +171,15 @@ describe.skipIf(lacks("python"))("another version of the Python package", () => 
       `runs version 0.0.7 of the Python package regroup, but the supervisor is version ${version}`
     )
   })
+
+  it("is named by the package itself where the supervisor on PATH is 0.1.0, which names none", async () => {
+    const { cwd, env } = withOldCopy({ "main.py": "import regroup; regroup.launch(int, num_processes=1)" })
+    mkdirSync(join(cwd, "first/dist/cli"), { recursive: true })
+    writeFileSync(join(cwd, "first/package.json"), '{ "version": "0.1.0" }')
+    writeFileSync(join(cwd, "first/dist/cli/bin.js"), "", { mode: 0o755 })
+    symlinkSync(join(cwd, "first/dist/cli/bin.js"), join(cwd, "regroup"))
+    const { stderr } = await start(python, ["main.py"], { cwd, env: { ...env, PATH: `${cwd}:${process.env.PATH}` } })
+      .finished
+    expect(stderr).toContain(`the Python package regroup is 0.0.7, but the supervisor in ${cwd}/first/ is 0.1.0`)
+  })
 })
