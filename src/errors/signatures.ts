@@ -22,10 +22,11 @@ const timeoutSigns =
 
 const limitSigns = /(?:Timed out waiting |Timeout\(ms\)=|timeout after )(\d+)|after (\d+) seconds/
 
-/** Defined if a casualty gave up waiting, rather than lost its peer. */
+/** Defined if a casualty gave up waiting, rather than lost its peer. Other lines may speak of other timeouts. */
 export const timeoutIn = (text: string): { readonly millis: number | undefined } | undefined => {
-  if (!timeoutSigns.test(text)) return undefined
-  const [, millis, seconds] = limitSigns.exec(text) ?? []
+  const words = text.split("\n").filter(isCasualtyText).join("\n")
+  if (!timeoutSigns.test(words)) return undefined
+  const [, millis, seconds] = limitSigns.exec(words) ?? []
   return { millis: millis !== undefined ? Number(millis) : seconds === undefined ? undefined : 1000 * Number(seconds) }
 }
 

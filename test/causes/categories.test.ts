@@ -54,6 +54,15 @@ it.each([
   expect([evidence.casualty, categoryOf(evidence.error)]).toEqual([casualty, casualty ? "network" : "user-code"])
 })
 
+it.each([
+  ["Connection closed by peer", "network", undefined],
+  ["Timed out waiting 2000ms for recv operation to complete", "hang", { millis: 2000 }]
+])("a download's timeout is not taken for that of gloo's %j", (words, category, timeout) => {
+  const lastOutput = `Read timed out, retrying after 5 seconds\n  what():  [gloo/transport/tcp/pair.cc:553] ${words}`
+  const evidence = ofExit(rank, exit({ signal: "SIGABRT", lastOutput }), undefined)
+  expect([categoryOf(evidence.error), evidence.timeout]).toEqual([category, timeout])
+})
+
 it("the error reference gives each tag's category, and says which are never retried", () => {
   const lines = readFileSync(join(root, "docs/errors.md"), "utf8").split("\n")
   const neverRetried = lines.slice(lines.indexOf("## Errors that are never retried")).join("\n").split("\n## ")[0]
