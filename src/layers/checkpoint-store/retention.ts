@@ -75,5 +75,5 @@ export const surplusOn = ({ best, newest }: Shelf, keep: number | undefined, spa
     .map(({ entry }) => entry)
 }
 
-export const surplusOf = (retention: Retention, stored: ReadonlyArray<Entry>, spared?: string): ReadonlyArray<Entry> =>
-  surplusOn(shelfOf(retention, stored), retention.keep, spared)
+export const surplusOf = (retention: Retention, stored: ReadonlyArray<Entry>): ReadonlyArray<Entry> =>
+  surplusOn(shelfOf(retention, stored), retention.keep)
