@@ -8,8 +8,14 @@ import * as Either from "effect/Either"
 /** Few enough elements to stay in the processor's cache. */
 export const block = 4096
 
+/**
+ * Large buffers begin 16 bytes into a page. On AMD's Zen 3, a copy to just past its source's place in a page is 17 times
+ * slower than any other, so the blocks begin in the middle of one.
+ */
+const halfPage = 2048
+
 /** Where the blocks lie in the module's memory: the totals as doubles, a part or the result, and a second part. */
-const [floatsAt, secondAt] = [8 * block, 12 * block]
+const [floatsAt, secondAt] = [8 * block + halfPage, 12 * block + halfPage]
 
 /** Signed LEB128. For a number that is not negative, it is also a valid unsigned one. */
 const int = (n: number): Array<number> => (n < 64 ? [n] : [(n & 127) | 128, ...int(n >> 7)])
@@ -61,7 +67,7 @@ const assemble = () => {
   const sections = {
     1: list([0x60, ...list([f64]), 0]),
     3: list(...exported.map(() => [0])),
-    5: list([0, 1]),
+    5: list([0, 2]),
     7: list(...exported, [...name("memory"), 2, 0]),
     10: list(...steps.map(loop))
   }
