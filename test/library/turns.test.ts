@@ -1,3 +1,4 @@
+import { subscribe, unsubscribe } from "node:diagnostics_channel"
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, Option, TestClock } from "effect"
 import { Checkpoints, Collective, launch, Monitor, start } from "effect-regroup"
@@ -47,6 +48,26 @@ describe("the event loop turns", () => {
       const { more, turns } = untilTurned()
       const worker = Effect.suspend(() => (more() ? Effect.fail("again") : Effect.sync(turns)))
       expect(yield* launch(worker, { restart: -1 })).toEqual([3])
+    })
+  )
+
+  it.scopedLive("while the processes of many ranks are started", () =>
+    Effect.gen(function* () {
+      const worldSize = 64
+      const startsInTurn: Array<number> = []
+      let starts = 0
+      const count = () => {
+        if (starts++ > 0) return
+        setImmediate(() => {
+          startsInTurn.push(starts)
+          starts = 0
+        })
+      }
+      subscribe("child_process", count)
+      yield* Effect.addFinalizer(() => Effect.sync(() => unsubscribe("child_process", count)))
+      yield* launch({ command: "true" }, { worldSize })
+      expect(startsInTurn.reduce((sum, some) => sum + some)).toBeGreaterThanOrEqual(worldSize)
+      expect(Math.max(...startsInTurn)).toBeLessThan(worldSize)
     })
   )
 

@@ -5,6 +5,7 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as FiberId from "effect/FiberId"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
+import { giveWayIfDue } from "../../../services/turns.js"
 import { ignoring } from "../../platform/signals.js"
 import { makeTracker } from "../cleanup/tracker.js"
 import { makePipePool } from "../output/pipes.js"
@@ -59,7 +60,8 @@ export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bo
     env: { ...jobEnvironment(options, socket, bootFolder), ...tracker.marker },
     takePipes: pipePool.take,
     takeBack: pipePool.takeBack,
-    spawn: start,
+    // Node blocks for milliseconds as it starts a process, and a job starts many in a row.
+    spawn: (command, pipes) => Effect.zipRight(giveWayIfDue, start(command, pipes)),
     spare: tracker.spare
   }
   return { host, tracker, socket, restore }
