@@ -1,8 +1,10 @@
+import type { ChildProcess } from "node:child_process"
 import { subscribe, unsubscribe } from "node:diagnostics_channel"
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, Option, TestClock } from "effect"
 import { Checkpoints, Collective, launch, Monitor, start } from "effect-regroup"
 import { serve, Work } from "../pool/requests.js"
+import { isAlive } from "../support/job.js"
 
 /** Each loop runs until the event loop has turned three times, or else ends by itself, much later. */
 const untilTurned = () => {
@@ -51,23 +53,23 @@ describe("the event loop turns", () => {
     })
   )
 
-  it.scopedLive("while the processes of many ranks are started", () =>
+  it.scopedLive("between the starts of processes, and an interruption there ends those that have started", () =>
     Effect.gen(function* () {
-      const worldSize = 64
-      const startsInTurn: Array<number> = []
-      let starts = 0
-      const count = () => {
-        if (starts++ > 0) return
-        setImmediate(() => {
-          startsInTurn.push(starts)
-          starts = 0
-        })
+      const worldSize = 200
+      const children: Array<ChildProcess> = []
+      const begun = yield* Effect.makeLatch()
+      const note = (message: unknown) => {
+        if (children.push((message as { process: ChildProcess }).process) === 8) setImmediate(() => begun.unsafeOpen())
       }
-      subscribe("child_process", count)
-      yield* Effect.addFinalizer(() => Effect.sync(() => unsubscribe("child_process", count)))
-      yield* launch({ command: "true" }, { worldSize })
-      expect(startsInTurn.reduce((sum, some) => sum + some)).toBeGreaterThanOrEqual(worldSize)
-      expect(Math.max(...startsInTurn)).toBeLessThan(worldSize)
+      subscribe("child_process", note)
+      yield* Effect.addFinalizer(() => Effect.sync(() => unsubscribe("child_process", note)))
+      const job = yield* Effect.fork(launch({ command: "sleep", args: ["1000"] }, { worldSize }))
+      yield* begun.await
+      yield* Fiber.interrupt(job)
+      const ranks = children.filter(({ spawnargs }) => spawnargs.includes("1000"))
+      expect(ranks.length).toBeGreaterThan(0)
+      expect(ranks.length).toBeLessThan(worldSize)
+      expect(ranks.map(({ pid = 0 }) => pid).filter(isAlive)).toEqual([])
     })
   )
 
