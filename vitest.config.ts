@@ -24,7 +24,7 @@ const onDevices = ["hangs/torch", "cli/restarts", "snapshots/torch", "views/stat
 class SlowFirst extends BaseSequencer {
   override async sort(files: Array<TestSpecification>) {
     const slow = ({ moduleId }: TestSpecification) =>
-      Number(/(torch|simulator|docs|restarts)\.test\.ts$/.test(moduleId))
+      Number(/(torch|simulator|docs|restarts|install|frameworks\/snapshots)\.test\.ts$/.test(moduleId))
     return (await super.sort(files)).toSorted((a, b) => slow(b) - slow(a))
   }
 }
