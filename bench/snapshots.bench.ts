@@ -80,8 +80,12 @@ export default {
       const job = regroup(["--snapshot-overhead=100%", "--persist-every=1s", worker("copies.py"), `${megabytes}`], {
         cwd: folder
       })
-      await job.until((text) => text.includes("step 12 "))
-      const resident = memory(job.pid)
+      // The buffers of a save come and go with the garbage collector, so one reading says little.
+      const resident: Array<number> = []
+      for (let step = 5; step <= 12; step++) {
+        await job.until((text) => text.includes(`step ${step} `))
+        resident.push(memory(job.pid))
+      }
       const held = [...job.output().matchAll(/held (\S+)/g)].map((match) => Number(match[1])).slice(5)
       await job.end()
       return { resident, held: held.filter((millis) => millis > 5) }
@@ -117,10 +121,10 @@ export default {
         versus: "a copy of 100 MB",
         target: "at most 12x"
       },
-      { label: "the supervisor with 100 MB", samples: [small.resident], unit: "MB" },
+      { label: "the supervisor with 100 MB", samples: small.resident, unit: "MB" },
       {
         label: "the supervisor with 1,000 MB",
-        samples: [large.resident],
+        samples: large.resident,
         unit: "MB",
         versus: "the supervisor with 100 MB",
         target: "flat"
