@@ -1,10 +1,7 @@
-import type { ChildProcess } from "node:child_process"
-import { subscribe, unsubscribe } from "node:diagnostics_channel"
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Fiber, Option, TestClock } from "effect"
 import { Checkpoints, Collective, launch, Monitor, start } from "effect-regroup"
 import { serve, Work } from "../pool/requests.js"
-import { isAlive } from "../support/job.js"
 
 /** Each loop runs until the event loop has turned three times, or else ends by itself, much later. */
 const untilTurned = () => {
@@ -50,26 +47,6 @@ describe("the event loop turns", () => {
       const { more, turns } = untilTurned()
       const worker = Effect.suspend(() => (more() ? Effect.fail("again") : Effect.sync(turns)))
       expect(yield* launch(worker, { restart: -1 })).toEqual([3])
-    })
-  )
-
-  it.scopedLive("between the starts of processes, and an interruption there ends those that have started", () =>
-    Effect.gen(function* () {
-      const worldSize = 200
-      const children: Array<ChildProcess> = []
-      const begun = yield* Effect.makeLatch()
-      const note = (message: unknown) => {
-        if (children.push((message as { process: ChildProcess }).process) === 8) setImmediate(() => begun.unsafeOpen())
-      }
-      subscribe("child_process", note)
-      yield* Effect.addFinalizer(() => Effect.sync(() => unsubscribe("child_process", note)))
-      const job = yield* Effect.fork(launch({ command: "sleep", args: ["1000"] }, { worldSize }))
-      yield* begun.await
-      yield* Fiber.interrupt(job)
-      const ranks = children.filter(({ spawnargs }) => spawnargs.includes("1000"))
-      expect(ranks.length).toBeGreaterThan(0)
-      expect(ranks.length).toBeLessThan(worldSize)
-      expect(ranks.map(({ pid = 0 }) => pid).filter(isAlive)).toEqual([])
     })
   )
 

@@ -6,7 +6,6 @@ import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
-import type { Attempt } from "../../../services/Attempt.js"
 import { survives } from "../../../services/survivors.js"
 import { readFrames } from "../../platform/frames.js"
 import { ignoreErrors } from "../../platform/sockets.js"
@@ -155,35 +154,35 @@ export const reuseProcesses =
         return standby
       }
 
-      const start: Launcher["start"] = Effect.fnUntraced(function* (attempt: Attempt, specs: ReadonlyArray<RankSpec>) {
+      const start: Launcher["start"] = Effect.fnUntraced(function* (attempt, specs, enrol) {
         yield* Fiber.interrupt(preparing)
         standbys = standbys.filter(({ gone }) => !gone)
-        const choices = specs.map((spec) => ({ spec, pooled: takeFor(spec.rank), id: `${++lastId}` }))
+        const choices = specs.map((spec) => ({ spec, pooled: takeFor(spec.rank) }))
         // The group has shrunk, or its ranks have moved. A survivor whose connection closes releases its layers and exits.
         for (const pooled of survivors.values()) (yield* pooled.waiting).destroy()
         survivors.clear()
 
-        const ranks = new Map<RankSpec, { readonly pooled: PooledProcess; readonly warm: boolean }>()
+        const everyone: Array<PooledProcess> = []
+        const take = (spec: RankSpec, pooled: PooledProcess, warm: boolean) => {
+          everyone.push(pooled)
+          return enrol(spec, asRank(pooled, spec.rank, warm))
+        }
         for (const { pooled, spec } of choices) {
           if (pooled === undefined) continue
           pooled.unspare()
           yield* assign(pooled, spec)
-          ranks.set(spec, { pooled, warm: true })
+          yield* take(spec, pooled, true)
         }
         const unfilled = choices.filter(({ pooled }) => pooled === undefined)
-        const coldSpecs = unfilled.map(({ spec, id }) => ({ ...spec, env: envOf(spec, id) }))
-        const started = unfilled.length === 0 ? [] : yield* cold.start(attempt, coldSpecs)
-        for (const [index, { spec, id }] of unfilled.entries()) {
-          const process = started[index]
-          if (process) ranks.set(spec, { pooled: yield* register(process, id, envOf(spec, id)), warm: false })
+        const batch = ++lastId
+        const idOf = ({ rank }: RankSpec) => `${batch}.${rank}`
+        const coldSpecs = unfilled.map(({ spec }) => ({ ...spec, env: envOf(spec, idOf(spec)) }))
+        if (unfilled.length > 0) {
+          yield* cold.start(attempt, coldSpecs, (spec, process) =>
+            Effect.flatMap(register(process, idOf(spec), spec.env), (pooled) => take(spec, pooled, false))
+          )
         }
-
-        const everyone = [...ranks.values()].map(({ pooled }) => pooled)
         preparing = yield* Effect.forkScoped(Effect.interruptible(prepareStandbys(everyone, specs)))
-        return specs.flatMap((spec) => {
-          const chosen = ranks.get(spec)
-          return chosen === undefined ? [] : [asRank(chosen.pooled, spec.rank, chosen.warm)]
-        })
       })
 
       return { start, decided: () => Effect.asVoid(Fiber.interrupt(preparing)) }

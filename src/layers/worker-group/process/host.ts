@@ -69,14 +69,15 @@ export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bo
 
 /** Starts every rank as a new process. */
 export const coldLauncher = (host: ProcessHost): Launcher => ({
-  start: Effect.fnUntraced(function* (_attempt, specs) {
+  start: Effect.fnUntraced(function* (_attempt, specs, enrol) {
     const pairs = yield* host.takePipes(specs.length)
     const assigned = pairs.flatMap((pipes, index) => (specs[index] ? [{ pipes, spec: specs[index] }] : []))
-    return yield* Effect.forEach(assigned, ({ pipes, spec }) =>
-      Effect.mapBoth(host.spawn(spec, pipes), {
-        onFailure: ({ cause }) => startupFailure(cause, [spec.rank]),
-        onSuccess: (hosted) => ({ ...hosted, warm: false, onTrial: false })
-      })
-    )
+    for (const { pipes, spec } of assigned) {
+      yield* host.spawn(spec, pipes).pipe(
+        Effect.mapError(({ cause }) => startupFailure(cause, [spec.rank])),
+        Effect.flatMap((hosted) => enrol(spec, { ...hosted, warm: false, onTrial: false })),
+        Effect.uninterruptible
+      )
+    }
   })
 })

@@ -172,10 +172,12 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
   let links: Links | undefined
 
   // Before the ranks start: subscribing takes some turns, and a quick rank would miss a signal meanwhile.
-  const forward = (name: NodeJS.Signals) => {
+  const allStarted = yield* Effect.makeLatch()
+  const forward = Effect.fnUntraced(function* (name: NodeJS.Signals) {
+    if (ranks.size > 0) yield* allStarted.await
     for (const { exited, process } of ranks.values()) if (!exited) signal(process.pid, name)
-  }
-  yield* aside(Stream.runForEach(job.shutdown.forwarded, (name) => Effect.sync(() => forward(name))))
+  })
+  yield* aside(Stream.runForEach(job.shutdown.forwarded, forward))
 
   // Teardown has a fiber of its own, so that an interrupt cannot cut it short and a second call waits for the first.
   let stopping: Fiber.Fiber<void> | undefined
@@ -213,12 +215,9 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
     emit({ _tag: "Started", rank, pid, mustBeReady: options.mustBeReady ?? false, warm, onTrial })
   }
 
-  const launch = Effect.tryMap(job.launcher.start(attempt, specs), {
-    try: (processes) => {
-      for (const [index, process] of processes.entries()) if (specs[index]) enrol(specs[index], process)
-    },
-    catch: startupFailure
-  })
+  const launch = job.launcher.start(attempt, specs, (spec, process) =>
+    Effect.try({ try: () => enrol(spec, process), catch: startupFailure })
+  )
   const listen = job.control({
     attempt: attempt.number,
     ranks: new Set(attempt.ranks),
@@ -248,6 +247,7 @@ export const startWorkers = Effect.fnUntraced(function* (job: Job, attempt: Atte
   const connections = yield* Effect.uninterruptibleMask((restore) =>
     Effect.gen(function* () {
       yield* Effect.onError(restore(launch), () => stopUnasked)
+      yield* allStarted.open
       links = yield* listen
       yield* Effect.addFinalizer(() => stopUnasked)
       return links

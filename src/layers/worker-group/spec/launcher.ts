@@ -79,12 +79,16 @@ export interface ProcessHost {
   readonly spare: (pid: number) => () => void
 }
 
+/** Makes a process a rank. From then on its output is read, even if the start of the others fails or is interrupted. */
+export type Enrol = (spec: RankSpec, process: RankProcess) => Effect.Effect<void, WorkerGroupStartupFailedError>
+
 export interface Launcher {
-  /** One process for each spec, in order. The scope is the attempt's, and closes after teardown. */
+  /** Enrols one process for each spec, as soon as it has it. The scope is the attempt's, and closes after teardown. */
   readonly start: (
     attempt: Attempt,
-    specs: ReadonlyArray<RankSpec>
-  ) => Effect.Effect<ReadonlyArray<RankProcess>, WorkerGroupStartupFailedError, Scope.Scope>
+    specs: ReadonlyArray<RankSpec>,
+    enrol: Enrol
+  ) => Effect.Effect<void, WorkerGroupStartupFailedError, Scope.Scope>
   /** Gets ready for a first start of ranks much like these, on a node that joins a running job. */
   readonly prepare?: ((specs: ReadonlyArray<RankSpec>) => Effect.Effect<void>) | undefined
   /** Hears that a rank of the running attempt has said `Ready`. */

@@ -21,14 +21,14 @@ export const callerLauncher =
       const socket = new Socket({ fd: descriptor, readable: true, writable: true })
       const template = attachTemplate(host, socket, { _tag: "Prepare", ranks: [] })
       const launcher: Launcher = {
-        start: Effect.fnUntraced(function* (attempt, specs) {
+        start: Effect.fnUntraced(function* (attempt, specs, enrol) {
           yield* Effect.try({
             try: () => writeFileSync(join(folder, "ranks"), attempt.ranks.join(" ")),
             catch: startupFailure
           })
           const forked = yield* template.fork(specs)
           // The function exists only in the caller's memory, so there is no cold start to put it on trial against.
-          return forked.map((process) => ({ ...process, warm: true, onTrial: false }))
+          for (const [spec, process] of forked) yield* enrol(spec, { ...process, warm: true, onTrial: false })
         })
       }
       return launcher

@@ -6,7 +6,7 @@ import { traitsOf } from "../../../../errors/traits.js"
 import type { Attempt, Outcome } from "../../../../services/Attempt.js"
 import { Journal } from "../../../../services/Journal.js"
 import { Shutdown } from "../../../../services/Shutdown.js"
-import type { Launcher, MakeLauncher, RankSpec } from "../../spec/launcher.js"
+import type { Enrol, Launcher, MakeLauncher, RankSpec } from "../../spec/launcher.js"
 import type { Program } from "../../spec/options.js"
 import { makeTemplateManager } from "./manager.js"
 
@@ -65,7 +65,7 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
       )
     })
 
-    const launch = Effect.fnUntraced(function* (attempt: Attempt, plain: ReadonlyArray<RankSpec>) {
+    const launch = Effect.fnUntraced(function* (attempt: Attempt, plain: ReadonlyArray<RankSpec>, enrol: Enrol) {
       const template =
         running === undefined && !startsWarm
           ? undefined
@@ -76,8 +76,9 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
       const onTrial = warm && trial === "open" && coldTime !== undefined
       running = { warm, onTrial, since: yield* Clock.currentTimeMillis, ready: false }
       const specs = plain.map((spec) => ({ ...spec, env: { ...spec.env, ...manager.recordingEnvironment(spec) } }))
-      if (template === undefined) return yield* Effect.tap(cold.start(attempt, specs), manager.prepare(plain, false))
-      return (yield* template.fork(specs)).map((process) => ({ ...process, warm, onTrial }))
+      if (template === undefined)
+        return yield* Effect.tap(cold.start(attempt, specs, enrol), manager.prepare(plain, false))
+      for (const [spec, process] of yield* template.fork(specs)) yield* enrol(spec, { ...process, warm, onTrial })
     })
 
     const launcher: Launcher = {

@@ -25,7 +25,7 @@ export interface Template {
   readonly hurry: () => void
   readonly fork: (
     specs: ReadonlyArray<RankSpec>
-  ) => Effect.Effect<ReadonlyArray<HostedProcess>, WorkerGroupStartupFailedError>
+  ) => Effect.Effect<ReadonlyArray<readonly [RankSpec, HostedProcess]>, WorkerGroupStartupFailedError>
   readonly lost: Effect.Effect<Loss>
   /** Ends it. Ranks that it has forked live on, and their exits are still reported. */
   readonly retire: () => void
@@ -140,7 +140,9 @@ export const attachTemplate = (
       Effect.onError(() => Effect.sync(() => pid !== undefined && signal(pid, "SIGKILL"))),
       Effect.mapError(() => startupFailure("the template ended, or hung, while it was forking the ranks"))
     )
-    return forked.flatMap((process, index) => (pairs[index] ? [{ ...process, pipes: pairs[index] }] : []))
+    return assigned.flatMap(({ pipes, spec }, index) =>
+      forked[index] ? [[spec, { ...forked[index], pipes }] as const] : []
+    )
   })
 
   const hurry = () => send({ _tag: "Hurry" })
