@@ -1,10 +1,11 @@
-/** The event loop turns between the starts of ranks, so anything may happen while only some of them run. */
+/** Ranks start one by one, so anything may happen while only some of them run. */
 import { existsSync, readdirSync, readFileSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import { launch } from "effect-regroup"
 import { isAlive, regroup, until, workspace } from "../support/job.js"
+import { lacks, python } from "../support/tools.js"
 
 const worldSize = 200
 
@@ -26,6 +27,33 @@ describe("while the ranks are being started", () => {
       const pids = readdirSync(cwd).map((name) => Number(readFileSync(join(cwd, name), "utf8")))
       expect(pids.length).toBeLessThan(worldSize)
       expect(pids.filter(isAlive)).toEqual([])
+      expect(lines).toContain("30000")
+    })
+  )
+
+  it.live.skipIf(lacks("python"))("an interruption of a warm restart also waits for what the first fork prints", () =>
+    Effect.gen(function* () {
+      const cwd = workspace({
+        "main.py": `
+import os, signal, sys, time
+def leave(*_):
+    print(*range(1, 30001), sep="\\n")
+    sys.exit()
+if os.environ["RANK"] == "0":
+    if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0": sys.exit(1)
+    signal.signal(signal.SIGTERM, leave)
+    open("pid.0", "w").close()
+time.sleep(1000)`
+      })
+      const lines: Array<string> = []
+      const job = yield* Effect.fork(
+        launch(
+          { python: "main.py", cwd, env: { PYTHON_EXEC: python } },
+          { worldSize: 32, restart: 1, output: ({ line }) => void lines.push(line) }
+        )
+      )
+      yield* Effect.promise(() => firstRank(cwd))
+      yield* Fiber.interrupt(job)
       expect(lines).toContain("30000")
     })
   )

@@ -158,6 +158,7 @@ export const reuseProcesses =
         yield* Fiber.interrupt(preparing)
         standbys = standbys.filter(({ gone }) => !gone)
         const choices = specs.map((spec) => ({ spec, pooled: takeFor(spec.rank) }))
+        for (const { pooled } of choices) pooled?.unspare()
         // The group has shrunk, or its ranks have moved. A survivor whose connection closes releases its layers and exits.
         for (const pooled of survivors.values()) (yield* pooled.waiting).destroy()
         survivors.clear()
@@ -169,7 +170,6 @@ export const reuseProcesses =
         }
         for (const { pooled, spec } of choices) {
           if (pooled === undefined) continue
-          pooled.unspare()
           yield* assign(pooled, spec)
           yield* take(spec, pooled, true)
         }

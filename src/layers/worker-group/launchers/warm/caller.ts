@@ -26,9 +26,8 @@ export const callerLauncher =
             try: () => writeFileSync(join(folder, "ranks"), attempt.ranks.join(" ")),
             catch: startupFailure
           })
-          const forked = yield* template.fork(specs)
           // The function exists only in the caller's memory, so there is no cold start to put it on trial against.
-          for (const [spec, process] of forked) yield* enrol(spec, { ...process, warm: true, onTrial: false })
+          yield* template.fork(specs, (spec, process) => enrol(spec, { ...process, warm: true, onTrial: false }))
         })
       }
       return launcher

@@ -78,7 +78,7 @@ export const warmLauncher = (program: Extract<Program, { _tag: "Python" }>, firs
       const specs = plain.map((spec) => ({ ...spec, env: { ...spec.env, ...manager.recordingEnvironment(spec) } }))
       if (template === undefined)
         return yield* Effect.tap(cold.start(attempt, specs, enrol), manager.prepare(plain, false))
-      for (const [spec, process] of yield* template.fork(specs)) yield* enrol(spec, { ...process, warm, onTrial })
+      yield* template.fork(specs, (spec, process) => enrol(spec, { ...process, warm, onTrial }))
     })
 
     const launcher: Launcher = {

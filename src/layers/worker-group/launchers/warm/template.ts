@@ -3,6 +3,7 @@ import { constants } from "node:os"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
+import * as Fiber from "effect/Fiber"
 import * as FiberId from "effect/FiberId"
 import * as Schema from "effect/Schema"
 import type { WorkerGroupStartupFailedError } from "../../../../errors/worker.js"
@@ -10,7 +11,7 @@ import { readFrames } from "../../../platform/frames.js"
 import { processInfo } from "../../../platform/procfs.js"
 import { signal } from "../../../platform/signals.js"
 import { ignoreErrors } from "../../../platform/sockets.js"
-import type { ExitStatus, HostedProcess, ProcessHost, RankSpec } from "../../spec/launcher.js"
+import type { Enrol, ExitStatus, HostedProcess, ProcessHost, RankSpec } from "../../spec/launcher.js"
 import { startupFailure } from "../../spec/startupFailure.js"
 import { type LeftOut, type Prepare, Report, type Request, type Settled, type Spoiled } from "./messages.js"
 
@@ -23,9 +24,11 @@ export interface Template {
   readonly settle: Effect.Effect<Settled, Loss>
   /** The same, without waiting. */
   readonly hurry: () => void
+  /** Forks that were asked for are enrolled even if this is interrupted, since they may be running by then. */
   readonly fork: (
-    specs: ReadonlyArray<RankSpec>
-  ) => Effect.Effect<ReadonlyArray<readonly [RankSpec, HostedProcess]>, WorkerGroupStartupFailedError>
+    specs: ReadonlyArray<RankSpec>,
+    enrol: (spec: RankSpec, process: HostedProcess) => ReturnType<Enrol>
+  ) => Effect.Effect<void, WorkerGroupStartupFailedError>
   readonly lost: Effect.Effect<Loss>
   /** Ends it. Ranks that it has forked live on, and their exits are still reported. */
   readonly retire: () => void
@@ -124,7 +127,7 @@ export const attachTemplate = (
   socket.unref()
   send(prepare)
 
-  const fork = Effect.fn("Template.fork")(function* (specs: ReadonlyArray<RankSpec>) {
+  const fork: Template["fork"] = Effect.fn("Template.fork")(function* (specs, enrol) {
     const pairs = yield* host.takePipes(specs.length)
     const assigned = pairs.flatMap((pipes, index) => (specs[index] ? [{ pipes, spec: specs[index] }] : []))
     const ranks = assigned.map(({ pipes, spec: { args, command, cpus, env, programArgs } }) => ({
@@ -135,13 +138,20 @@ export const attachTemplate = (
       args: programArgs,
       cpus: cpus ?? []
     }))
-    const forked = yield* ask(forking, { _tag: "Fork", ranks }).pipe(
+    const enrolAll = (forked: ReadonlyArray<Omit<HostedProcess, "pipes">>) =>
+      Effect.forEach(assigned, ({ pipes, spec }, index) =>
+        forked[index] ? enrol(spec, { ...forked[index], pipes }) : Effect.void
+      )
+    yield* ask(forking, { _tag: "Fork", ranks }).pipe(
       Effect.timeout(forkTime(specs.length)),
       Effect.onError(() => Effect.sync(() => pid !== undefined && signal(pid, "SIGKILL"))),
-      Effect.mapError(() => startupFailure("the template ended, or hung, while it was forking the ranks"))
-    )
-    return assigned.flatMap(({ pipes, spec }, index) =>
-      forked[index] ? [[spec, { ...forked[index], pipes }] as const] : []
+      Effect.mapError(() => startupFailure("the template ended, or hung, while it was forking the ranks")),
+      Effect.flatMap(enrolAll),
+      // In a fiber of its own, where the timeout still works.
+      Effect.interruptible,
+      Effect.forkDaemon,
+      Effect.flatMap(Fiber.join),
+      Effect.uninterruptible
     )
   })
 
