@@ -25,7 +25,7 @@ const skipped = provide(["python", "torch", "etcd", ...suites[suite]])
 if (skipped) tell(skipped)
 if (skipped && inCi) process.exit(1)
 
-// Only the package's tests reach a registry. The others start thousands of Nodes, and each would first read these.
+// Only the package's tests reach a registry. The others start many Nodes, and each would first read these.
 if (suite !== "package") delete process.env.NODE_EXTRA_CA_CERTS
 
 const { status } = spawnSync(process.execPath, ["node_modules/vitest/vitest.mjs", "run", "--project", suite, ...args], {
