@@ -1,10 +1,24 @@
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs"
+import { closeSync, existsSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
-import { describe, expect, it, onTestFinished } from "vitest"
+import { describe, expect, it } from "@effect/vitest"
+import * as Effect from "effect/Effect"
+import { onTestFinished } from "vitest"
+import { makeSharedMemory } from "../../src/layers/worker-group/cleanup/sharedMemory.js"
 import { regroup, until, workspace } from "../support/job.js"
 import { lacks } from "../support/tools.js"
 
 const madeIn = (cwd: string) => readFileSync(join(cwd, "made"), "utf8").trim().split("\n")
+
+/** Above the kernel's highest pid, so that what is named after it has a dead maker. */
+const dead = 2 ** 22 + process.pid
+
+/** Makes a file in /dev/shm for the length of the test. */
+const shared = (name: string) => {
+  const path = `/dev/shm/${name}`
+  onTestFinished(() => rmSync(path, { force: true }))
+  writeFileSync(path, "")
+  return path
+}
 
 const prelude = `
 import glob, mmap, os, signal, tempfile, time
@@ -21,7 +35,7 @@ const leaker = `${prelude}
 from multiprocessing import get_context, shared_memory
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 descriptor, nccl = tempfile.mkstemp(prefix="nccl-", dir="/dev/shm")
-marker = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_0"
+marker = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
 open(marker, "w").close()
 segment, lock = shared_memory.SharedMemory(create=True, size=1), get_context("spawn").Lock()
 note(marker, f"/dev/shm/{segment.name}", f"/dev/shm/sem.{lock._semlock.name[1:]}", nccl)
@@ -46,15 +60,7 @@ describe.skipIf(lacks("python"))("shared memory", () => {
 
   it("of killed ranks is gone before the next attempt, and another's stays", async () => {
     const { job, rank } = await start(workspace({ "job.py": leaker }))
-    // Above the kernel's highest pid, so that their maker is dead.
-    const dead = 2 ** 22 + process.pid
-    const others = [`nccl-${dead}`, `torch_${dead}_1_0`, `__KMP_REGISTERED_LIB_${dead}_0`].map(
-      (name) => `/dev/shm/${name}`
-    )
-    onTestFinished(() => {
-      for (const path of others) rmSync(path, { force: true })
-    })
-    for (const path of others) writeFileSync(path, "")
+    const others = [`nccl-${dead}`, `torch_${dead}_1_0`, `__KMP_REGISTERED_LIB_${dead}_0`].map(shared)
     process.kill(rank, "SIGKILL")
     expect(await job.finished).toMatchObject({ code: 0, stdout: expect.stringContaining("left []\nleft []") })
     expect(others.filter(existsSync)).toEqual(others)
@@ -83,4 +89,34 @@ os.kill(os.getpid(), signal.SIGKILL)`
     const { stdout } = await regroup(["--max-restarts=1", "--warm=off", "job.py"], { cwd }).finished
     expect(stdout).toBe("held 4\nleft []\n")
   })
+})
+
+describe("whose shared memory is freed", () => {
+  const makeForThisProcess = makeSharedMemory({ has: () => false, list: () => [process.pid] })
+
+  // A rank's child has the rank's files from its fork to its exec, and multiprocessing's tracker outlives the rank.
+  it.scopedLive("NCCL's file goes once nobody holds it, though the process that was seen with it lives", () =>
+    Effect.gen(function* () {
+      const memory = yield* makeForThisProcess
+      const path = shared(`nccl-${dead}`)
+      const descriptor = openSync(path, "r")
+      memory.claim()
+      memory.free(new Set())
+      expect(existsSync(path)).toBe(true)
+      closeSync(descriptor)
+      memory.free(new Set())
+      expect(existsSync(path)).toBe(false)
+    })
+  )
+
+  it.scopedLive("a pid that comes round again takes over OpenMP's marker, but not the tensors", () =>
+    Effect.gen(function* () {
+      const earlier = [`__KMP_REGISTERED_LIB_${dead}_${process.getuid?.()}`, `torch_${dead}_1_0`].map(shared)
+      const memory = yield* makeForThisProcess
+      memory.free(new Set())
+      expect(earlier.map(existsSync)).toEqual([true, true])
+      memory.free(new Set([dead]))
+      expect(earlier.map(existsSync)).toEqual([false, true])
+    })
+  )
 })

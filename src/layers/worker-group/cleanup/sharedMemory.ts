@@ -16,7 +16,7 @@ export const cleanerCommand = /^torch_shm_manager$|^from [a-z_.]+resource_tracke
 export interface SharedMemory {
   /** Notes which new files the job's processes hold, which cannot be told once they have ended. */
   readonly claim: () => void
-  /** Removes the files of the job's dead processes: those claimed, and those named after one of `pids`. */
+  /** Removes the files that the job's processes have left: those claimed, and those named after one of `pids`. */
   readonly free: (pids: ReadonlySet<number>) => void
   /** Whether there are tensors that may be the job's, and that only `torch_shm_manager` can tell from another's. */
   readonly holdsTensors: () => boolean
@@ -101,13 +101,18 @@ export const makeSharedMemory = Effect.fnUntraced(function* (
   /** Those that nobody held at the first look. */
   const unheld = new Set<string>()
 
-  /** A shared machine may have thousands of files there, so one that has just appeared is claimed without a listing. */
-  const claim = (names?: ReadonlyArray<string>) => {
+  /** Tells which of the job's processes holds a file. It reads /proc once, when it is first asked. */
+  const lookForHolders = () => {
     let holders: ReadonlyMap<string, number> | undefined
-    const holderOf = (name: string) => {
+    return (name: string) => {
       holders ??= new Map([...processes.list()].flatMap((pid) => filesOf(pid).map((file) => [file, pid] as const)))
       return holders.get(`${folder}/${name}`)
     }
+  }
+
+  /** A shared machine may have thousands of files there, so one that has just appeared is claimed without a listing. */
+  const claim = (names?: ReadonlyArray<string>) => {
+    const holderOf = lookForHolders()
     const files = newFiles(names)
     for (const { key, maker, name } of files) {
       if (owners.has(key)) continue
@@ -130,9 +135,13 @@ export const makeSharedMemory = Effect.fnUntraced(function* (
   return {
     claim,
     free: (pids) => {
+      // A marker's name holds only a pid and a user, so the next process with that pid makes the same file.
+      for (const pid of pids) older.delete(`__KMP_REGISTERED_LIB_${pid}_${process.getuid?.()}`)
+      const holderOf = lookForHolders()
       for (const { key, maker, name } of newFiles()) {
         const owner = maker !== undefined && !ambiguous && pids.has(maker) ? maker : owners.get(key)
-        if (owner === undefined || isAlive(owner)) continue
+        // The process that was seen with a file may have had it only from its fork to its exec.
+        if (owner === undefined || (maker === undefined ? holderOf(name) !== undefined : isAlive(owner))) continue
         try {
           rmSync(`${folder}/${name}`)
         } catch {
