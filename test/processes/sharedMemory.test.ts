@@ -1,3 +1,4 @@
+import { spawn } from "node:child_process"
 import { closeSync, existsSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { describe, expect, it } from "@effect/vitest"
@@ -94,8 +95,7 @@ os.kill(os.getpid(), signal.SIGKILL)`
 describe("whose shared memory is freed", () => {
   const makeForThisProcess = makeSharedMemory({ has: () => false, list: () => [process.pid] })
 
-  // A rank's child has the rank's files from its fork to its exec, and multiprocessing's tracker outlives the rank.
-  it.scopedLive("NCCL's file goes once nobody holds it, though the process that was seen with it lives", () =>
+  it.scopedLive("NCCL's file goes once the process that was seen with it lets it go, though that lives on", () =>
     Effect.gen(function* () {
       const memory = yield* makeForThisProcess
       const path = shared(`nccl-${dead}`)
@@ -103,6 +103,36 @@ describe("whose shared memory is freed", () => {
       memory.claim()
       memory.free(new Set())
       expect(existsSync(path)).toBe(true)
+      closeSync(descriptor)
+      memory.free(new Set())
+      expect(existsSync(path)).toBe(false)
+    })
+  )
+
+  // A child has its parent's files from its fork to its exec, and multiprocessing's tracker outlives its rank.
+  it.scopedLive("NCCL's file is the parent's, when its child has it too", () =>
+    Effect.gen(function* () {
+      const tree = [process.pid]
+      const memory = yield* makeSharedMemory({ has: () => false, list: () => tree })
+      const path = shared(`nccl-${dead}`)
+      const descriptor = openSync(path, "r")
+      const child = spawn("sleep", ["3600"], { stdio: [descriptor] })
+      onTestFinished(() => void child.kill("SIGKILL"))
+      tree.push(Number(child.pid))
+      memory.claim()
+      closeSync(descriptor)
+      memory.free(new Set())
+      expect(existsSync(path)).toBe(false)
+    })
+  )
+
+  it.scopedLive("NCCL's file is claimed though its maker was slow to hold it", () =>
+    Effect.gen(function* () {
+      const memory = yield* makeForThisProcess
+      const path = shared(`nccl-${dead}`)
+      for (let look = 0; look < 3; look++) memory.claim()
+      const descriptor = openSync(path, "r")
+      memory.claim()
       closeSync(descriptor)
       memory.free(new Set())
       expect(existsSync(path)).toBe(false)

@@ -54,8 +54,11 @@ const parse = (name: string): { readonly key: string; readonly maker?: number } 
 /** A loader makes and removes files for each batch. After this many such events the watch rests. */
 const flood = { events: 100, rest: "250 millis" } as const
 
-/** The kernel tells of a new file before its maker holds it. So one that nobody holds gets a second look, this much later. */
-const secondLookMillis = 50
+/**
+ * The kernel tells of a new file before its maker holds it, and a busy machine can keep the maker waiting there. So a
+ * file is another's only after this many looks, with pauses that double.
+ */
+const looks = { count: 6, firstPauseMillis: 50 } as const
 
 /** Claims files as they appear, so that those of a process that dies without warning are known too. */
 const watchFolder = (claim: (names?: ReadonlyArray<string>) => void, isUnknown: (name: string) => boolean) =>
@@ -70,11 +73,13 @@ const watchFolder = (claim: (names?: ReadonlyArray<string>) => void, isUnknown: 
       close()
       resume(Effect.void)
     }
+    const look = (name: string, pause: number) => {
+      if (!isUnknown(name)) return
+      claim([name])
+      if (isUnknown(name)) timers.add(setTimeout(look, pause, name, 2 * pause).unref())
+    }
     const watcher = watch(folder, { persistent: false }, (_, name) => {
-      if (name !== null && isUnknown(name)) {
-        claim([name])
-        if (isUnknown(name)) timers.add(setTimeout(claim, secondLookMillis, [name]).unref())
-      }
+      if (name !== null) look(name, looks.firstPauseMillis)
       if (++events === flood.events) end()
     }).on("error", end)
     claim()
@@ -98,33 +103,32 @@ export const makeSharedMemory = Effect.fnUntraced(function* (
     })
   /** By key, the job's process that the files belong to. It is undefined for files that are another's. */
   const owners = new Map<string, number | undefined>()
-  /** Those that nobody held at the first look. */
-  const unheld = new Set<string>()
-
-  /** Tells which of the job's processes holds a file. It reads /proc once, when it is first asked. */
-  const lookForHolders = () => {
-    let holders: ReadonlyMap<string, number> | undefined
-    return (name: string) => {
-      holders ??= new Map([...processes.list()].flatMap((pid) => filesOf(pid).map((file) => [file, pid] as const)))
-      return holders.get(`${folder}/${name}`)
-    }
-  }
+  /** By key, how often a file was found with nobody holding it. */
+  const misses = new Map<string, number>()
 
   /** A shared machine may have thousands of files there, so one that has just appeared is claimed without a listing. */
   const claim = (names?: ReadonlyArray<string>) => {
-    const holderOf = lookForHolders()
+    let holders: ReadonlyMap<string, number> | undefined
+    const holderOf = (name: string) => {
+      // Parents are listed first, and are to win: a child has their files from its fork to its exec.
+      holders ??= new Map(
+        [...processes.list()].reverse().flatMap((pid) => filesOf(pid).map((file) => [file, pid] as const))
+      )
+      return holders.get(`${folder}/${name}`)
+    }
     const files = newFiles(names)
     for (const { key, maker, name } of files) {
       if (owners.has(key)) continue
       const owner = maker === undefined ? holderOf(name) : !ambiguous && processes.has(maker) ? maker : undefined
-      if (owner === undefined && maker === undefined && !unheld.delete(key)) unheld.add(key)
+      const missed = (misses.get(key) ?? 0) + 1
+      if (owner === undefined && maker === undefined && missed < looks.count) misses.set(key, missed)
       else owners.set(key, owner)
     }
     if (names !== undefined) return
     // A pid may go to a stranger, so its maker is forgotten with the last of its files.
     const keys = new Set(files.map(({ key }) => key))
     for (const [key, owner] of owners) if (!keys.has(key) && !isAlive(owner)) owners.delete(key)
-    for (const key of unheld) if (!keys.has(key)) unheld.delete(key)
+    for (const key of misses.keys()) if (!keys.has(key)) misses.delete(key)
   }
   const isUnknown = (name: string) => {
     const key = parse(name)?.key
@@ -137,11 +141,10 @@ export const makeSharedMemory = Effect.fnUntraced(function* (
     free: (pids) => {
       // A marker's name holds only a pid and a user, so the next process with that pid makes the same file.
       for (const pid of pids) older.delete(`__KMP_REGISTERED_LIB_${pid}_${process.getuid?.()}`)
-      const holderOf = lookForHolders()
       for (const { key, maker, name } of newFiles()) {
         const owner = maker !== undefined && !ambiguous && pids.has(maker) ? maker : owners.get(key)
-        // The process that was seen with a file may have had it only from its fork to its exec.
-        if (owner === undefined || (maker === undefined ? holderOf(name) !== undefined : isAlive(owner))) continue
+        if (owner === undefined) continue
+        if (maker === undefined ? filesOf(owner).includes(`${folder}/${name}`) : isAlive(owner)) continue
         try {
           rmSync(`${folder}/${name}`)
         } catch {
