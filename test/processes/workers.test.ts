@@ -40,7 +40,7 @@ describe.skipIf(lacks("python"))("starting ranks", () => {
         [{}, { DEVICE_ID: "5" }]
       )
       yield* Effect.repeatN(group.next("Exited"), 1)
-      const [argv, env] = JSON.parse(readFileSync(join(cwd, "attempt_9/4/stdout.log"), "utf8"))
+      const [argv, env] = yield* eventually(() => JSON.parse(readFileSync(join(cwd, "attempt_9/4/stdout.log"), "utf8")))
       expect(argv).toEqual(["main.py", "1", "1.$", "$local_ranks", "$constructor"])
       expect(env).toMatchObject({
         RANK: "4",
