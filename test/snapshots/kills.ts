@@ -72,10 +72,10 @@ export const killTraining = async (cwd: string, victims: ReadonlyArray<Victim>, 
       ],
       { cwd, env }
     )
-  const events = () =>
+  const events = (tag: string) =>
     readdirSync(join(cwd, "run/events")).flatMap((file) =>
       lines(join(cwd, "run/events", file)).flatMap((line) =>
-        line.includes('"RankStarted"') && line.endsWith("}") ? JSON.parse(line) : []
+        line.includes(`"${tag}"`) && line.endsWith("}") ? JSON.parse(line) : []
       )
     )
 
@@ -105,7 +105,7 @@ export const killTraining = async (cwd: string, victims: ReadonlyArray<Victim>, 
       other ??= agent(3 - hostRanks)
       const isEarly = victim === "starting rank"
       const next = await host.until(() => {
-        const seen = isEarly ? events() : ledgerOf(join(cwd, "ledger")).slice(-30)
+        const seen = isEarly ? events("RankStarted") : ledgerOf(join(cwd, "ledger")).slice(-30)
         const newest = Math.max(...seen.map((each) => each.attempt))
         return (
           newest > attempt &&
@@ -114,17 +114,22 @@ export const killTraining = async (cwd: string, victims: ReadonlyArray<Victim>, 
       })
       attempt = next.newest
       if (victim === undefined) break
+      const losesMemory = victim === "node" || victim === "supervisors"
+      // Before this, the job would rightly warn that it began again at step 0.
+      if (losesMemory) await host.until(() => events("CheckpointCommitted").some(({ step }) => step > 0))
       await sleep(below(isEarly ? 300 : 400))
       // Each of a node's ranks has two parts, in up to four snapshots.
       for (const { pid } of [host, other]) if (memfdsOf(pid) > 20) faults.push(`${memfdsOf(pid)} buffers are held`)
       struck.push({ victim, attempt })
-      if (victim === "node" || victim === "supervisors") {
+      if (losesMemory) {
         await Promise.all([retire(other), victim === "supervisors" && retire(host)])
         other = undefined
         if (victim === "supervisors") [host, hostRanks] = [undefined, 3 - hostRanks]
       } else {
         const target = below(3)
-        const started = await host.until(() => events().find((it) => it.attempt === attempt && it.rank === target))
+        const started = await host.until(() =>
+          events("RankStarted").find((it) => it.attempt === attempt && it.rank === target)
+        )
         signal(started.pid, "SIGKILL")
       }
     }

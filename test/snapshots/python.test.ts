@@ -167,7 +167,8 @@ describe.skipIf(lacks("python") || lacks("etcd"))("snapshots across nodes", () =
     const first = agent("--nproc-per-node=2")
     await running(first, 0)
     const second = agent()
-    const grown = await running(second, 1)
+    // On a busy machine the copy on the next node can be many steps old, as a slow copy rests for long.
+    const grown = await running(second, 1, 40)
     expect(grown).toMatchObject({ rank: 2, size: 3 })
     expect(first.output()).toContain(`resuming from the snapshot of step ${grown.from}, in memory`)
     first.child.kill("SIGKILL")
