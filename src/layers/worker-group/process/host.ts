@@ -10,7 +10,15 @@ import { ignoring } from "../../platform/signals.js"
 import { makeTracker } from "../cleanup/tracker.js"
 import { makePipePool } from "../output/pipes.js"
 import { jobEnvironment } from "../spec/environment.js"
-import type { Command, ExitStatus, HostedProcess, Launcher, PipePair, ProcessHost } from "../spec/launcher.js"
+import {
+  assignPipes,
+  type Command,
+  type ExitStatus,
+  type HostedProcess,
+  type Launcher,
+  type PipePair,
+  type ProcessHost
+} from "../spec/launcher.js"
 import type { ProcessOptions } from "../spec/options.js"
 import { startupFailure } from "../spec/startupFailure.js"
 import { keepFolder } from "./privateFolder.js"
@@ -70,8 +78,7 @@ export const makeHost = Effect.fnUntraced(function* (options: ProcessOptions, bo
 /** Starts every rank as a new process. */
 export const coldLauncher = (host: ProcessHost): Launcher => ({
   start: Effect.fnUntraced(function* (_attempt, specs, enrol) {
-    const pairs = yield* host.takePipes(specs.length)
-    const assigned = pairs.flatMap((pipes, index) => (specs[index] ? [{ pipes, spec: specs[index] }] : []))
+    const assigned = yield* assignPipes(host, specs)
     for (const { pipes, spec } of assigned) {
       yield* host.spawn(spec, pipes).pipe(
         Effect.mapError(({ cause }) => startupFailure(cause, [spec.rank])),

@@ -1,5 +1,5 @@
 import type { Server } from "node:net"
-import type * as Effect from "effect/Effect"
+import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { WorkerGroupStartupFailedError } from "../../../errors/worker.js"
 import type { Attempt, Verdict } from "../../../services/Attempt.js"
@@ -78,6 +78,12 @@ export interface ProcessHost {
    */
   readonly spare: (pid: number) => () => void
 }
+
+/** Takes a pair of pipes for each spec. */
+export const assignPipes = (host: ProcessHost, specs: ReadonlyArray<RankSpec>) =>
+  Effect.map(host.takePipes(specs.length), (pairs) =>
+    pairs.flatMap((pipes, index) => (specs[index] ? [{ pipes, spec: specs[index] }] : []))
+  )
 
 /** Makes a process a rank. From then on its output is read, even if the start of the others fails or is interrupted. */
 export type Enrol = (spec: RankSpec, process: RankProcess) => Effect.Effect<void, WorkerGroupStartupFailedError>

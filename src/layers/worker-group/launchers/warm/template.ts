@@ -11,7 +11,14 @@ import { readFrames } from "../../../platform/frames.js"
 import { processInfo } from "../../../platform/procfs.js"
 import { signal } from "../../../platform/signals.js"
 import { ignoreErrors } from "../../../platform/sockets.js"
-import type { Enrol, ExitStatus, HostedProcess, ProcessHost, RankSpec } from "../../spec/launcher.js"
+import {
+  assignPipes,
+  type Enrol,
+  type ExitStatus,
+  type HostedProcess,
+  type ProcessHost,
+  type RankSpec
+} from "../../spec/launcher.js"
 import { startupFailure } from "../../spec/startupFailure.js"
 import { type LeftOut, type Prepare, Report, type Request, type Settled, type Spoiled } from "./messages.js"
 
@@ -128,8 +135,7 @@ export const attachTemplate = (
   send(prepare)
 
   const fork: Template["fork"] = Effect.fn("Template.fork")(function* (specs, enrol) {
-    const pairs = yield* host.takePipes(specs.length)
-    const assigned = pairs.flatMap((pipes, index) => (specs[index] ? [{ pipes, spec: specs[index] }] : []))
+    const assigned = yield* assignPipes(host, specs)
     const ranks = assigned.map(({ pipes, spec: { args, command, cpus, env, programArgs } }) => ({
       ...pipes,
       env,
